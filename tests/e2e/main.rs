@@ -5,6 +5,7 @@
 
 #![cfg(test)]
 
+mod bad_files;
 mod cases;
 mod check;
 mod deltas;

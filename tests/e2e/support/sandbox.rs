@@ -9,8 +9,11 @@ use std::sync::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::assert_says;
 use super::recording::Recording;
+use super::{PATIENCE, assert_says};
+
+/// Some fifty times what a run needs, and far less than endless input would take.
+const MEMORY_CAP_KIB: u32 = 512 << 10;
 
 /// The home and working folder of a run. `cases` in it leads to `tests/cases`.
 pub struct Sandbox(TempDir);
@@ -67,10 +70,31 @@ impl Sandbox {
 
     /// `arguments` are split as a shell would.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_profile"));
+        let mut command = self.program(env!("CARGO_BIN_EXE_profile"));
         command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    /// A run that passes the cap on memory or on time is ended by a signal, and so has none of our exit codes.
+    pub fn capped_command(&self, arguments: &str) -> Command {
+        let seconds = PATIENCE.as_secs();
+        let script =
+            format!(r#"ulimit -c 0 && ulimit -d {MEMORY_CAP_KIB} && exec timeout -s KILL {seconds} "$@""#);
+        let mut command = self.program("sh");
+        command.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_profile")]);
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    /// Any program, with the folder and the environment that `profile` gets.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
         command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
         command
+    }
+
+    pub fn run_capped(&self, arguments: &str) -> Run {
+        Run::of(&mut self.capped_command(arguments))
     }
 
     pub fn run(&self, arguments: &str) -> Run {
