@@ -17,29 +17,43 @@ pub struct Line<'a> {
 pub struct Labels<'a>(&'a str);
 
 pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
-    text.trim_start_matches('\u{feff}').lines().filter_map(|line| {
-        let line = line.trim_ascii_start();
-        let end = line.bytes().position(|byte| !(byte.is_ascii_alphanumeric() || b"_:".contains(&byte)))?;
-        let (name, rest) = line.split_at(end);
-        (!name.is_empty()).then_some(Line { name, rest })
+    let text = text.trim_start_matches('\u{feff}');
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]).filter_map(move |end| {
+        let line = text[std::mem::replace(&mut start, end + 1)..end].trim_ascii_start();
+        if !line.starts_with(|first: char| first.is_ascii_alphabetic() || matches!(first, '_' | ':')) {
+            return None;
+        }
+        let (name, rest) = line.split_at(memchr::memchr3(b'{', b' ', b'\t', line.as_bytes())?);
+        Some(Line { name, rest })
     })
 }
 
 impl<'a> Line<'a> {
+    /// In bytes.
+    pub fn length(self) -> usize {
+        self.name.len() + self.rest.len()
+    }
+
     /// The labels and the value. `None` for a malformed line, and for `NaN` and the infinities, which
     /// stand for "no reading". Timestamps and exemplars are passed over.
     pub fn parse(self) -> Option<(Labels<'a>, f64)> {
+        self.parse_with(|_, _| {}).filter(|(_, value)| value.is_finite())
+    }
+
+    /// As `parse`, but for any value. `visit` sees each label on the way, with its value still escaped.
+    pub fn parse_with(self, mut visit: impl FnMut(&'a str, &'a str)) -> Option<(Labels<'a>, f64)> {
         let (labels, rest) = match self.rest.trim_ascii_start().strip_prefix('{') {
             Some(inside) => {
                 let mut rest = Labels(inside);
-                while rest.take().is_some() {}
-                let after = rest.0.trim_start_matches([',', ' ']).strip_prefix('}')?;
-                (Labels(inside), after)
+                while let Some((name, value)) = rest.take() {
+                    visit(name, value);
+                }
+                (Labels(inside), after_separator(rest.0).strip_prefix('}')?)
             }
-            None => (Labels::default(), self.rest.strip_prefix([' ', '\t'])?),
+            None => (Labels::default(), self.rest),
         };
-        let value: f64 = rest.split_ascii_whitespace().next()?.parse().ok()?;
-        value.is_finite().then_some((labels, value))
+        Some((labels, rest.split_ascii_whitespace().next()?.parse().ok()?))
     }
 }
 
@@ -50,21 +64,25 @@ impl<'a> Labels<'a> {
 
     /// Takes the next name and its value, still escaped.
     fn take(&mut self) -> Option<(&'a str, &'a str)> {
-        let text = self.0.trim_start_matches([',', ' ']);
-        let equals = memchr::memchr2(b'=', b'}', text.as_bytes())?;
-        let (name, rest) = text.split_at(equals);
+        let text = after_separator(self.0);
+        let (name, rest) = text.split_at(text.bytes().position(|byte| matches!(byte, b'=' | b'}'))?);
         let quoted = rest.strip_prefix('=')?.trim_ascii_start().strip_prefix('"')?;
         let mut end = 0;
         loop {
-            end += memchr::memchr2(b'"', b'\\', quoted.as_bytes().get(end..)?)?;
-            if quoted.as_bytes()[end] == b'"' {
-                break;
+            match quoted.as_bytes().get(end)? {
+                b'"' => break,
+                b'\\' => end += 2,
+                _ => end += 1,
             }
-            end += 2;
         }
         self.0 = &quoted[end + 1..];
         Some((name.trim_ascii_end(), &quoted[..end]))
     }
+}
+
+fn after_separator(text: &str) -> &str {
+    let text = text.trim_ascii_start();
+    text.strip_prefix(',').map_or(text, str::trim_ascii_start)
 }
 
 fn unescape(value: &str) -> Cow<'_, str> {

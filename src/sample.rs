@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Bytes, Celsius, DollarsPerHour, Joules, Megahertz, Seconds, Watts};
+use crate::vllm::metrics::Scrape;
 use crate::vllm::roles::Role;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +14,13 @@ pub struct Sample {
     pub target: String,
     /// The body, or why there is none.
     pub reply: Result<String, String>,
+}
+
+impl Sample {
+    /// For a sample of the metrics.
+    pub fn scrape(&self) -> Result<Scrape, String> {
+        Scrape::parse(self.reply.as_ref()?)
+    }
 }
 
 /// Begins a target that is a pod and not an address, as `kubectl` spells it.

@@ -102,6 +102,13 @@ pub struct ServerArgs {
     pub from: Option<PathBuf>,
 }
 
+impl ServerArgs {
+    /// How long a live server is measured for.
+    pub fn window(&self) -> Seconds {
+        self.duration.unwrap_or(Seconds(30.0))
+    }
+}
+
 #[derive(Args)]
 pub struct RoundArgs {
     #[command(flatten)]

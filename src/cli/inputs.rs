@@ -14,7 +14,7 @@ use crate::catalog;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::sample::{Hints, Sample, Source};
 use crate::source::access::{Authorities, Credentials};
-use crate::source::http::Connector;
+use crate::source::http::{Clients, Http};
 use crate::source::live::Feed;
 use crate::source::model_files::{self, ModelFiles};
 use crate::source::{otlp, recording, server_log};
@@ -134,23 +134,30 @@ pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
 
 /// The servers, then the exporters.
 pub fn feeds(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
-    let mut connector = connector(args)?;
+    let (clients, window) = (clients(args)?, args.window());
     let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
     let mut feeds = Vec::new();
     for address in &args.url {
-        feeds.push(Feed::server(connector.connect(address, &credentials)?, !args.gpu_url.is_empty()));
+        feeds.push(Feed::server(
+            Http::new(&clients, address, &credentials),
+            window,
+            !args.gpu_url.is_empty(),
+        ));
     }
     for address in &args.gpu_url {
         // The headers are for the servers' gateway, and no other address gets them.
         let same_gateway = args.url.iter().any(|server| server.shares_origin_with(address));
         let headers = if same_gateway { args.header.clone() } else { Vec::new() };
-        feeds.push(Feed::exporter(connector.connect(address, &Credentials { api_key: None, headers })?));
+        feeds.push(Feed::exporter(
+            Http::new(&clients, address, &Credentials { api_key: None, headers }),
+            window,
+        ));
     }
     Ok(feeds)
 }
 
-pub fn connector(args: &ServerArgs) -> anyhow::Result<Connector> {
-    Ok(Connector::new(args.ca_cert.as_deref().map(Authorities::read).transpose()?.unwrap_or_default()))
+pub fn clients(args: &ServerArgs) -> anyhow::Result<Clients> {
+    Ok(Clients::new(args.ca_cert.as_deref().map(Authorities::read).transpose()?.unwrap_or_default()))
 }
 
 /// Read after the measurement, as the application is still writing them. A file that was sound before

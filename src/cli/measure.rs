@@ -20,12 +20,11 @@ use crate::report::fleet;
 use crate::report::rounds::{self, Glimpse};
 use crate::sample::{Sample, Source};
 use crate::session::wait::{Event, Pulse, Wait, Waits};
-use crate::source::live::{Feed, POLL, Task};
+use crate::source::live::{Feed, Task};
+use crate::source::pace::POLL;
 use crate::units::{Seconds, Tokens};
 use crate::vllm::metrics::{Counter, Scrape};
 use crate::words::counted;
-
-pub const DEFAULT_DURATION: Seconds = Seconds(30.0);
 
 pub struct Poller {
     console: Console,
@@ -59,7 +58,7 @@ struct Progress {
 impl Poller {
     pub fn new(args: &ServerArgs, given: Given, interactive: bool) -> anyhow::Result<Self> {
         let feeds = inputs::feeds(args)?;
-        let duration = args.duration.unwrap_or(DEFAULT_DURATION);
+        let duration = args.window();
         Ok(Self { console: Console::open(interactive)?, feeds, given, duration, latest: BTreeMap::new() })
     }
 
@@ -185,10 +184,7 @@ impl Poller {
 }
 
 fn event(latest: &mut BTreeMap<String, Scrape>, sample: &Sample) -> Event {
-    let scrape = sample.reply.as_deref().map(Scrape::parse).unwrap_or_default();
-    if scrape.engines.is_empty() {
-        return Event::Silence;
-    }
+    let Ok(scrape) = sample.scrape() else { return Event::Silence };
     let pulse = Pulse::between(latest.get(&sample.target), &scrape, sample.time);
     latest.insert(sample.target.clone(), scrape);
     Event::Answer(pulse)

@@ -12,6 +12,7 @@ use super::tee::Tee;
 use crate::observe::fleet::Fleet;
 use crate::source::access::Credentials;
 use crate::source::address::Address;
+use crate::source::http::Http;
 use crate::source::prometheus::Prometheus;
 use crate::units::Seconds;
 
@@ -19,7 +20,7 @@ pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyh
     // vLLM's key may come from the environment, and is not for Prometheus.
     let credentials = Credentials { api_key: None, headers: args.server.header.clone() };
     let prometheus = Prometheus {
-        http: inputs::connector(&args.server)?.connect(address, &credentials)?,
+        http: Http::new(&inputs::clients(&args.server)?, address, &credentials),
         selector: args.selector.clone().unwrap_or_default(),
         exporters: args.server.gpu_url.clone(),
     };

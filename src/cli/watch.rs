@@ -22,7 +22,8 @@ use super::{Failure, output, rounds};
 use crate::observe::server::NO_SCRAPE;
 use crate::report::fleet;
 use crate::session::watch::Watch;
-use crate::source::live::{POLL, Task};
+use crate::source::live::Task;
+use crate::source::pace::POLL;
 use crate::source::recording;
 
 /// A capture of one server takes about half of this.

@@ -11,9 +11,12 @@ use super::window::{Timeline, Window};
 use super::{Observation, Reception, Series};
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
-use crate::vllm::metrics::{self, Latency, Scrape};
+use crate::vllm::metrics::{Latency, Scrape};
 
 pub const NO_SCRAPE: &str = "it holds no scrape of vLLM's metrics";
+
+/// A counter that five scrapes in a row lack is gone, as a server is that fails five.
+const MOST_PASSED_OVER: u32 = 4;
 
 #[derive(Debug, Default)]
 pub struct ServerObserver {
@@ -21,6 +24,8 @@ pub struct ServerObserver {
     /// The first good scrape, and the first of the process that runs now.
     first_seen: Option<(Seconds, Seconds)>,
     last_failure: Option<Seconds>,
+    /// Scrapes since `latest` in which a counter had no reading.
+    passed_over: u32,
     timeline: Timeline,
     recoveries: Timeline,
     histograms: BTreeMap<Latency, Histogram>,
@@ -49,29 +54,27 @@ pub(super) struct Record {
 }
 
 impl ServerObserver {
+    /// Takes any sample but a scrape.
     pub fn push(&mut self, sample: Sample) {
-        let Sample { time, source, target, reply } = sample;
-        match (source, reply) {
-            (_, Err(error)) => self.fail(time, source, error),
-            (Source::Metrics, Ok(body)) => self.push_scrape(time, &body),
-            (_, Ok(body)) => self.surroundings.push(time, source, &target, body),
+        match sample.reply {
+            Ok(body) => self.surroundings.push(sample.time, sample.source, &sample.target, body),
+            Err(error) => drop(self.reception.errors.insert(sample.source, error)),
         }
     }
 
-    fn fail(&mut self, time: Seconds, source: Source, error: String) {
-        if source == Source::Metrics {
-            self.last_failure = Some(time);
-            self.reception.failed_scrapes += 1;
-            self.reception.failures_in_a_row += 1;
+    pub fn push_scrape(&mut self, time: Seconds, scrape: Result<Scrape, String>) {
+        match scrape {
+            Ok(scrape) => self.answer(time, scrape),
+            Err(error) => {
+                self.last_failure = Some(time);
+                self.reception.failed_scrapes += 1;
+                self.reception.failures_in_a_row += 1;
+                self.reception.errors.insert(Source::Metrics, error);
+            }
         }
-        self.reception.errors.insert(source, error);
     }
 
-    fn push_scrape(&mut self, time: Seconds, body: &str) {
-        let scrape = Scrape::parse(body);
-        if scrape.engines.is_empty() {
-            return self.fail(time, Source::Metrics, metrics::why_unusable(body).to_owned());
-        }
+    fn answer(&mut self, time: Seconds, scrape: Scrape) {
         self.reception.scrapes += 1;
         self.reception.failures_in_a_row = 0;
         let (_, running_since) = self.first_seen.get_or_insert((time, time));
@@ -82,13 +85,20 @@ impl ServerObserver {
                 *running_since = time;
                 self.recoveries.push(Window::since_start(&scrape, time - *then).ending_at(time));
             }
+            // Passed over, the interval grows and no count is lost.
+            Some((_, earlier))
+                if scrape.lacks_a_counter_of(earlier) && self.passed_over < MOST_PASSED_OVER =>
+            {
+                self.passed_over += 1;
+                return;
+            }
             Some((then, earlier)) => {
                 self.timeline.push(Window::between(earlier, &scrape, time - *then).ending_at(time));
                 add_latencies(&mut self.histograms, earlier, &scrape);
             }
             None => {}
         }
-        self.latest = Some((time, scrape));
+        (self.latest, self.passed_over) = (Some((time, scrape)), 0);
     }
 
     /// The last good scrape, and when it was taken.

@@ -134,7 +134,8 @@ mod tests {
             let (running, waiting) = (in_flight(second).min(64), in_flight(second).saturating_sub(64));
             let scrape = Scrape::parse(&format!(
                 "vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}"
-            ));
+            ))
+            .unwrap();
             Window::between(&scrape, &scrape, Seconds(1.0)).server
         };
         Traffic::of(&(0..30).map(window).collect::<Vec<_>>()).unwrap().kind

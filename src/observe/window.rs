@@ -305,7 +305,7 @@ mod tests {
 
     #[test]
     fn a_day_fits_in_a_bounded_number_of_even_windows_and_loses_nothing() {
-        let scrape = |tokens| Scrape::parse(&format!("vllm:generation_tokens_total {tokens}"));
+        let scrape = |tokens| Scrape::parse(&format!("vllm:generation_tokens_total {tokens}")).unwrap();
         let second = Window::between(&scrape(0), &scrape(7), Seconds(1.0));
         let mut timeline = Timeline::default();
         (0..86_400).for_each(|_| timeline.push(second.clone()));

@@ -45,34 +45,32 @@ impl Address {
 
     /// `host:port`, as Prometheus names what it scrapes.
     pub fn authority(&self) -> String {
-        format!(
-            "{}:{}",
-            self.0.host_str().unwrap_or_default(),
-            self.0.port_or_known_default().unwrap_or_default()
-        )
+        authority(&self.0)
     }
 
     pub fn shares_origin_with(&self, other: &Self) -> bool {
         self.0.origin() == other.0.origin()
     }
 
-    pub(super) fn is_secure(&self) -> bool {
-        self.0.scheme() == "https"
-    }
-
     /// The port, if the address is this machine's own loopback.
     pub(super) fn local_port(&self) -> Option<u16> {
-        let host = self.0.host_str()?.trim_matches(['[', ']']);
-        let local = host == "localhost"
-            || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
-        self.0.port_or_known_default().filter(|_| local)
+        self.0.port_or_known_default().filter(|_| is_loopback(&self.0))
     }
+}
+
+pub(super) fn authority(url: &Url) -> String {
+    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
+}
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 
 /// `host:port`, with the scheme only if it is https and the path only if there is one.
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.is_secure() { "https://" } else { "" };
+        let scheme = if self.0.scheme() == "https" { "https://" } else { "" };
         let port = self.0.port().map(|port| format!(":{port}")).unwrap_or_default();
         let (host, path) = (self.0.host_str().unwrap_or_default(), self.0.path().trim_end_matches('/'));
         write!(formatter, "{scheme}{host}{port}{path}")

@@ -1,103 +1,54 @@
 //! GET requests to one address, over one kept connection.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::error::Error;
-use std::io::ErrorKind;
+mod body;
+mod client;
+mod failure;
+
 use std::time::Duration;
 
-use anyhow::Context;
-use reqwest::header::{AUTHORIZATION, HeaderMap};
-use reqwest::{Client, Response, StatusCode, Url, redirect};
+use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, LOCATION};
+use reqwest::{Response, StatusCode, Url};
+use tokio::time::{Instant, timeout_at};
 
-use super::access::{Authorities, Credentials};
-use super::address::Address;
+pub use self::client::Clients;
+use self::failure::Failure;
+use super::access::Credentials;
+use super::address::{Address, authority};
 
-/// A scrape is 60 KB for each engine, so this is a thousand times what one server sends.
-const LARGEST_BODY: usize = 64 << 20;
 const MOST_REDIRECTS: usize = 5;
 
-/// Shares clients among addresses, because each client holds its own copy of the system's certificates.
-pub struct Connector {
-    authorities: Authorities,
-    clients: BTreeMap<Kind, Client>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
-    secure: bool,
-    loopback: bool,
-    sends_headers: bool,
-}
-
 pub struct Http {
-    client: Client,
+    clients: Clients,
     pub address: Address,
     api_key: Option<String>,
     headers: HeaderMap,
 }
 
-impl Connector {
-    pub fn new(authorities: Authorities) -> Self {
-        Self { authorities, clients: BTreeMap::new() }
-    }
-
-    pub fn connect(&mut self, address: &Address, credentials: &Credentials) -> anyhow::Result<Http> {
-        let headers = credentials.header_map();
-        let kind = Kind {
-            secure: address.is_secure(),
-            loopback: address.local_port().is_some(),
-            sends_headers: !headers.is_empty(),
-        };
-        let client = match self.clients.entry(kind) {
-            Entry::Occupied(entry) => entry.get().clone(),
-            Entry::Vacant(entry) => entry.insert(client(kind, &self.authorities)?).clone(),
-        };
-        let otherwise_authorized =
-            address.url("").password().is_some() || headers.contains_key(AUTHORIZATION);
-        let api_key = credentials.api_key.clone().filter(|_| !otherwise_authorized);
-        Ok(Http { client, address: address.clone(), api_key, headers })
-    }
-}
-
-fn client(kind: Kind, authorities: &Authorities) -> anyhow::Result<Client> {
-    let policy = redirect::Policy::custom(move |attempt| match attempt.previous() {
-        hops @ [first, ..] if hops.len() <= MOST_REDIRECTS && may_follow(first, attempt.url(), kind) => {
-            attempt.follow()
-        }
-        _ => attempt.stop(),
-    });
-    // This fails only if it was done before.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc costs every run memory")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut builder =
-        Client::builder().redirect(policy).user_agent(concat!("profile/", env!("CARGO_PKG_VERSION")));
-    if kind.loopback {
-        builder = builder.no_proxy();
-    }
-    let authorities = authorities.0.iter().cloned();
-    // Loading the system's certificates costs more CPU and memory than the rest of a run.
-    builder =
-        if kind.secure { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only(authorities) };
-    builder.build().context("cannot set up an HTTP client")
-}
-
-/// The client takes only the standard secrets off a redirected request, and ours have any name.
-fn may_follow(given: &Url, next: &Url, kind: Kind) -> bool {
-    if kind.sends_headers { given.origin() == next.origin() } else { given.host_str() == next.host_str() }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Peer {
+    /// vLLM would compress on the one thread that also streams its tokens, so it is asked not to.
+    Server,
+    /// Its replies are large, and it explains in the body why it refuses a query.
+    Database,
 }
 
 impl Http {
-    /// The body, or why there is none, in words that hold no URL and so no secret.
-    pub async fn get(&self, path: &str, patience: Duration) -> Result<String, String> {
-        let response = self.send(self.address.url(path), patience).await?;
-        if !response.status().is_success() {
-            return Err(refusal(response.status(), path));
-        }
-        body(response, patience).await
+    pub fn new(clients: &Clients, address: &Address, credentials: &Credentials) -> Self {
+        let headers = credentials.header_map();
+        let otherwise_authorized =
+            address.url("").password().is_some() || headers.contains_key(AUTHORIZATION);
+        let api_key = credentials.api_key.clone().filter(|_| !otherwise_authorized);
+        Self { clients: clients.clone(), address: address.clone(), api_key, headers }
     }
 
-    /// As `get`, for an API that explains in the body why it refuses a query.
+    /// The body, or why there is none.
+    pub async fn get(&self, path: &str, patience: Duration) -> Result<String, String> {
+        self.fetch(self.address.url(path), Peer::Server, patience)
+            .await
+            .map_err(|failure| failure.explain(path))
+    }
+
+    /// As `get`, for Prometheus's API.
     pub async fn ask(
         &self,
         path: &str,
@@ -106,56 +57,61 @@ impl Http {
     ) -> Result<String, String> {
         let mut url = self.address.url(path);
         url.query_pairs_mut().extend_pairs(query);
-        let response = self.send(url, patience).await?;
-        match response.status() {
-            StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => body(response, patience).await,
-            status if status.is_success() => body(response, patience).await,
-            status => Err(refusal(status, path)),
-        }
+        self.fetch(url, Peer::Database, patience).await.map_err(|failure| failure.explain(path))
     }
 
-    async fn send(&self, url: Url, patience: Duration) -> Result<Response, String> {
-        let mut request = self.client.get(url).headers(self.headers.clone()).timeout(patience);
-        if let Some(key) = &self.api_key {
-            request = request.bearer_auth(key);
+    async fn fetch(&self, url: Url, peer: Peer, patience: Duration) -> Result<String, Failure> {
+        let deadline = Instant::now() + patience;
+        let response =
+            timeout_at(deadline, self.follow(url, peer)).await.map_err(|_| Failure::Silent(patience))??;
+        let status = response.status();
+        // Read even if it is not wanted, or the connection could not be used again.
+        let body = timeout_at(deadline, body::read(response)).await;
+        let is_explained = peer == Peer::Database
+            && matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
+        if !status.is_success() && !is_explained {
+            return Err(Failure::Refused(status));
         }
-        request.send().await.map_err(|error| explain(&error, patience))
+        let body = body.map_err(|_| Failure::Unfinished(patience))??;
+        // A login page holds tokens, and must not reach a recording.
+        let is_page = body.trim_start_matches('\u{feff}').trim_start().starts_with('<');
+        if is_page && peer == Peer::Server { Err(Failure::WebPage) } else { Ok(body) }
+    }
+
+    /// Follows redirects on the given host. Secrets go only to the given port, or on to https.
+    async fn follow(&self, given: Url, peer: Peer) -> Result<Response, Failure> {
+        let (mut url, mut is_trusted) = (given.clone(), true);
+        for _ in 0..=MOST_REDIRECTS {
+            let response = self.send(&url, peer, is_trusted).await?;
+            let Some(mut next) = redirection(&response) else { return Ok(response) };
+            let is_upgrade = (url.scheme(), next.scheme()) == ("http", "https");
+            is_trusted &= next.origin() == url.origin() || is_upgrade;
+            // A gateway that needs the headers is of no use without them.
+            if next.host_str() != given.host_str() || !(is_trusted || self.headers.is_empty()) {
+                return Err(Failure::RedirectsAway(authority(&next)));
+            }
+            // These fail only for a URL without a host.
+            let _ = next.set_username(if is_trusted { given.username() } else { "" });
+            let _ = next.set_password(given.password().filter(|_| is_trusted));
+            url = next;
+        }
+        Err(Failure::RedirectsForEver)
+    }
+
+    async fn send(&self, url: &Url, peer: Peer, is_trusted: bool) -> reqwest::Result<Response> {
+        let encoding = if peer == Peer::Database { "gzip" } else { "identity" };
+        let mut request = self.clients.to(url)?.get(url.clone()).header(ACCEPT_ENCODING, encoding);
+        if is_trusted {
+            request = request.headers(self.headers.clone());
+            if let Some(key) = &self.api_key {
+                request = request.bearer_auth(key);
+            }
+        }
+        request.send().await
     }
 }
 
-async fn body(mut response: Response, patience: Duration) -> Result<String, String> {
-    let mut body =
-        Vec::with_capacity(response.content_length().map_or(0, |length| length.min(1 << 20) as usize));
-    while let Some(chunk) = response.chunk().await.map_err(|error| explain(&error, patience))? {
-        if body.len() + chunk.len() > LARGEST_BODY {
-            return Err(format!("its reply is over {} MB. Check --url or --selector", LARGEST_BODY >> 20));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(String::from_utf8(body).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
-}
-
-fn refusal(status: StatusCode, path: &str) -> String {
-    let next = match status.as_u16() {
-        401 | 403 => "Give --api-key (vLLM's own), --header, or user:password@ in the URL",
-        300..=399 => "It redirects elsewhere; give that address itself",
-        500.. => "It may be starting; try again when it is up",
-        _ => "Check the address and the port",
-    };
-    format!("/{path} answers {status}. {next}")
-}
-
-fn explain(error: &reqwest::Error, patience: Duration) -> String {
-    let root = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).skip(1).last();
-    let kind = root.and_then(|root| root.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
-    let cause = root.map_or_else(|| "the request failed".into(), ToString::to_string);
-    if error.is_timeout() {
-        format!("no answer within {} s. If it is still loading, try again when it is up", patience.as_secs())
-    } else if kind == Some(ErrorKind::ConnectionRefused) {
-        "nothing listens there. Start it, or check the address and the port".into()
-    } else if cause.contains("UnknownIssuer") {
-        "its certificate is from an unknown authority. Give that authority's with --ca-cert".into()
-    } else {
-        format!("{cause}. Check the address and the port")
-    }
+fn redirection(response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    response.url().join(location.to_str().ok()?).ok()
 }

@@ -3,17 +3,14 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::time::{Interval, MissedTickBehavior};
-
 use super::host::{Clues, Host, Reading};
 use super::http::Http;
+use super::pace::Pace;
 use super::server_info::ServerInfo;
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
 use crate::vllm::endpoints::{self, METRICS_PATH, MODELS_PATH, VERSION_PATH};
 
-/// Each scrape costs vLLM's API server several milliseconds of its one thread.
-pub const POLL: Duration = Duration::from_secs(1);
 /// A loaded API server can take seconds to answer.
 const METRICS_PATIENCE: Duration = Duration::from_secs(10);
 /// What else is read must not hold up the scrapes for long.
@@ -24,7 +21,7 @@ const EXPORTER_REST: Duration = Duration::from_secs(12);
 pub struct Feed {
     http: Http,
     kind: Kind,
-    ticks: Interval,
+    pace: Pace,
     /// When the scrape that is under way was asked for.
     asked: Option<(Seconds, Instant)>,
 }
@@ -50,19 +47,13 @@ pub enum Task {
 }
 
 impl Feed {
-    pub fn server(http: Http, has_exporter: bool) -> Self {
+    pub fn server(http: Http, window: Seconds, has_exporter: bool) -> Self {
         let server = Server { host: Host::default(), server_info: ServerInfo::default(), has_exporter };
-        Self::new(http, Kind::Server(Box::new(server)))
+        Self { http, kind: Kind::Server(Box::new(server)), pace: Pace::new(window), asked: None }
     }
 
-    pub fn exporter(http: Http) -> Self {
-        Self::new(http, Kind::Exporter { hung_at: None })
-    }
-
-    fn new(http: Http, kind: Kind) -> Self {
-        let mut ticks = tokio::time::interval(POLL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { http, kind, ticks, asked: None }
+    pub fn exporter(http: Http, window: Seconds) -> Self {
+        Self { http, kind: Kind::Exporter { hung_at: None }, pace: Pace::new(window), asked: None }
     }
 
     pub fn is_server(&self) -> bool {
@@ -76,29 +67,32 @@ impl Feed {
     /// Hands itself back, so that a caller who awaits many knows whose turn it is.
     pub async fn run(&mut self, task: Task) -> (&mut Self, Vec<Sample>) {
         self.asked = None;
-        if !matches!(task, Task::Introduce { .. }) {
-            self.ticks.tick().await;
+        let is_paced = !matches!(task, Task::Introduce { .. });
+        if is_paced {
+            self.pace.turn().await;
         }
-        let http = &self.http;
+        let (http, asked) = (&self.http, Instant::now());
         let samples = match (&mut self.kind, task) {
             (Kind::Server(server), Task::Introduce { model_label }) => {
                 server.introduce(http, model_label.as_deref()).await
             }
             (Kind::Server(_), Task::Scrape) => vec![scrape(http).await],
             (Kind::Server(server), Task::Poll) => {
-                self.asked = Some((now(), Instant::now()));
+                self.asked = Some((now(), asked));
                 let (scrape, others) = tokio::join!(scrape(http), server.poll(http));
                 self.asked = None;
                 [scrape].into_iter().chain(others).collect()
             }
             (Kind::Exporter { hung_at: Some(then) }, _) if then.elapsed() < EXPORTER_REST => Vec::new(),
             (Kind::Exporter { hung_at }, _) => {
-                let asked = Instant::now();
                 let reply = http.get(METRICS_PATH, SIDE_PATIENCE).await;
                 *hung_at = (asked.elapsed() >= SIDE_PATIENCE).then(Instant::now);
                 vec![sample(http, (Source::Dcgm, reply))]
             }
         };
+        if is_paced {
+            self.pace.answered_after(asked.elapsed());
+        }
         (self, samples)
     }
 

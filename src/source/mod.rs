@@ -12,6 +12,7 @@ pub mod live;
 pub mod model_files;
 mod nvml;
 pub mod otlp;
+pub mod pace;
 mod placement;
 mod process;
 pub mod prometheus;

@@ -1,22 +1,25 @@
 //! Recordings: a header line, then one sample a line as JSON, plain or zstd. See docs/recordings.md.
 
+mod limits;
+
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use zstd::stream::raw::{self, CParameter};
 
+use self::limits::{LONGEST_LINE, Limits};
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
 
 const FORMAT: &str = "profile-recording";
 const VERSION: u64 = 1;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-/// Twice the largest body that is ever read, for JSON's escapes.
-const LONGEST_LINE: u64 = 128 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// 512 KB reach back to the scrape before, even with eight engines, and keep the encoder small.
 const ZSTD_WINDOW_LOG: u32 = 19;
 /// A quarter of the default match tables, which saves over half a megabyte of memory.
@@ -46,6 +49,8 @@ pub fn read(input: impl Read, mut each: impl FnMut(Sample)) -> anyhow::Result<us
     let mut input = BufReader::new(input);
     let mut input: Box<dyn BufRead> = if input.fill_buf()?.starts_with(&ZSTD_MAGIC) {
         Box::new(BufReader::new(zstd::Decoder::with_buffer(input)?))
+    } else if input.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        Box::new(BufReader::new(MultiGzDecoder::new(input)))
     } else {
         Box::new(input)
     };
@@ -53,20 +58,20 @@ pub fn read(input: impl Read, mut each: impl FnMut(Sample)) -> anyhow::Result<us
     input.by_ref().take(4096).read_until(b'\n', &mut line).context("it is damaged at its start")?;
     check_header(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))?;
 
-    let mut damaged = 0;
+    let (mut damaged, mut limits) = (0, Limits::default());
     loop {
         line.clear();
-        match input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        match input.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line) {
             Ok(0) => return Ok(damaged),
-            Ok(length) if length as u64 == LONGEST_LINE => {
-                bail!("it has a line of over {} MB", LONGEST_LINE >> 20)
-            }
-            Ok(_) if line.trim_ascii().is_empty() => {}
-            Ok(_) => match serde_json::from_slice::<Line>(&line) {
-                Ok(line) => each(line.into_sample()),
-                Err(_) => damaged += usize::from(!is_foreign(&line)),
-            },
+            Ok(length) => limits.count_line(length)?,
             Err(_) => return Ok(damaged + 1),
+        }
+        match serde_json::from_slice(&line).map(Line::into_sample) {
+            Ok(sample) => {
+                limits.count_sample(&sample)?;
+                each(sample);
+            }
+            Err(_) => damaged += usize::from(!line.trim_ascii().is_empty() && !is_foreign(&line)),
         }
     }
 }

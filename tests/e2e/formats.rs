@@ -82,7 +82,15 @@ fn colour_is_only_for_a_terminal_without_no_color() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    for arguments in [DIAGNOSE, "catalog --format json", "completions bash", "man"] {
+    for arguments in [
+        DIAGNOSE,
+        "catalog --format json",
+        "completions bash",
+        "man",
+        "demo",
+        "--help",
+        "watch --from cases/seq-limit.jsonl.zst",
+    ] {
         let (_, writer) = io::pipe().unwrap();
         let run = Run::of(Sandbox::new().command(arguments).stdout(writer)).success();
         assert_eq!(run.stderr, "", "{arguments}");

@@ -15,7 +15,7 @@ use crate::support::vllm::{CAPPED, Live};
 const HEADERS: &str = "--header 'X-Token: header-secret' --header X-Team:llm";
 
 fn has_token(request: &Request) -> bool {
-    request.headers.iter().any(|(name, value)| name == "x-token" && value == "header-secret")
+    request.header("x-token") == Some("header-secret")
 }
 
 /// Lets only requests with both headers through. Its authority's certificate becomes `ca.pem`.
@@ -38,7 +38,7 @@ fn gateway(sandbox: &Sandbox) -> String {
         TcpListener::bind("127.0.0.1:0").unwrap(),
         move |stream| StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), stream),
         move |request| {
-            let has_team = request.headers.contains(&("x-team".into(), "llm".into()));
+            let has_team = request.header("x-team") == Some("llm");
             if has_token(request) && has_team { live.answer(request) } else { Reply::Status(403) }
         },
     );
@@ -85,6 +85,16 @@ fn a_header_follows_a_redirect_only_within_its_origin() {
     run("away").could_not_measure("redirects elsewhere");
     assert!(elsewhere.requests().is_empty());
     assert_says(run("near").success().stdout, "Concurrency limit");
+}
+
+#[test]
+fn a_redirect_to_https_keeps_the_headers() {
+    let sandbox = Sandbox::new();
+    let secure = gateway(&sandbox);
+    let plain = Server::start(move |request| Reply::RedirectTo(format!("{secure}{}", request.path)));
+    let run =
+        sandbox.run(&format!("diagnose -u {} --ca-cert ca.pem {HEADERS} --duration 5s", plain.address()));
+    assert_says(run.success().stdout, "Concurrency limit");
 }
 
 #[test]

@@ -8,23 +8,13 @@ use serde_json::Value;
 use tokio::net::TcpSocket;
 
 use crate::support::recording::{Recording, case};
-use crate::support::sandbox::{Run, Sandbox, profile};
-use crate::support::server::{Reply, Request, Server};
+use crate::support::sandbox::{Sandbox, profile};
+use crate::support::server::{Reply, Server};
 use crate::support::vllm::{self, CAPPED, Live, MENDED};
 use crate::support::{PATIENCE, assert_near, assert_says};
 
 fn arguments(server: &Server, more: &str) -> String {
     format!("diagnose --url {} --duration 5s {more}", server.address())
-}
-
-/// The capped server, but for the requests that `exception` answers.
-fn capped_except(exception: impl Fn(&Request, &Live) -> Option<Reply> + Send + Sync + 'static) -> Server {
-    let live = Live::new(CAPPED);
-    Server::start(move |request| exception(request, &live).unwrap_or_else(|| live.answer(request)))
-}
-
-fn first_contact(reply: fn() -> Reply) -> Run {
-    profile(&arguments(&Server::start(move |_| reply()), ""))
 }
 
 #[test]
@@ -63,8 +53,8 @@ fn it_keeps_to_one_connection() {
 
 #[test]
 fn the_api_key_opens_the_model_list_and_no_secret_is_kept() {
-    let server = capped_except(|request, _| {
-        let has_key = request.authorization.as_deref() == Some("Bearer typed-secret");
+    let server = CAPPED.serve_except(|request, _| {
+        let has_key = request.header("authorization") == Some("Bearer typed-secret");
         (request.path.starts_with("/v1") && !has_key).then_some(Reply::Status(401))
     });
     let sandbox = Sandbox::new();
@@ -80,8 +70,8 @@ fn the_api_key_opens_the_model_list_and_no_secret_is_kept() {
 
 #[test]
 fn a_password_in_the_address_is_sent_and_not_kept() {
-    let server = capped_except(|request, _| {
-        (request.authorization.as_deref() != Some("Basic bWU6aHVudGVyMg==")).then_some(Reply::Status(401))
+    let server = CAPPED.serve_except(|request, _| {
+        (request.header("authorization") != Some("Basic bWU6aHVudGVyMg==")).then_some(Reply::Status(401))
     });
     let sandbox = Sandbox::new();
     let url = format!("http://me:hunter2@{}/v1", server.address());
@@ -105,23 +95,8 @@ fn a_server_that_is_down_is_named_and_an_earlier_recording_survives() {
 }
 
 #[test]
-fn a_server_that_hangs_is_given_up_on() {
-    first_contact(|| Reply::Silence).could_not_measure("no answer");
-}
-
-#[test]
-fn a_server_that_gives_no_engine_metrics_is_refused_with_the_next_step() {
-    first_contact(|| Reply::Body("<!doctype html><p>Welcome".into())).could_not_measure("web page");
-    first_contact(|| Reply::Body("process_open_fds 9\n".into())).could_not_measure("--disable-log-stats");
-    first_contact(|| Reply::Status(401)).could_not_measure("--api-key");
-    first_contact(|| Reply::Status(404)).could_not_measure("404");
-    first_contact(|| Reply::Status(503)).could_not_measure("may be starting");
-    first_contact(|| Reply::HangUp).could_not_measure("Check the address");
-}
-
-#[test]
 fn failed_scrapes_in_mid_window_are_tolerated_and_counted() {
-    let server = capped_except(|request, _| match request.turn {
+    let server = CAPPED.serve_except(|request, _| match request.turn {
         2 => Some(Reply::Status(500)),
         3 => Some(Reply::Body("<html>Bad gateway".into())),
         _ => None,
@@ -133,7 +108,7 @@ fn failed_scrapes_in_mid_window_are_tolerated_and_counted() {
 
 #[test]
 fn a_restart_in_mid_window_is_inconclusive() {
-    let server = capped_except(|request, live| {
+    let server = CAPPED.serve_except(|request, live| {
         if request.turn == 2 {
             live.restart(MENDED);
         }

@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod bad_files;
+mod bad_replies;
 mod cases;
 mod check;
 mod deltas;
@@ -18,8 +19,10 @@ mod html;
 mod live;
 mod local_server;
 mod lookups;
+mod network;
 mod prometheus;
 mod recordings;
+mod scrapes;
 mod servers;
 mod settings;
 mod signatures;

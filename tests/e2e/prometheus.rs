@@ -172,7 +172,7 @@ fn prometheus_gets_the_headers_and_the_password_but_not_vllms_key() {
     }
     let [with_password, without] = server.requests().try_into().unwrap();
     assert_eq!(
-        (with_password.authorization.as_deref(), without.authorization),
+        (with_password.header("authorization"), without.header("authorization")),
         (Some("Basic bWU6aHVudGVyMg=="), None)
     );
     assert!(without.headers.contains(&("x-scope-orgid".into(), "a".into())));

@@ -1,16 +1,23 @@
 //! Recordings that are damaged, cut off, or from another release.
 
 use std::fs;
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::mpsc;
 
-use crate::support::assert_says;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::json;
+
 use crate::support::recording::{HEADER, case};
 use crate::support::sandbox::{Run, Sandbox, diagnose, profile};
 use crate::support::vllm::CAPPED;
+use crate::support::{PATIENCE, assert_says};
 
 fn replay(contents: impl AsRef<[u8]>) -> Run {
     let sandbox = Sandbox::new();
     sandbox.write("run", contents);
-    sandbox.run("diagnose --from run --format json")
+    sandbox.run_capped("diagnose --from run --format json")
 }
 
 #[test]
@@ -60,4 +67,71 @@ fn two_scrapes_are_measured_but_not_judged() {
     let report = diagnose(&CAPPED.recording().first_seconds(1.0));
     assert_eq!(report["status"], "inconclusive");
     assert_eq!(report["measured"]["output_tokens_per_s"], CAPPED.throughput());
+}
+
+#[test]
+fn gzip_a_byte_order_mark_and_windows_line_ends_change_nothing() {
+    let (text, mut gzip) = (CAPPED.recording().text(), GzEncoder::new(Vec::new(), Compression::fast()));
+    gzip.write_all(text.as_bytes()).unwrap();
+    for bytes in [gzip.finish().unwrap(), format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes()] {
+        assert_eq!(replay(bytes).success().json(), diagnose(&CAPPED.recording()));
+    }
+}
+
+#[test]
+fn a_small_file_that_unpacks_without_end_is_refused() {
+    let bomb = |part: String| {
+        let pack = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
+        replay([pack(&format!("{HEADER}\n")), pack(&part).repeat(10_000)].concat())
+    };
+    let sample = |t: u32, source, target: &str, bytes| {
+        json!({ "t": t, "source": source, "target": target, "body": "#".repeat(bytes) }).to_string() + "\n"
+    };
+    bomb("#".repeat(1 << 20)).could_not_measure("a line of over 128 MB");
+    bomb("\n".repeat(1 << 20)).could_not_measure("time stands still");
+    bomb(sample(1, "weather", "a", 1 << 20)).could_not_measure("time stands still");
+    bomb((0..2).map(|t| sample(t, "nvml", "a", 1 << 20)).collect()).could_not_measure("no scrape of");
+    bomb((0..11_000).map(|t| sample(t, "metrics", &t.to_string(), 1)).collect())
+        .could_not_measure("10000 targets");
+    Sandbox::new().run_capped("diagnose --from /dev/zero").could_not_measure("not a recording");
+}
+
+#[test]
+fn deep_nesting_costs_only_its_line() {
+    let deep = format!("{{\"t\":1,\"mood\":{}\n", "[".repeat(1 << 20));
+    let run = replay(CAPPED.recording().text() + &deep).success();
+    assert_eq!(run.json(), diagnose(&CAPPED.recording()));
+    assert_says(run.stderr, "1 line left out");
+}
+
+#[test]
+fn a_full_disk_ends_the_recording_and_not_the_measurement() {
+    let ((server, _), sandbox) = (CAPPED.serve(), Sandbox::new());
+    let diagnose = format!("diagnose --url {} --duration 10s --format json --record", server.address());
+    sandbox.run(&format!("{diagnose} /dev/full")).could_not_measure("No space left");
+
+    // A limit on the size of files fails a write halfway, as a full disk does. It is in blocks of 512 bytes.
+    let script = format!("trap '' XFSZ; ulimit -f 20; exec \"$0\" {diagnose} run");
+    let live = Run::of(sandbox.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_profile")])).success();
+    assert_says(&live.stderr, "The recording run ends here");
+    let replayed = sandbox.run("diagnose --from run --format json").success();
+    let seconds = |run: &Run| run.json()["measured"]["duration_s"].as_f64().unwrap();
+    assert!((2.0..seconds(&live) - 1.0).contains(&seconds(&replayed)), "{replayed:#?}");
+}
+
+#[test]
+fn a_killed_run_leaves_every_scrape_that_it_had() {
+    for name in ["run.jsonl", "run.jsonl.zst"] {
+        let ((sender, turns), sandbox) = (mpsc::channel(), Sandbox::new());
+        let server = CAPPED.serve_except(move |request, _| sender.send(request.turn).ok().and(None));
+        let mut command =
+            sandbox.command(&format!("diagnose --url {} --duration 10m --record {name}", server.address()));
+        let mut run = command.stderr(Stdio::null()).spawn().unwrap();
+        while turns.recv_timeout(PATIENCE).unwrap() < 5 {}
+        run.kill().and(run.wait()).unwrap();
+
+        let report = sandbox.run(&format!("diagnose --from {name} --format json")).success().json();
+        assert_eq!(report["cause"]["id"], "concurrency-limit");
+        assert!(report["measured"]["duration_s"].as_f64() > Some(3.5), "{report:#}");
+    }
 }

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::screen::Screen;
 use super::{Format, WatchArgs};
 use crate::cli::inputs::Given;
-use crate::cli::measure::DEFAULT_DURATION;
+
 use crate::cli::output;
 use crate::report::watch::Change;
 use crate::sample::Sample;
@@ -31,7 +31,7 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(args: &WatchArgs, given: Given) -> anyhow::Result<Self> {
-        let duration = args.server.duration.unwrap_or(DEFAULT_DURATION);
+        let duration = args.server.window();
         let recorder =
             args.capture_dir.as_ref().map(|path| Recorder::new(path, args.capture_limit, duration));
         let mut watch = Watch::new(duration, args.targets.slo.clone());

@@ -17,6 +17,7 @@ use super::surroundings::Peers;
 use super::window::Activity;
 use crate::sample::{Hints, Sample, Source};
 use crate::units::Seconds;
+use crate::vllm::metrics::Scrape;
 use crate::vllm::setup::Setup;
 
 #[derive(Clone, Debug)]
@@ -70,23 +71,26 @@ pub struct Observer {
 
 impl Observer {
     pub fn push(&mut self, sample: Sample) {
-        if sample.source == Source::Metrics {
-            let (first, last) = self.attempts.unwrap_or((sample.time, sample.time));
-            self.attempts = Some((first.min(sample.time), last.max(sample.time)));
-            if !self.servers.contains_key(&sample.target) {
-                let mut server = ServerObserver::default();
-                self.unclaimed
-                    .extract_if(.., |early| early.target == sample.target)
-                    .for_each(|early| server.push(early));
-                self.servers.insert(sample.target.clone(), server);
-            }
-        }
         match (sample.source, self.servers.get_mut(&sample.target)) {
+            (Source::Metrics, _) => self.push_scrape(&sample.target, sample.time, sample.scrape()),
             (Source::Unknown, _) => {}
             (Source::Dcgm, _) => self.exporters.push(sample),
             (_, Some(server)) => server.push(sample),
             (_, None) => self.unclaimed.push(sample),
         }
+    }
+
+    pub fn push_scrape(&mut self, target: &str, time: Seconds, scrape: Result<Scrape, String>) {
+        let (first, last) = self.attempts.unwrap_or((time, time));
+        self.attempts = Some((first.min(time), last.max(time)));
+        let server = self.servers.entry(target.to_owned()).or_insert_with(|| {
+            let mut server = ServerObserver::default();
+            self.unclaimed
+                .extract_if(.., |early| early.target == target)
+                .for_each(|early| server.push(early));
+            server
+        });
+        server.push_scrape(time, scrape);
     }
 
     /// By target, each of which has been scraped, with or without success.

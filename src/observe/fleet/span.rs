@@ -13,8 +13,8 @@ const PLAUSIBLE_PACE: f64 = 2.0;
 
 /// An interval between two scrapes is seldom longer than this many times the usual one.
 const JITTER: f64 = 1.5;
-/// A loaded server answers a few times as seldom as the rest. Beyond that it was away.
-const SLOWEST_ANSWERS: f64 = 3.0;
+/// A loaded server answers late and is then left to rest for some seconds. Beyond that it was away.
+const SLOWEST_ANSWERS: f64 = 5.0;
 /// A scrape that hangs is given up after this long, by us and by Prometheus, and no failure shows before.
 const LONGEST_SCRAPE: Seconds = Seconds(10.0);
 

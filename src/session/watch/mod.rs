@@ -89,13 +89,13 @@ impl Watch {
         Step::default()
     }
 
-    fn push_scrape(&mut self, scrape: &Sample) -> Step {
-        let name = &scrape.target;
-        self.now = scrape.time;
-        let server = self.servers.entry(name.clone()).or_insert_with(|| Server::new(scrape.time));
+    fn push_scrape(&mut self, sample: &Sample) -> Step {
+        let (name, time, scrape) = (&sample.target, sample.time, sample.scrape());
+        self.now = time;
+        let server = self.servers.entry(name.clone()).or_insert_with(|| Server::new(time));
         let last_heard = server.heard_at();
-        let reaction = server.take(scrape, self.duration);
-        let (is_settled, has_answered) = (server.is_settled(), server.failure().is_none());
+        let reaction = server.take(time, scrape.clone(), self.duration);
+        let is_settled = server.is_settled();
         let has_restarted = reaction.turn == Some(Turn::Restarted);
         let mut step = Step { is_new_process: reaction.is_new_process, ..Step::default() };
         step.news.extend(reaction.turn.map(|turn| News::Server { name: name.clone(), turn }));
@@ -111,14 +111,16 @@ impl Watch {
             self.window = Window::default();
             self.standings.clear();
         }
-        if is_settled && has_answered {
-            self.window.admit(scrape);
-            step.ends_window = self.elapsed().is_some_and(|elapsed| elapsed + JITTER >= self.duration);
-            if step.ends_window {
-                step.news.extend(self.judge());
+        match scrape {
+            Ok(scrape) if is_settled => {
+                self.window.admit(name, time, scrape);
+                step.ends_window = self.elapsed().is_some_and(|elapsed| elapsed + JITTER >= self.duration);
+                if step.ends_window {
+                    step.news.extend(self.judge());
+                }
             }
-        } else if self.window.has(name) {
-            self.window.push(scrape);
+            Err(_) if self.window.has(name) => self.window.push(sample),
+            _ => {}
         }
         step
     }

@@ -1,9 +1,8 @@
 //! The life of one watched server: its outages, restarts and warm-ups.
 
-use crate::sample::Sample;
 use crate::session::wait::{Event, Pulse, Wait};
 use crate::units::{Seconds, Tokens, TokensPerSecond};
-use crate::vllm::metrics::{self, Counter, Scrape};
+use crate::vllm::metrics::{Counter, Scrape};
 
 /// Even where a third of the scrapes fail, fifteen in a row do so less than once in half a year.
 const OUTAGE: Seconds = Seconds(15.0);
@@ -57,13 +56,10 @@ impl Server {
         }
     }
 
-    pub fn take(&mut self, scrape: &Sample, window: Seconds) -> Reaction {
-        match scrape.reply.as_deref().map(|body| (Scrape::parse(body), body)) {
-            Ok((parsed, body)) if parsed.engines.is_empty() => {
-                self.fail(scrape.time, metrics::why_unusable(body), window)
-            }
-            Ok((parsed, _)) => self.answer(scrape.time, parsed, window),
-            Err(reason) => self.fail(scrape.time, reason, window),
+    pub fn take(&mut self, time: Seconds, scrape: Result<Scrape, String>, window: Seconds) -> Reaction {
+        match scrape {
+            Ok(scrape) => self.answer(time, scrape, window),
+            Err(reason) => self.fail(time, &reason, window),
         }
     }
 

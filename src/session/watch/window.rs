@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::observe::fleet::{Fleet, Observer};
 use crate::sample::Sample;
 use crate::units::Seconds;
+use crate::vllm::metrics::Scrape;
 
 #[derive(Debug, Default)]
 pub struct Window {
     observer: Observer,
     start: Option<Seconds>,
     /// Each with its last good scrape, from which the next window starts so that no second is lost.
-    members: BTreeMap<String, Sample>,
+    members: BTreeMap<String, (Seconds, Scrape)>,
     /// These wait for the next window, as their counters would bring back what was left out.
     dismissed: BTreeSet<String>,
 }
@@ -30,11 +31,11 @@ impl Window {
     }
 
     /// Takes a good scrape, and with it its server.
-    pub fn admit(&mut self, scrape: &Sample) {
-        if !self.dismissed.contains(&scrape.target) {
-            self.start.get_or_insert(scrape.time);
-            self.members.insert(scrape.target.clone(), scrape.clone());
-            self.push(scrape);
+    pub fn admit(&mut self, server: &str, time: Seconds, scrape: Scrape) {
+        if !self.dismissed.contains(server) {
+            self.start.get_or_insert(time);
+            self.members.insert(server.to_owned(), (time, scrape.clone()));
+            self.observer.push_scrape(server, time, Ok(scrape));
         }
     }
 
@@ -56,7 +57,9 @@ impl Window {
         let Self { mut observer, members, start, .. } =
             std::mem::replace(self, Self { start: Some(time), ..Self::default() });
         // In a recording, a replica that was scaled down is just scraped no more.
-        members.values().filter(|scrape| Some(scrape.time) > start).for_each(|scrape| self.admit(scrape));
+        for (server, (time, scrape)) in members.into_iter().filter(|(_, (time, _))| Some(*time) > start) {
+            self.admit(&server, time, scrape);
+        }
         for fact in facts {
             // The observer would take an absent server's facts to be everyone's.
             if observer.servers().contains_key(&fact.target) || !is_server(&fact.target) {

@@ -77,7 +77,7 @@ impl Recording {
         })
     }
 
-    fn map_scrapes(mut self, edit: impl Fn(f64, &str) -> String) -> Self {
+    pub fn map_scrapes(mut self, edit: impl Fn(f64, &str) -> String) -> Self {
         let start = self.start();
         for line in self.lines.iter_mut().filter(|line| line.source == "metrics") {
             *line = Line::new(line.t, "metrics", edit(line.t - start, line.body.as_ref().unwrap()));

@@ -4,18 +4,26 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: String,
     pub path: String,
-    pub authorization: Option<String>,
+
     /// With their names in lower case.
     pub headers: Vec<(String, String)>,
     /// Connections are numbered from 0.
     pub connection: usize,
     /// How many requests for this path came before it.
     pub turn: usize,
+    pub time: Instant,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
 }
 
 pub enum Reply {
@@ -25,6 +33,10 @@ pub enum Reply {
     HangUp,
     /// Keeps the connection open and says nothing.
     Silence,
+    /// A body in this content encoding.
+    Encoded(&'static str, Vec<u8>),
+    /// A body of this text over and over, with a pause between.
+    Endless(String, Duration),
 }
 
 /// Serves until the process ends, so that its port never passes to another test's server.
@@ -85,15 +97,26 @@ fn converse(
             requests.push(request.clone());
         }
         let (status, body) = match answer(&request) {
-            Reply::Body(body) => ("200 ".into(), body),
-            Reply::Status(status) => (format!("{status} "), String::new()),
-            Reply::RedirectTo(url) => (format!("307 \r\nlocation: {url}"), String::new()),
+            Reply::Body(body) => ("200 ".into(), body.into_bytes()),
+            Reply::Encoded(encoding, body) => (format!("200 \r\ncontent-encoding: {encoding}"), body),
+            Reply::Status(status) => (format!("{status} "), br#"{"detail":"No"}"#.to_vec()),
+            Reply::RedirectTo(url) => (format!("307 \r\nlocation: {url}"), Vec::new()),
+            Reply::Endless(text, pause) => return pour(stream.get_mut(), &text, pause),
             Reply::HangUp => return Ok(()),
             Reply::Silence => continue,
         };
-        let reply = format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-        stream.get_mut().write_all(reply.as_bytes())?;
+        let head = format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n", body.len());
+        stream.get_mut().write_all(&[head.as_bytes(), &body].concat())?;
         stream.get_mut().flush()?;
+    }
+}
+
+/// Until the client hangs up.
+fn pour(stream: &mut impl Write, text: &str, pause: Duration) -> io::Result<()> {
+    stream.write_all(b"HTTP/1.1 200 \r\n\r\n")?;
+    loop {
+        stream.write_all(text.as_bytes())?;
+        thread::sleep(pause);
     }
 }
 
@@ -102,7 +125,12 @@ fn parse(head: &[String], connection: usize) -> Option<Request> {
     let headers: Vec<_> = (head.iter().filter_map(|line| line.split_once(": ")))
         .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
         .collect();
-    let authorization =
-        headers.iter().find(|(name, _)| name == "authorization").map(|(_, value)| value.clone());
-    Some(Request { method: words.next()?, path: words.next()?, authorization, headers, connection, turn: 0 })
+    Some(Request {
+        method: words.next()?,
+        path: words.next()?,
+        headers,
+        connection,
+        turn: 0,
+        time: Instant::now(),
+    })
 }

@@ -105,6 +105,15 @@ impl Vllm {
         (Server::start(move |request| live.answer(request)), handle)
     }
 
+    /// As `serve`, but for the requests that `exception` answers.
+    pub fn serve_except(
+        self,
+        exception: impl Fn(&Request, &Live) -> Option<Reply> + Send + Sync + 'static,
+    ) -> Server {
+        let live = Live::new(self);
+        Server::start(move |request| exception(request, &live).unwrap_or_else(|| live.answer(request)))
+    }
+
     fn running(&self) -> f64 {
         self.clients.min(self.seats)
     }
@@ -194,11 +203,15 @@ impl Live {
     }
 
     pub fn answer(&self, request: &Request) -> Reply {
+        self.answer_at(&request.path)
+    }
+
+    pub fn answer_at(&self, path: &str) -> Reply {
         let mut state = self.0.lock().unwrap();
         let Some(Running { vllm, counters, counted_at }) = state.as_mut() else { return Reply::HangUp };
         let earlier = std::mem::replace(counted_at, Instant::now());
         counters.advance(vllm, (*counted_at - earlier).as_secs_f64());
-        match request.path.as_str() {
+        match path {
             "/metrics" => Reply::Body(counters.scrape(vllm)),
             "/version" => Reply::Body(version()),
             "/v1/models" => Reply::Body(vllm.models()),

@@ -1,0 +1,85 @@
+//! Why a request gave no body, in words that hold no URL and so no secret.
+
+use std::error::Error;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use reqwest::StatusCode;
+
+use super::body;
+
+pub enum Failure {
+    Transport(reqwest::Error),
+    Silent(Duration),
+    Unfinished(Duration),
+    Refused(StatusCode),
+    /// To this host and port.
+    RedirectsAway(String),
+    RedirectsForEver,
+    TooLarge,
+    Undecodable,
+    WebPage,
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Transport(error)
+    }
+}
+
+impl Failure {
+    /// The cause and the next step.
+    pub fn explain(self, path: &str) -> String {
+        match self {
+            Self::Transport(error) => transport(&error),
+            Self::Silent(patience) => {
+                format!(
+                    "no answer within {} s. If it is still loading, try again when it is up",
+                    patience.as_secs()
+                )
+            }
+            Self::Unfinished(patience) => {
+                format!(
+                    "its reply had not ended after {} s. Check the address and the port",
+                    patience.as_secs()
+                )
+            }
+            Self::Refused(status) => {
+                let next = match status.as_u16() {
+                    401 | 403 => "Give --api-key (vLLM's own), --header, or user:password@ in the URL",
+                    500.. => "It may be starting; try again when it is up",
+                    _ => "Check the address and the port",
+                };
+                format!("/{path} answers {status}. {next}")
+            }
+            Self::RedirectsAway(authority) => format!(
+                "/{path} redirects elsewhere, to {authority}. Give that address itself, or --header if it is a login"
+            ),
+            Self::RedirectsForEver => format!("/{path} redirects in a circle. Check the address"),
+            Self::TooLarge => {
+                format!("its reply is over {} MB. Check --url or --selector", body::LARGEST >> 20)
+            }
+            Self::Undecodable => {
+                "its reply is damaged, or compressed with other than gzip, deflate or zstd".into()
+            }
+            Self::WebPage => {
+                format!(
+                    "/{path} answers with a web page. Check the address, or give --header if it is a login"
+                )
+            }
+        }
+    }
+}
+
+fn transport(error: &reqwest::Error) -> String {
+    let root = std::iter::successors(error.source(), |error| (*error).source()).last();
+    let kind = root.and_then(|root| root.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
+    let cause = root.map_or_else(|| "the request failed".into(), ToString::to_string);
+    if kind == Some(ErrorKind::ConnectionRefused) {
+        "nothing listens there. Start it, or check the address and the port".into()
+    } else if cause.contains("UnknownIssuer") {
+        "its certificate is from an unknown authority. Give that authority's with --ca-cert".into()
+    } else {
+        format!("{cause}. Check the address and the port")
+    }
+}

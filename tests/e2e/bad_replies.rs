@@ -1,0 +1,89 @@
+//! What no vLLM sends is refused with its cause, under a cap on memory and time.
+
+use std::io::Write;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::support::sandbox::{Run, Sandbox};
+use crate::support::server::{Reply, Server};
+use crate::support::vllm::CAPPED;
+
+fn first_contact(reply: impl Fn() -> Reply + Send + Sync + 'static) -> Run {
+    Sandbox::new().run_capped(&format!("diagnose --url {}", Server::start(move |_| reply()).address()))
+}
+
+fn body(text: String) -> Run {
+    first_contact(move || Reply::Body(text.clone()))
+}
+
+#[test]
+fn a_server_that_never_answers() {
+    first_contact(|| Reply::Silence).could_not_measure("no answer within 10 s");
+}
+
+#[test]
+fn a_body_that_drips() {
+    first_contact(|| Reply::Endless("#".into(), Duration::from_millis(100)))
+        .could_not_measure("had not ended after 10 s");
+}
+
+#[test]
+fn a_body_without_end() {
+    first_contact(|| Reply::Endless("# more\n".repeat(100_000), Duration::ZERO))
+        .could_not_measure("over 64 MB");
+}
+
+#[test]
+fn a_body_that_unpacks_to_gigabytes_or_not_at_all() {
+    let megabyte = vec![b'#'; 1 << 20];
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
+    gzip.write_all(&megabyte).unwrap();
+    for (encoding, part) in
+        [("gzip", gzip.finish().unwrap()), ("zstd", zstd::encode_all(&megabyte[..], 1).unwrap())]
+    {
+        first_contact(move || Reply::Encoded(encoding, part.repeat(4000))).could_not_measure("over 64 MB");
+    }
+    first_contact(|| Reply::Encoded("gzip", b"plain".to_vec())).could_not_measure("damaged");
+}
+
+#[test]
+fn too_many_series_engines_or_buckets_or_too_long_a_line() {
+    let lines = |count, line: fn(u32) -> String| body((0..count).map(|index| line(index) + "\n").collect());
+    lines(500_001, |_| "a 1".into()).could_not_measure("over 500000 series");
+    lines(9000, |engine| format!("vllm:num_requests_running{{engine=\"{engine}\"}} 1"))
+        .could_not_measure("over 512 engines");
+    lines(9000, |edge| format!("vllm:e2e_request_latency_seconds_bucket{{le=\"{edge}\"}} 1"))
+        .could_not_measure("over 1000 buckets");
+    lines(1, |_| format!("vllm:num_requests_running{{model_name=\"{}\"}} 1", "m".repeat(2 << 20)))
+        .could_not_measure("bytes in one line");
+}
+
+#[test]
+fn a_login_page_a_closed_door_or_no_engine_metrics() {
+    body("\n<!doctype html><form>Sign in".into()).could_not_measure("web page");
+    // All that vLLM exports under --disable-log-stats.
+    body("process_open_fds 9\nhttp_request_duration_highr_seconds_count 0\n".into())
+        .could_not_measure("start it without --disable-log-stats");
+    body(String::new()).could_not_measure("no vLLM metrics");
+    first_contact(|| Reply::Status(401)).could_not_measure("--api-key");
+    first_contact(|| Reply::Status(404)).could_not_measure("404");
+    first_contact(|| Reply::Status(503)).could_not_measure("may be starting");
+    first_contact(|| Reply::HangUp).could_not_measure("Check the address");
+    first_contact(|| Reply::RedirectTo("/metrics".into())).could_not_measure("in a circle");
+}
+
+#[test]
+fn a_side_endpoint_that_is_bottomless_or_a_login_page_costs_only_itself() {
+    let server = CAPPED.serve_except(|request, _| match request.path.as_str() {
+        "/metrics" => None,
+        "/version" => Some(Reply::Body("<input name=csrf value=page-secret>".into())),
+        _ => Some(Reply::Body(format!("{{\"data\": {}", "[{\"vllm_config\":".repeat(100_000)))),
+    });
+    let sandbox = Sandbox::new();
+    let run = sandbox
+        .run_capped(&format!("diagnose --url {} --duration 5s --record run --format json", server.address()));
+    assert_eq!(run.success().json()["cause"]["id"], "concurrency-limit");
+    assert!(!sandbox.read("run").contains("page-secret"));
+}
