@@ -201,13 +201,10 @@ impl Block {
         }
     }
 
-    /// The share of the matrices that a step of `tokens` touches, if routing is uniform.
-    pub fn share_touched(&self, tokens: f64) -> f64 {
+    /// The share of the block's matrices that one token reads.
+    pub fn share_per_token(&self) -> f64 {
         match self {
-            Self::Experts(experts) => {
-                let missed_by_one_token = 1.0 - f64::from(experts.active) / f64::from(experts.total);
-                1.0 - missed_by_one_token.powf(tokens.max(1.0))
-            }
+            Self::Experts(experts) => f64::from(experts.active) / f64::from(experts.total),
             _ => 1.0,
         }
     }

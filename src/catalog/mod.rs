@@ -18,5 +18,5 @@ mod reference_tests;
 pub use format::{Precision, WeightFormat};
 pub use gpu::{Gpu, LinkKind, gpus};
 pub use gpu_lookup::{gpu_named, gpu_reported_as, gpu_with_pci_id};
-pub use model::Model;
+pub use model::{Model, Streamed};
 pub use model_lookup::{model_named, models, similar_models};

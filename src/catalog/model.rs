@@ -53,7 +53,23 @@ pub(super) struct Group {
 struct Weights {
     format: WeightFormat,
     held: f64,
-    touched: f64,
+    /// Below 1 only for experts.
+    share_per_token: f64,
+}
+
+/// What a step reads of the weights, over all GPUs.
+pub struct Streamed {
+    always: Bytes,
+    /// Each with the share of it that one token reads.
+    experts: Vec<(Bytes, f64)>,
+}
+
+impl Streamed {
+    /// For experts this is an estimate: it assumes uniform routing, and skewed routing touches fewer.
+    pub fn in_step_of(&self, tokens: f64) -> Bytes {
+        let touched = |&(bytes, share): &(Bytes, f64)| bytes * (1.0 - (1.0 - share).powf(tokens.max(1.0)));
+        self.always + self.experts.iter().map(touched).sum()
+    }
 }
 
 impl Model {
@@ -97,13 +113,13 @@ impl Model {
     }
 
     pub fn is_quantized(&self) -> bool {
-        self.weights(1.0).any(|weights| weights.format != WeightFormat::Bits16)
+        self.weights().any(|weights| weights.format != WeightFormat::Bits16)
     }
 
     /// The quantized formats in use, most parameters first, or "16-bit".
     pub fn weight_formats(&self) -> String {
         let mut parameters = BTreeMap::<String, f64>::new();
-        for weights in self.weights(1.0).filter(|weights| weights.format != WeightFormat::Bits16) {
+        for weights in self.weights().filter(|weights| weights.format != WeightFormat::Bits16) {
             *parameters.entry(weights.format.to_string()).or_default() += weights.held;
         }
         let mut formats: Vec<_> = parameters.into_iter().collect();
@@ -132,29 +148,39 @@ impl Model {
 
     /// As the checkpoint stores them, with a tied head counted once.
     pub fn text_parameters(&self) -> f64 {
-        let layers: f64 = self.weights(1.0).map(|weights| weights.held).sum();
+        let layers: f64 = self.weights().map(|weights| weights.held).sum();
         let duplicated = self.total(|block| block.duplicated_parameters(f64::from(self.hidden)));
         layers - duplicated + self.head_parameters() + self.table_parameters()
     }
 
     /// Held in GPU memory, over all GPUs.
     pub fn weight_bytes(&self) -> Bytes {
-        let layers: Bytes = self.weights(1.0).map(|weights| weights.format.bytes(weights.held)).sum();
+        let layers: Bytes = self.weights().map(|weights| weights.format.bytes(weights.held)).sum();
         layers + self.head_bytes() + WeightFormat::Bits16.bytes(self.table_parameters())
     }
 
-    /// Read in one step, over all GPUs. For experts this is an estimate: it assumes uniform routing,
-    /// and skewed routing touches fewer.
+    pub fn streamed(&self) -> Streamed {
+        let mut streamed = Streamed { always: self.head_bytes(), experts: Vec::new() };
+        for Weights { format, held, share_per_token } in self.weights() {
+            match streamed.experts.last_mut() {
+                _ if share_per_token == 1.0 => streamed.always += format.bytes(held),
+                Some((bytes, share)) if *share == share_per_token => *bytes += format.bytes(held),
+                _ => streamed.experts.push((format.bytes(held), share_per_token)),
+            }
+        }
+        streamed
+    }
+
     pub fn streamed_bytes(&self, tokens_in_step: f64) -> Bytes {
-        let layers = self.weights(tokens_in_step).map(|weights| weights.format.bytes(weights.touched));
-        layers.sum::<Bytes>() + self.head_bytes()
+        self.streamed().in_step_of(tokens_in_step)
     }
 
     /// For one token through the layers, without the head.
     pub fn matmul_flops(&self) -> Vec<(Precision, Flops)> {
         let mut flops = BTreeMap::<Precision, Flops>::new();
-        for weights in self.weights(1.0) {
-            *flops.entry(weights.format.precision()).or_default() += Flops(2.0 * weights.touched);
+        for weights in self.weights() {
+            *flops.entry(weights.format.precision()).or_default() +=
+                Flops(2.0 * weights.held * weights.share_per_token);
         }
         flops.into_iter().collect()
     }
@@ -199,18 +225,22 @@ impl Model {
         Trunk { hidden: f64::from(self.hidden), heads: f64::from(self.attention_heads) }
     }
 
-    fn weights(&self, tokens_in_step: f64) -> impl Iterator<Item = Weights> {
+    fn weights(&self) -> impl Iterator<Item = Weights> {
         let trunk = self.trunk();
         let matrices = self.blocks.iter().flat_map(move |group| {
-            let share = group.block.share_touched(tokens_in_step);
+            let share_per_token = group.block.share_per_token();
             group.block.matrices(trunk).into_iter().map(move |(name, parameters)| {
                 let format = group.except.get(name).copied().unwrap_or(group.format);
                 let held = f64::from(group.count) * parameters;
-                Weights { format, held, touched: held * share }
+                Weights { format, held, share_per_token }
             })
         });
         let held = self.total(|block| block.auxiliary_parameters(trunk.hidden));
-        matrices.chain((held > 0.0).then_some(Weights { format: WeightFormat::Bits16, held, touched: held }))
+        matrices.chain((held > 0.0).then_some(Weights {
+            format: WeightFormat::Bits16,
+            held,
+            share_per_token: 1.0,
+        }))
     }
 
     fn head_parameters(&self) -> f64 {

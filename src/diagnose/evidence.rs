@@ -149,7 +149,7 @@ impl<'a> Evidence<'a> {
         let Load { workload, batch, .. } = self.load?;
         let modelled = self.model.filter(|model| model.knows_model).map(|model| {
             let (machine, pace) = (&model.machine, model.pace());
-            let steps = machine.steps(&workload, batch, workload.prefill_seen_in(batch));
+            let steps = machine.costs(&workload).steps(batch, workload.prefill_seen_in(batch));
             1.0 - pace.time(&steps.plain) / steps.mean(|step| pace.time(step))
         });
         // A prompt token costs no more than a decoded one, which also reads its whole context.
@@ -214,8 +214,10 @@ impl<'a> Evidence<'a> {
     /// How many times as long a step takes as it would on a well-run server, and as its floor.
     pub fn slowness(&self) -> Option<Slowness> {
         let (StepModel { machine, .. }, load) = self.informed_model()?;
-        let (steps, pace) =
-            (machine.steps(&load.workload, load.batch, load.prefill_per_step()), Pace::typical(machine));
+        let (steps, pace) = (
+            machine.costs(&load.workload).steps(load.batch, load.prefill_per_step()),
+            Pace::typical(machine),
+        );
         Some(Slowness {
             of_typical: load.step_time() / steps.mean(|step| pace.time(step)),
             of_floor: load.step_time() / steps.mean(Demands::floor),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::roofline::step::{Demands, Machine, Workload};
+use crate::roofline::step::{Costs, Demands, Machine, Workload};
 use crate::roofline::typical::Pace;
 use crate::units::{Seconds, Tokens, TokensPerSecond};
 
@@ -75,7 +75,8 @@ impl Engine<'_> {
         let seats = self.seats.unwrap_or(f64::MAX);
         let (places, mut bound) = if fit < seats { (fit, Bound::KvCache) } else { (seats, Bound::Seats) };
         let by_budget = workload.token_budget.0 / (1.0 + workload.drafts + workload.prefill_for(1.0).0);
-        let at = |batch| self.decoding(&workload, batch);
+        let costs = self.machine.costs(&workload);
+        let at = |batch| self.decoding(&workload, &costs, batch);
         let batch_for = |running: f64| solve(running.min(by_budget), |batch| at(batch).running >= running);
         let most = batch_for(places);
         if most >= by_budget {
@@ -84,7 +85,7 @@ impl Engine<'_> {
 
         let (state, waiting) = match demand {
             Demand::Clients(clients) => {
-                let state = at(batch_for(clients.min(places)));
+                let state = at(if clients < places { batch_for(clients) } else { most });
                 (
                     state,
                     Some(clients - state.running)
@@ -107,20 +108,22 @@ impl Engine<'_> {
     }
 
     /// The engine with `batch` requests decoding on average, and none waiting for a place.
-    fn decoding(&self, workload: &Workload, batch: f64) -> State {
+    fn decoding(&self, workload: &Workload, costs: &Costs, batch: f64) -> State {
         let time = |step: &Demands| self.pace.time(step).max(self.host_floor) + self.host_gap;
         // Under one request, the engine is idle for part of the time.
         let together = batch.max(1.0);
-        let steps = self.machine.steps(workload, together, workload.prefill_for(together));
-        let step = steps.mean(time);
-        let throughput = Tokens(batch * workload.tokens_per_step) / step;
-        let seen = self.machine.steps(workload, together, workload.prefill_seen_in(together));
+        let steps = costs.steps(together, workload.prefill_for(together));
+        let seen = costs.steps(together, workload.prefill_seen_in(together));
+        let [plain, with_prefill, stalled] =
+            [&steps.plain, &steps.with_prefill, &seen.with_prefill].map(time);
+        let throughput = Tokens(batch * workload.tokens_per_step) / steps.blend(plain, with_prefill);
+        let seen_step = seen.blend(plain, stalled);
 
         // Prompts take turns in the token budget, as in a queue with one server and even service.
-        let service = time(&steps.with_prefill) * steps.pieces;
+        let service = with_prefill * steps.pieces;
         let used = (workload.prefill_seen_in(together) / workload.token_budget).min(BUSIEST_PREFILL);
         let behind_others = service * (used / (2.0 * (1.0 - used)));
-        let admission = seen.mean(time) * STEPS_BEFORE_ADMISSION * (together - 1.0).min(1.0);
+        let admission = seen_step * STEPS_BEFORE_ADMISSION * (together - 1.0).min(1.0);
         let first_token = service + behind_others + admission;
         // A lone request's own prefill is in the step time already.
         let apart = first_token - service / together;
@@ -128,8 +131,8 @@ impl Engine<'_> {
         State {
             throughput,
             first_token: self.output.map(|_| first_token),
-            between_tokens: seen.mean(time) / workload.tokens_per_step,
-            stalled: (time(&seen.with_prefill) / workload.tokens_per_step, seen.share_with_prefill),
+            between_tokens: seen_step / workload.tokens_per_step,
+            stalled: (stalled / workload.tokens_per_step, seen.share_with_prefill),
             running: batch + in_prefill,
             delay: 0.0,
             bound: Bound::Seats,

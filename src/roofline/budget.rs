@@ -51,15 +51,15 @@ impl Budget {
         let Load { workload, batch, .. } = *load;
         let kernels = |step: &Demands| pace.kernels(step);
         let useful = Workload { drafts: workload.tokens_per_step - 1.0, ..workload };
-        let plain = machine.demands(&useful, batch, Tokens(0.0));
+        let plain = machine.costs(&useful).demands(batch, Tokens(0.0));
         let reading = Demands { weights: plain.weights, cache: plain.cache, ..Demands::default() };
-        let steps = machine.steps(&workload, batch, load.prefill_per_step());
+        let steps = machine.costs(&workload).steps(batch, load.prefill_per_step());
         let stages = [
             (Part::Weights, kernels(&Demands { cache: Seconds(0.0), ..reading })),
             (Part::KvReads, kernels(&reading)),
             (Part::Arithmetic, kernels(&plain)),
             (Part::RejectedDrafts, kernels(&steps.plain)),
-            (Part::Prefill, machine.steps(&workload, batch, workload.prefill_for(batch)).mean(kernels)),
+            (Part::Prefill, machine.costs(&workload).steps(batch, workload.prefill_for(batch)).mean(kernels)),
             (Part::Recomputation, steps.mean(kernels)),
             (Part::Interconnect, steps.mean(|step| kernels(step) + pace.all_reduce(step))),
         ];

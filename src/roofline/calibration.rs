@@ -92,7 +92,7 @@ fn prior(machine: &Machine, load: &Load, knows_gpu: bool, knows_model: bool) -> 
     let mut mean = Factors::default();
     if let Some(capacity) = load.capacity.filter(|_| !knows_model) {
         // Weights take from a fifth to four fifths of memory, so a full pool is about their size.
-        let full = machine.demands(&load.workload, capacity, Tokens(0.0));
+        let full = machine.costs(&load.workload).demands(capacity, Tokens(0.0));
         mean.0[Factor::Cache as usize] = (full.weights / full.cache).ln();
     }
     Belief::independent(mean, FACTORS.map(deviation))
@@ -111,7 +111,7 @@ fn measurements<'a>(run: &Observation, machine: &'a Machine) -> Vec<Measurement<
         for windows in engine.windows.chunks(engine.windows.len().div_ceil(stretches).max(1)) {
             let stretch = Activity::total(windows);
             let Some(load) = Load::of(&stretch, run) else { continue };
-            let steps = machine.steps(&load.workload, load.batch, load.prefill_per_step());
+            let steps = machine.costs(&load.workload).steps(load.batch, load.prefill_per_step());
             // Where the load comes and goes, scrapes tell the busy time only to about one of their intervals.
             let edges =
                 if load.occupied < 1.0 { 1.0 / (load.occupied * stretch.occupied.count()) } else { 0.0 };
@@ -131,6 +131,6 @@ fn measurements<'a>(run: &Observation, machine: &'a Machine) -> Vec<Measurement<
 /// About what one prompt adds to the steps that carry it.
 fn prompt_time(machine: &Machine, load: &Load) -> Seconds {
     let pace = Pace::typical(machine);
-    let with = |prompt| pace.time(&machine.demands(&load.workload, load.batch, prompt));
+    let with = |prompt| pace.time(&machine.costs(&load.workload).demands(load.batch, prompt));
     with(load.workload.computed_prompt) - with(Tokens(0.0))
 }

@@ -81,7 +81,7 @@ impl Machine {
         batch: f64,
         time: impl Fn(&Demands) -> Seconds,
     ) -> TokensPerSecond {
-        let steps = self.steps(workload, batch, workload.prefill_for(batch));
+        let steps = self.costs(workload).steps(batch, workload.prefill_for(batch));
         Tokens(batch * workload.tokens_per_step) / steps.mean(time)
     }
 }
@@ -121,7 +121,7 @@ fn itl_floor(machine: &Machine, loads: &[Option<Load>], observation: &Observatio
     let active = || loads.iter().flatten();
     let floor = |prefill: fn(&Load) -> Tokens| {
         let per_token = |load: &Load| {
-            let steps = machine.steps(&load.workload, load.batch, prefill(load));
+            let steps = machine.costs(&load.workload).steps(load.batch, prefill(load));
             steps.mean(Demands::floor) / load.workload.tokens_per_step
         };
         active().map(|load| per_token(load) * load.decoded()).sum::<Seconds>()

@@ -94,8 +94,8 @@ fn point(machine: &Machine, requests: Requests, batch: f64) -> Point {
     };
     let pace = Pace::typical(machine);
     let typical = |step: &Demands| pace.time(step);
-    let all = machine.steps(&workload, batch, workload.prefill_for(batch));
-    let seen = machine.steps(&workload, batch, workload.prefill_seen_in(batch));
+    let all = machine.costs(&workload).steps(batch, workload.prefill_for(batch));
+    let seen = machine.costs(&workload).steps(batch, workload.prefill_seen_in(batch));
     Point {
         batch,
         // Requests that start together can all be through prefill before any of them decodes.

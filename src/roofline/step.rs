@@ -1,7 +1,7 @@
 //! What one engine step asks of a GPU, and the least time that takes.
 
-use crate::catalog::{Gpu, LinkKind, Model, Precision};
-use crate::units::{Bytes, FlopsPerSecond, Seconds, Tokens};
+use crate::catalog::{Gpu, LinkKind, Model, Precision, Streamed};
+use crate::units::{Bytes, BytesPerSecond, Flops, FlopsPerSecond, Seconds, Tokens};
 
 /// A layer all-reduces twice: after attention and after its MLP.
 pub const ALL_REDUCES_PER_LAYER: f64 = 2.0;
@@ -46,6 +46,20 @@ pub struct Demands {
     pub drafts: f64,
 }
 
+/// What a workload's tokens cost on a machine, worked out once for the thousands of steps that a forecast tries.
+pub struct Costs {
+    workload: Workload,
+    weights: Streamed,
+    /// Of all the GPUs together.
+    bandwidth: BytesPerSecond,
+    cache_per_request: Seconds,
+    layers_per_token: Seconds,
+    head_per_sample: Seconds,
+    attention_per_sample: Seconds,
+    attention_per_prompt_token: Seconds,
+    link_per_token: Seconds,
+}
+
 /// The steps of an engine: most only decode, and some carry a chunk of a prompt as well.
 #[derive(Clone, Copy, Debug)]
 pub struct Steps {
@@ -65,8 +79,11 @@ impl Demands {
 
 impl Steps {
     pub fn mean(&self, time: impl Fn(&Demands) -> Seconds) -> Seconds {
-        time(&self.plain) * (1.0 - self.share_with_prefill)
-            + time(&self.with_prefill) * self.share_with_prefill
+        self.blend(time(&self.plain), time(&self.with_prefill))
+    }
+
+    pub fn blend(&self, plain: Seconds, with_prefill: Seconds) -> Seconds {
+        plain * (1.0 - self.share_with_prefill) + with_prefill * self.share_with_prefill
     }
 }
 
@@ -82,41 +99,54 @@ impl Workload {
     }
 }
 
-impl Machine {
+impl Costs {
     /// The steps that decode `batch` requests and compute `prefill` prompt tokens on average.
-    pub fn steps(&self, workload: &Workload, batch: f64, prefill: Tokens) -> Steps {
+    pub fn steps(&self, batch: f64, prefill: Tokens) -> Steps {
+        let workload = &self.workload;
         let room = workload.token_budget - Tokens(batch * (1.0 + workload.drafts));
         // A prompt is cut into as few steps as the budget allows.
         let pieces = (workload.computed_prompt / room.max(Tokens(1.0))).ceil().max(1.0);
         let chunk = (workload.computed_prompt / pieces).max(prefill).max(Tokens(1.0));
         Steps {
-            plain: self.demands(workload, batch, Tokens(0.0)),
-            with_prefill: self.demands(workload, batch, chunk),
+            plain: self.demands(batch, Tokens(0.0)),
+            with_prefill: self.demands(batch, chunk),
             share_with_prefill: prefill / chunk,
             pieces,
         }
     }
 
-    pub fn demands(&self, workload: &Workload, batch: f64, prefill: Tokens) -> Demands {
+    pub fn demands(&self, batch: f64, prefill: Tokens) -> Demands {
+        let sampled = batch * (1.0 + self.workload.drafts);
+        let tokens = sampled + prefill.0;
+        Demands {
+            weights: self.weights.in_step_of(tokens) / self.bandwidth,
+            cache: self.cache_per_request * batch,
+            matmul: self.layers_per_token * tokens + self.head_per_sample * sampled,
+            attention: self.attention_per_sample * sampled + self.attention_per_prompt_token * prefill.0,
+            link: self.link_per_token * tokens,
+            requests: batch,
+            drafts: self.workload.drafts,
+        }
+    }
+}
+
+impl Machine {
+    pub fn costs(&self, workload: &Workload) -> Costs {
         let Self { gpu, model, .. } = self;
         let gpus = f64::from(self.tensor_parallel);
-        let sampled = batch * (1.0 + workload.drafts);
-        let tokens = sampled + prefill.0;
-        let (head_precision, head) = model.head_flops();
-        let layers: Seconds =
-            model.matmul_flops().into_iter().map(|(unit, flops)| flops / gpu.peak(unit)).sum();
-        let attention = model.attention_flops(workload.context) * sampled
-            + model.attention_flops(workload.prefill_context) * prefill.0;
-        Demands {
-            weights: model.streamed_bytes(tokens) / gpus / gpu.bandwidth,
-            cache: model.cache_read(workload.context, self.kv_bytes_per_element, self.tensor_parallel)
-                * batch
-                / gpu.bandwidth,
-            matmul: (layers * tokens + head * sampled / gpu.peak(head_precision)) / gpus,
-            attention: attention / gpus / self.attention_peak(),
-            link: self.all_reduce(tokens),
-            requests: batch,
-            drafts: workload.drafts,
+        let matmul = |(unit, flops): (_, Flops)| flops / gpus / gpu.peak(unit);
+        let attention = |context| model.attention_flops(context) / gpus / self.attention_peak();
+        let cache = model.cache_read(workload.context, self.kv_bytes_per_element, self.tensor_parallel);
+        Costs {
+            workload: *workload,
+            weights: model.streamed(),
+            bandwidth: gpu.bandwidth * gpus,
+            cache_per_request: cache / gpu.bandwidth,
+            layers_per_token: model.matmul_flops().into_iter().map(matmul).sum(),
+            head_per_sample: matmul(model.head_flops()),
+            attention_per_sample: attention(workload.context),
+            attention_per_prompt_token: attention(workload.prefill_context),
+            link_per_token: self.all_reduce(),
         }
     }
 
@@ -125,13 +155,13 @@ impl Machine {
         self.gpu.peak(if self.kv_bytes_per_element < 2.0 { Precision::Fp8 } else { Precision::Bits16 })
     }
 
-    /// In a ring each GPU sends its part twice: once to be summed and once to be shared.
-    fn all_reduce(&self, tokens: f64) -> Seconds {
+    /// Of one token. In a ring each GPU sends its part twice: once to be summed and once to be shared.
+    fn all_reduce(&self) -> Seconds {
         let gpus = f64::from(self.tensor_parallel);
         if self.tensor_parallel == 1 || matches!(self.gpu.link.kind, LinkKind::None) {
             return Seconds(0.0);
         }
-        let message = Bytes(tokens * f64::from(self.model.hidden) * ACTIVATION_BYTES);
+        let message = Bytes(f64::from(self.model.hidden) * ACTIVATION_BYTES);
         let sent =
             message * (2.0 * (gpus - 1.0) / gpus) * ALL_REDUCES_PER_LAYER * f64::from(self.model.layers);
         sent / self.gpu.link.bandwidth
