@@ -1,6 +1,7 @@
 //! The reports for scripts. Units are in the names, and what was not read is `null`.
 //!
 //! Every field is a promise to later releases: add to them, but never rename or remove one.
+//! docs/schema.json describes each.
 
 use serde_json::{Map, Value, json};
 

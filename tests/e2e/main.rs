@@ -22,6 +22,7 @@ mod lookups;
 mod network;
 mod prometheus;
 mod recordings;
+mod schema;
 mod scrapes;
 mod servers;
 mod settings;

@@ -1,8 +1,8 @@
 //! `profile trace`, on small traces whose every figure is known, and on real ones.
 
 mod files;
-mod nsight;
-mod timeline;
+pub mod nsight;
+pub mod timeline;
 
 use std::fs;
 

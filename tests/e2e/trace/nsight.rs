@@ -36,7 +36,7 @@ fn export(statements: &str) -> Vec<u8> {
 }
 
 #[track_caller]
-fn report(changes: &str) -> Value {
+pub fn report(changes: &str) -> Value {
     let sandbox = Sandbox::new();
     // SQLite reads a name as a URI.
     sandbox.write("50%?a=b#c", export(&format!("{TWO_WORKERS}{changes}")));
