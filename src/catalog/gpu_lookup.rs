@@ -5,10 +5,15 @@
 use anyhow::{Result, bail};
 
 use super::names::{closest, squash};
-use super::{Gpu, gpus};
+use super::{Gpu, LinkKind, gpus};
+use crate::units::Bytes;
 
 const BRANDS: [&str; 6] = ["rtx", "rx", "radeon", "pro", "ai", "jetson"];
 const FORM_FACTORS: [&str; 3] = ["sxm", "pcie", "nvl"];
+/// Words that people and clouds put before any GPU, and that set none apart.
+const MAKERS: [&str; 7] = ["nvidia", "tesla", "geforce", "hgx", "amd", "instinct", "gpu"];
+/// A data sheet's gigabytes are up to this much more than the driver's, which leaves out ECC and firmware.
+const MEMORY_LEEWAY: f64 = 1.1;
 
 /// The GPU whose driver reports exactly this name, case and separators aside.
 pub fn gpu_reported_as(device_name: &str) -> Option<Gpu> {
@@ -25,12 +30,13 @@ pub fn gpu_with_pci_id(id: &str) -> Option<Gpu> {
 /// where that leaves a choice, a lone SXM part wins, since that is what clouds rent as "H100".
 pub fn gpu_named(typed: &str) -> Result<Gpu> {
     let all = gpus();
-    let spelling = words(typed).concat();
+    let typed_words = words(without_listing(typed));
+    let spelling = typed_words.concat();
     if let Some(gpu) = all.iter().find(|gpu| names(gpu).any(|name| words(name).concat() == spelling)) {
         return Ok(gpu.clone());
     }
 
-    let candidates: Vec<&Gpu> = all.iter().filter(|gpu| abbreviates(&spelling, gpu)).collect();
+    let candidates: Vec<&Gpu> = all.iter().filter(|gpu| abbreviates(&typed_words, gpu)).collect();
     let sxm_parts: Vec<&Gpu> = candidates.iter().copied().filter(|gpu| gpu.name.contains("SXM")).collect();
     if let ([gpu], _) | (_, [gpu]) = (candidates.as_slice(), sxm_parts.as_slice()) {
         return Ok((*gpu).clone());
@@ -39,7 +45,7 @@ pub fn gpu_named(typed: &str) -> Result<Gpu> {
         let choices: Vec<&str> = candidates.iter().map(|gpu| gpu.name.as_str()).collect();
         bail!("{typed:?} names several GPUs; choose one of: {}", choices.join(", "));
     }
-    match closest(typed, all.iter().map(|gpu| gpu.name.as_str())).as_slice() {
+    match closest(&spelling, all.iter().map(|gpu| gpu.name.as_str())).as_slice() {
         [] => bail!("unknown GPU {typed:?}; names look like: H100 SXM, L40S, RTX 4090, MI300X"),
         similar => bail!("unknown GPU {typed:?}; the closest are: {}", similar.join(", ")),
     }
@@ -49,23 +55,46 @@ fn names(gpu: &Gpu) -> impl Iterator<Item = &String> {
     std::iter::once(&gpu.name).chain(&gpu.reported_names).chain(&gpu.nicknames)
 }
 
-/// Lower-case words, with the socket generation dropped: people write SXM, SXM4 and SXM5 freely.
-fn words(name: &str) -> Vec<String> {
-    let without_generation = |word: String| match word.strip_suffix(|c: char| c.is_ascii_digit()) {
-        Some(stem) if stem.ends_with("sxm") => stem.to_owned(),
-        _ => word,
-    };
-    name.split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(|word| without_generation(word.to_lowercase()))
-        .collect()
+/// The name in a line of `nvidia-smi -L`: `GPU 0: NVIDIA L4 (UUID: GPU-…)`.
+fn without_listing(typed: &str) -> &str {
+    let name = typed.trim().strip_prefix("GPU ").and_then(|rest| rest.split_once(':'));
+    name.map_or(typed, |(_, name)| name).split("(UUID").next().unwrap_or_default()
 }
 
-/// Whether `spelling` is made only of this GPU's words, and has all those that set it apart.
-fn abbreviates(spelling: &str, gpu: &Gpu) -> bool {
-    let vocabulary: Vec<String> = names(gpu).flat_map(|name| words(name)).collect();
+/// Lower-case words without the maker's. People write SXM, SXM4 and SXM5 freely, and 80G, 80 GB and 80GiB.
+fn words(name: &str) -> Vec<String> {
+    let mut words = Vec::<String>::new();
+    for word in name.to_lowercase().split(|c: char| !c.is_alphanumeric()) {
+        let unit = word.trim_start_matches(|c: char| c.is_ascii_digit());
+        let stem = word.strip_suffix(|c: char| c.is_ascii_digit()).filter(|stem| stem.ends_with("sxm"));
+        match words.last_mut() {
+            Some(size) if matches!(word, "gb" | "gib") => size.push_str("gb"),
+            _ if word.is_empty() || MAKERS.contains(&word) => {}
+            _ if unit != word && matches!(unit, "g" | "gib") => words.push(word.replace(unit, "gb")),
+            _ => words.push(stem.unwrap_or(word).to_owned()),
+        }
+    }
+    words
+}
+
+/// Whether a word that is in none of a GPU's names still holds of it: the 24GB of an L4, the SXM of a B200.
+fn describes(word: &str, gpu: &Gpu) -> bool {
+    let name = words(&gpu.name);
+    match word.strip_suffix("gb").and_then(|size| size.parse::<f64>().ok()) {
+        Some(size) => (1.0 / MEMORY_LEEWAY..=MEMORY_LEEWAY).contains(&(Bytes::GIB * size / gpu.memory)),
+        None if name.iter().any(|word| FORM_FACTORS.contains(&word.as_str())) => false,
+        None if gpu.link.kind == LinkKind::Fabric => matches!(word, "sxm" | "oam"),
+        None => word == "pcie",
+    }
+}
+
+/// Whether `typed` says only what is true of this GPU, and has all the words that set it apart.
+fn abbreviates(typed: &[String], gpu: &Gpu) -> bool {
+    let vocabulary: Vec<String> =
+        names(gpu).flat_map(|name| words(name)).chain(MAKERS.map(String::from)).collect();
+    let spelling: String = typed.iter().filter(|word| !describes(word, gpu)).map(String::as_str).collect();
     let mut typed_words = Vec::new();
-    let mut rest = spelling;
+    let mut rest = spelling.as_str();
     while !rest.is_empty() {
         let Some(word) =
             vocabulary.iter().filter(|word| rest.starts_with(*word)).max_by_key(|word| word.len())
