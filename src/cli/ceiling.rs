@@ -10,7 +10,9 @@ use crate::report;
 use crate::roofline::plan::{Plan, Requests};
 use crate::roofline::step::Machine;
 use crate::units::{Origin, Tokens};
-use crate::vllm::cache;
+use crate::vllm::setup::FP8;
+use crate::vllm::version::Version;
+use crate::vllm::{cache, defaults};
 
 pub fn run(args: &CeilingArgs) -> Result<(), Failure> {
     let gpu = catalog::gpu_named(&args.gpu).map_err(Failure::Usage)?;
@@ -47,7 +49,19 @@ fn machine(args: &CeilingArgs, gpu: catalog::Gpu, mut model: Model) -> anyhow::R
                     anyhow!("no quantization {method}. Try fp8, awq, gptq, nvfp4 or mxfp4")
                 })?);
     }
-    let kv_bytes_per_element = cache::bytes_per_element(&args.kv_cache_dtype.to_lowercase(), Some(&model))
+    anyhow::ensure!(
+        !model.weight_formats().contains(FP8) || defaults::newest_has_fp8_weights(&gpu),
+        "vLLM has no kernel for fp8 weights on the {}. Try 16-bit weights, or another GPU",
+        gpu.name
+    );
+    let dtype = args.kv_cache_dtype.to_lowercase();
+    let kv_bytes_per_element = cache::bytes_per_element(&dtype, Some(&model))
         .ok_or_else(|| anyhow!("no KV cache type {}. Try auto or fp8", args.kv_cache_dtype))?;
+    let is_fp8 = dtype.starts_with(FP8) || dtype == "auto" && model.declares_fp8_kv();
+    anyhow::ensure!(
+        !is_fp8 || defaults::has_fp8_cache(Some(&gpu), Some(Version::NEWEST)),
+        "vLLM has no attention backend for an fp8 KV cache on the {}. Try --kv-cache-dtype float16",
+        gpu.name
+    );
     Ok(Machine { gpu, model, tensor_parallel: size, kv_bytes_per_element })
 }

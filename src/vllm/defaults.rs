@@ -62,7 +62,12 @@ pub fn has_fp8_cache(gpu: Option<&Gpu>, version: Option<Version>) -> bool {
     }
 }
 
-/// Ampere has no fp8 units, but runs fp8 weights through Marlin.
+/// Marlin runs fp8 weights on Turing too from 0.14, and no version runs them on Volta.
+pub fn newest_has_fp8_weights(gpu: &Gpu) -> bool {
+    gpu.compute_capability.is_none_or(|capability| capability >= 7.5)
+}
+
+/// In every version. Ampere has no fp8 units, but runs fp8 weights through Marlin.
 pub fn has_fp8_weights(gpu: Option<&Gpu>) -> bool {
     gpu.and_then(|gpu| gpu.compute_capability).is_none_or(|capability| capability >= 8.0)
 }

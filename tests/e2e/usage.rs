@@ -47,14 +47,17 @@ fn the_baseline_is_never_recorded_over() {
 
 #[test]
 fn a_ceiling_that_vllm_could_not_run_is_refused() {
+    let ceiling = |flags| profile(&format!("ceiling --model Qwen/Qwen3-14B {flags}"));
     for (flags, hint) in [
-        ("--tensor-parallel-size 3", "attention heads"),
-        ("--quantization int3", "fp8"),
-        ("--kv-cache-dtype tiny", "fp8"),
+        ("--gpu h100 --tensor-parallel-size 3", "attention heads"),
+        ("--gpu h100 --quantization int3", "fp8"),
+        ("--gpu h100 --kv-cache-dtype tiny", "fp8"),
+        ("--gpu t4 --kv-cache-dtype fp8", "no attention backend for an fp8 KV cache on the T4"),
+        ("--gpu v100 --quantization fp8", "no kernel for fp8 weights on the V100"),
     ] {
-        assert_says(
-            profile(&format!("ceiling --gpu h100 --model Qwen/Qwen3-14B {flags}")).exits(2).stderr,
-            hint,
-        );
+        assert_says(ceiling(flags).exits(2).stderr, hint);
+    }
+    for flags in ["--gpu t4 --quantization fp8", "--gpu a10 --quantization fp8 --kv-cache-dtype fp8"] {
+        ceiling(flags).success();
     }
 }
