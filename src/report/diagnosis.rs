@@ -44,14 +44,14 @@ fn verdict(observation: &Observation, diagnosis: &Diagnosis, verbose: bool) -> D
     match &diagnosis.verdict {
         Verdict::Found(found) => return finding(found, observation, diagnosis, verbose),
         Verdict::Healthy => {
-            document.verdict(Tone::Good, "Healthy", "");
+            document.verdict(Tone::Good, title(&diagnosis.verdict), "");
             let limit =
                 diagnosis.limit.map(|cap| format!(" It is capped by {}.", limit(cap))).unwrap_or_default();
             document.text(format!("No lasting queue, stall or preemption.{limit}"));
             document.push(Block::Rows(fix::headroom(diagnosis).into_iter().collect()));
         }
         Verdict::Doubtful(Doubt::Idle) => {
-            document.verdict(Tone::Plain, "Idle", "");
+            document.verdict(Tone::Plain, title(&diagnosis.verdict), "");
             let command = bench::load_command(&observation.setup, &observation.target);
             let end = if command.is_some() { ", or send some:" } else { "." };
             document.text(format!(
@@ -62,15 +62,21 @@ fn verdict(observation: &Observation, diagnosis: &Diagnosis, verbose: bool) -> D
             }
         }
         other => {
-            document.verdict(
-                Tone::Plain,
-                if matches!(other, Verdict::NotJudged(_)) { "Not judged" } else { "Inconclusive" },
-                "",
-            );
+            document.verdict(Tone::Plain, title(other), "");
             document.text(why_inconclusive(other).unwrap_or_default());
         }
     }
     document
+}
+
+pub fn title(verdict: &Verdict) -> &'static str {
+    match verdict {
+        Verdict::Found(found) => found.cause.title(),
+        Verdict::Healthy => "Healthy",
+        Verdict::Doubtful(Doubt::Idle) => "Idle",
+        Verdict::NotJudged(_) => "Not judged",
+        Verdict::Doubtful(_) | Verdict::UnexplainedQueue => "Inconclusive",
+    }
 }
 
 pub fn why_inconclusive(verdict: &Verdict) -> Option<&'static str> {

@@ -41,11 +41,8 @@ impl Gpus {
             // A virtual machine may hide the hive, so its absence tells nothing.
             let is_one_hive = gpus.iter().all(|(node, _)| node.hive.is_some() && node.hive == gpus[0].0.hive);
             let fabric = (gpus.len() > 1 && is_one_hive).then_some(true);
-            Self(
-                gpus.into_iter()
-                    .map(|(_, gpu)| Gpu { facts: GpuReading { fabric, ..gpu.facts }, ..gpu })
-                    .collect(),
-            )
+            gpus.iter_mut().for_each(|(_, gpu)| gpu.facts.fabric = fabric);
+            Self(gpus.into_iter().map(|(_, gpu)| gpu).collect())
         }))
     }
 

@@ -125,12 +125,8 @@ fn remedy(Round { observation, diagnosis, .. }: &Round, detail: Detail) -> Docum
 fn title(round: &Round) -> String {
     let misses = missed(round).next().is_some();
     let verdict = match &round.diagnosis.verdict {
-        Verdict::Found(found) => found.cause.title(),
         Verdict::Healthy if misses => "No bottleneck",
-        Verdict::Healthy => "Healthy",
-        Verdict::Doubtful(Doubt::Idle) => "Idle",
-        Verdict::NotJudged(_) => "Not judged",
-        Verdict::Doubtful(_) | Verdict::UnexplainedQueue => "Inconclusive",
+        other => diagnosis::title(other),
     };
     if misses { format!("{verdict}{SEPARATOR}a target is missed") } else { verdict.to_owned() }
 }
