@@ -73,6 +73,13 @@ pub fn counted(value: f64, noun: &str) -> String {
     format!("{number} {noun}{plural}")
 }
 
+/// Control characters, and those that hide or reorder text.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

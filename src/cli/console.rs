@@ -10,6 +10,8 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::report::document::harmless;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Enter,
@@ -60,7 +62,7 @@ impl Console {
             // A line that wrapped could not be cleared.
             let columns =
                 terminal::size().ok().map(|(columns, _)| usize::from(columns)).filter(|columns| *columns > 0);
-            let line: String = line.chars().take(columns.unwrap_or(80) - 1).collect();
+            let line: String = harmless(line).chars().take(columns.unwrap_or(80) - 1).collect();
             let mut bytes = Vec::new();
             let _ = crossterm::queue!(bytes, MoveToColumn(0), Clear(ClearType::CurrentLine), Print(&line));
             let _ = stderr().write_all(&bytes);

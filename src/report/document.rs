@@ -1,5 +1,7 @@
 //! A report's content, before it has a format.
 
+use crate::words::is_unprintable;
+
 #[derive(Clone, Debug, Default)]
 pub struct Document(pub(super) Vec<Block>);
 
@@ -117,8 +119,11 @@ impl<T: Into<String>> From<T> for Cell {
 
 /// Names and flags come from the server, and must not be able to drive a terminal or reorder a line.
 pub fn harmless(text: &str) -> String {
-    text.replace(
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'),
-        "\u{fffd}",
-    )
+    text.replace(is_unprintable, "\u{fffd}")
+}
+
+/// The pieces of a text, each with whether it stood in backticks. With an odd number of those, none did.
+pub(super) fn code_spans(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    text.split(move |character| is_paired && character == '`').zip([false, true].into_iter().cycle())
 }

@@ -1,6 +1,6 @@
 //! A document as GitHub-flavoured Markdown, for a ticket or a pull request.
 
-use super::document::{Block, Document, SEPARATOR, harmless};
+use super::document::{Block, Document, SEPARATOR, code_spans, harmless};
 
 impl Document {
     pub fn to_markdown(&self) -> String {
@@ -18,11 +18,11 @@ fn block(block: &Block) -> String {
         Block::Verdict { tone, title, aside } => {
             format!("### {} {} ({})", tone.mark(), escape(title), escape(aside))
         }
-        Block::Text(text) | Block::Remark(text) => escape(text),
+        Block::Text(text) | Block::Remark(text) => paragraph(text),
         Block::Rows(rows) => {
-            let items = rows.iter().map(|row| match escape(&row.parts.join(SEPARATOR)) {
-                text if row.label.is_empty() => format!("  {text}"),
-                text => format!("- **{}:** {text}", escape(&row.label)),
+            let items = rows.iter().map(|row| match row.parts.join(SEPARATOR) {
+                text if row.label.is_empty() => format!("  {}", paragraph(&text)),
+                text => format!("- **{}:** {}", escape(&row.label), escape(&text)),
             });
             items.collect::<Vec<_>>().join("\n")
         }
@@ -41,25 +41,64 @@ fn block(block: &Block) -> String {
     }
 }
 
-/// Code spans stay, as nothing inside one is markup; anything else that could be, is escaped.
+/// Text that starts a line, where a dash or a number would begin a list and an indent a listing.
+fn paragraph(text: &str) -> String {
+    let text = escape(text.trim_start());
+    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
+    let is_marker = match number {
+        "" => rest.starts_with(['-', '+', '=', ':']),
+        _ => rest.starts_with(['.', ')']) && rest.chars().nth(1).is_none_or(|next| next == ' '),
+    };
+    if is_marker { format!("{number}\\{rest}") } else { text }
+}
+
+/// Nothing inside a code span is markup. Anything else that could be, is escaped.
 fn escape(text: &str) -> String {
     let text = harmless(text);
-    let pieces: Vec<_> = text.split('`').collect();
-    let is_code = |index: usize, piece: &str| index % 2 == 1 && !piece.is_empty() && !piece.contains('|');
-    let paired = pieces.len() % 2 == 1
-        && pieces.iter().enumerate().skip(1).step_by(2).all(|(index, piece)| is_code(index, piece))
-        && !text.contains("``");
     let mut escaped = String::new();
-    let mut in_code = false;
-    for character in text.chars() {
-        if paired && character == '`' {
-            in_code = !in_code;
-        } else if !in_code && "\\`*_[]<>|~&#".contains(character) {
-            escaped.push('\\');
+    for run in pieces(&text).chunk_by(|one, next| one.is_code == next.is_code) {
+        let text: String = run.iter().map(|piece| piece.text).collect();
+        if run[0].is_code {
+            escaped += &format!("`{text}`");
+            continue;
         }
-        escaped.push(character);
+        for character in text.chars() {
+            match character {
+                // Even an escaped one could join the backtick of a span beside it.
+                '`' => escaped += "&#96;",
+                _ if r"\*_[]<>|~&#".contains(character) => escaped.extend(['\\', character]),
+                _ => escaped.push(character),
+            }
+        }
     }
     escaped
+}
+
+struct Piece<'a> {
+    text: &'a str,
+    is_code: bool,
+}
+
+/// Code is what stands in backticks, and any word that GitHub would act on whatever its backslashes.
+fn pieces(text: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    for (text, is_code) in code_spans(text) {
+        // A table's cell ends at a bar, in a span too.
+        let ends_word = |character| character == '|' || !is_code && matches!(character, ' ' | '`');
+        for text in text.split_inclusive(ends_word) {
+            let (word, end) = text.split_at(text.trim_end_matches(ends_word).len());
+            pieces.push(Piece { text: word, is_code: is_code || is_active(word) });
+            pieces.push(Piece { text: end, is_code: false });
+        }
+    }
+    pieces.retain(|piece| !piece.text.is_empty());
+    pieces
+}
+
+/// A link, a mention, a reference to an issue, or the end of a formula.
+fn is_active(word: &str) -> bool {
+    let word = word.to_lowercase();
+    ["://", "www.", "@", "#"].iter().any(|mark| word.contains(mark)) || word.rfind('$') > Some(0)
 }
 
 #[cfg(test)]
@@ -68,8 +107,10 @@ mod tests {
 
     #[test]
     fn names_cannot_become_markup() {
-        assert_eq!(escape("<img> [a](b) *c* | `d"), r"\<img\> \[a\](b) \*c\* \| \`d");
+        assert_eq!(escape("<img> [a](b) *c* | `d"), r"\<img\> \[a\](b) \*c\* \| &#96;d");
         assert_eq!(escape("raise `--a_b` now"), "raise `--a_b` now");
-        assert_eq!(escape("``<b>``"), r"\`\`\<b\>\`\`");
+        assert_eq!(escape("``<b>``"), r"\<b\>");
+        assert_eq!(escape("ask @all, `a`www.b.c|$1"), r"ask `@all,` `awww.b.c`\|$1");
+        assert_eq!(["    - a", "1. a", "1.5 a"].map(paragraph), [r"\- a", r"1\. a", "1.5 a"]);
     }
 }

@@ -26,7 +26,7 @@ impl Document {
                 Block::Remark(text) => wrap(text, WIDTH),
                 Block::Rows(rows) => indented(labelled(rows)),
                 Block::Table(rows) => indented(table(rows)),
-                Block::Command(command) => indented(continued(command)),
+                Block::Command(command) => indented(continued(&harmless(command))),
             });
         }
         lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
@@ -71,7 +71,7 @@ fn labelled(rows: &[Row]) -> Vec<String> {
     let mut lines = Vec::new();
     for row in rows {
         let packed = pack(row.parts.iter().flat_map(|part| wrap(part, width)), SEPARATOR, width);
-        let labels = [row.label.as_str()].into_iter().chain(std::iter::repeat(""));
+        let labels = [harmless(&row.label)].into_iter().chain(std::iter::repeat(String::new()));
         lines.extend(labels.zip(packed).map(|(label, line)| format!("{label:label_width$}{line}")));
     }
     lines

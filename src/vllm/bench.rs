@@ -1,5 +1,6 @@
 //! A command that puts load on an idle server.
 
+use super::launch::quote_value;
 use super::setup::Setup;
 use crate::sample::POD;
 
@@ -13,16 +14,15 @@ pub fn load_command(setup: &Setup, address: &str) -> Option<String> {
     let model = setup.model.as_deref()?;
     // The longest request is half as long again as the mean, and must fit the context.
     let mean_length = setup.max_model_len.map_or(800.0, |limit| (limit.value.0 / 2.0).min(800.0));
-    let (input, output) = (format!("{:.0}", mean_length * 0.625), format!("{:.0}", mean_length * 0.375));
-    let mut words = vec!["vllm", "bench", "serve", "--base-url", &base_url, "--model", model];
-    if let Some(name) = setup.served_name.as_deref().filter(|name| *name != model) {
-        words.extend(["--served-model-name", name]);
-    }
-    words.extend(["--dataset-name", "random", "--random-input-len", &input, "--random-output-len", &output]);
-    words.extend(["--random-range-ratio", "0.5", "--ignore-eos", "--max-concurrency", "64"]);
-    words.extend(["--num-prompts", "5000"]);
-    if words.iter().any(|word| word.contains(char::is_control)) {
-        return None;
-    }
-    Some(format!("{} --seed $RANDOM", shlex::try_join(words).ok()?))
+    let (input, output) = (mean_length * 0.625, mean_length * 0.375);
+    let served_name = match setup.served_name.as_deref().filter(|name| *name != model) {
+        Some(name) => format!(" --served-model-name {}", quote_value(name)?),
+        None => String::new(),
+    };
+    let (base_url, model) = (quote_value(&base_url)?, quote_value(model)?);
+    Some(format!(
+        "vllm bench serve --base-url {base_url} --model {model}{served_name} --dataset-name random \
+         --random-input-len {input:.0} --random-output-len {output:.0} --random-range-ratio 0.5 --ignore-eos \
+         --max-concurrency 64 --num-prompts 5000 --seed $RANDOM"
+    ))
 }

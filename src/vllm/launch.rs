@@ -6,6 +6,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::shell::quote_value;
 pub use self::shell::secrets_needed;
 use super::arguments::syntax::{self, Argument};
 use super::arguments::{OFF, spelling};

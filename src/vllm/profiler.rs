@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::launch::quote_value;
 use super::version::Version;
+use crate::sample::POD;
 
 /// The API server writes a trace of its own beside those of the workers.
 pub const WHICH_FILE: &str = "Of vLLM's traces, name one that has no `async_llm` in its name";
@@ -13,7 +15,7 @@ pub const SERVE_FOR_CUDA_PROFILER: &str = r#"vllm serve "${MODEL:?}" --profiler-
 /// A run that ends by itself, for a profiler that repeats it.
 pub const SHORT_RUN: &str = r#"vllm bench latency --model "${MODEL:?}""#;
 pub const START_PATH: &str = "/start_profile";
-const STOP_PATH: &str = "/stop_profile";
+pub const STOP_PATH: &str = "/stop_profile";
 
 /// The flag took the place of an environment variable.
 const FLAG_SINCE: Version = Version::new(13, 0);
@@ -24,7 +26,7 @@ pub const FOLDER: &str = "/tmp/vllm-trace";
 pub struct Capture {
     /// Arguments, or before 0.13 a variable, that the server must be started with.
     pub start_with: String,
-    /// Traces the running server. `None` if its address cannot be printed.
+    /// Traces the running server. `None` if its address is not known or cannot be printed.
     pub command: Option<String>,
 }
 
@@ -37,9 +39,8 @@ impl Capture {
             format!("--profiler-config.profiler=torch --profiler-config.torch_profiler_dir={FOLDER}")
         };
         let post = |path| {
-            let url = format!("{address}{path}");
-            let is_plain = !url.contains(char::is_control) && !url.starts_with('-');
-            shlex::try_quote(&url).ok().filter(|_| is_plain).map(|url| format!("curl -fX POST {url}"))
+            let url = quote_value(&format!("{address}{path}")).filter(|_| !address.starts_with(POD))?;
+            Some(format!("curl -fX POST {url}"))
         };
         // A second holds tens of steps, and every further one lengthens the stall while the file is written.
         let command = post(START_PATH)
@@ -100,6 +101,8 @@ mod tests {
     fn an_address_stays_one_word() {
         let command = Capture::new(None, "a;b $(c)").command.unwrap();
         assert_eq!(shlex::split(&command).unwrap()[3], "a;b $(c)/start_profile");
-        assert_eq!(Capture::new(None, "-o/etc/x").command, None);
+        for address in ["-o/etc/x", "pod/vllm-0"] {
+            assert_eq!(Capture::new(None, address).command, None);
+        }
     }
 }

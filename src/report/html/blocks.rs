@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone, harmless};
+use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone, code_spans, harmless};
 
 /// A figure, a range or a short judgement reads badly when broken, and three of them still fit a phone.
 const LONGEST_UNBROKEN: usize = 18;
@@ -123,14 +123,12 @@ fn class(tone: Tone) -> Option<&'static str> {
 
 /// What stands in backticks, and any flag, is set as code.
 pub fn prose(text: &str) -> Markup {
-    let text = harmless(text);
-    let is_paired = text.matches('`').count().is_multiple_of(2);
     html! {
-        @for (index, piece) in text.split(|character| is_paired && character == '`').enumerate() {
-            @if index.is_multiple_of(2) {
-                @for word in piece.split_inclusive(' ') { (flag_or_word(word)) }
-            } @else {
+        @for (piece, is_code) in code_spans(&harmless(text)) {
+            @if is_code {
                 code { (unbroken_words(piece)) }
+            } @else {
+                @for word in piece.split_inclusive(' ') { (flag_or_word(word)) }
             }
         }
     }

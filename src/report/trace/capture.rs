@@ -3,7 +3,7 @@
 use crate::diagnose::Diagnosis;
 use crate::observe::Observation;
 use crate::report::document::{Block, Document};
-use crate::vllm::profiler::{Capture, FOLDER};
+use crate::vllm::profiler::{Capture, FOLDER, START_PATH, STOP_PATH};
 
 pub fn of(observation: &Observation, diagnosis: &Diagnosis) -> Option<Capture> {
     diagnosis.needs_trace().then(|| Capture::new(observation.setup.version, &observation.target))
@@ -11,13 +11,17 @@ pub fn of(observation: &Observation, diagnosis: &Diagnosis) -> Option<Capture> {
 
 /// Empty where the metrics tell enough.
 pub fn section(observation: &Observation, diagnosis: &Diagnosis) -> Document {
-    let Some(Capture { start_with, command: Some(command) }) = of(observation, diagnosis) else {
+    let Some(Capture { start_with, command }) = of(observation, diagnosis) else {
         return Document::default();
     };
+    let action = match command {
+        Some(_) => "run this".to_owned(),
+        None => format!("POST {START_PATH} and a second later {STOP_PATH} to it"),
+    };
     let mut document = Document::remark(format!(
-        "To see inside the steps, start vLLM with `{start_with}` and run this under load; requests stall \
+        "To see inside the steps, start vLLM with `{start_with}` and {action} under load; requests stall \
          while it writes. Then give `profile trace` a file from {FOLDER}."
     ));
-    document.push(Block::Command(command));
+    command.into_iter().for_each(|command| document.push(Block::Command(command)));
     document
 }

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use crate::vllm::secrets::split_placeholder;
+use crate::words::is_unprintable;
 
 /// One shell word, with each placeholder as its variable. `None` if a terminal would not show it as it is.
 pub fn quote(word: &str) -> Option<String> {
     let word = on_one_line(word);
-    if word.chars().any(is_unprintable) {
+    if !is_pasteable(&word) {
         return None;
     }
     let mut quoted = String::new();
@@ -19,6 +20,18 @@ pub fn quote(word: &str) -> Option<String> {
     }
     quoted += &literal(rest);
     Some(if quoted.is_empty() { "''".to_owned() } else { quoted })
+}
+
+/// One shell word for a flag's value that came from the network, and so may not name a variable of the shell.
+/// `None` too if the program would take it for a flag.
+pub fn quote_value(value: &str) -> Option<String> {
+    let is_value = !value.is_empty() && !value.starts_with('-') && split_placeholder(value).is_none();
+    (is_value && is_pasteable(value)).then(|| literal(value))
+}
+
+/// The replacement character stands for bytes that were not UTF-8, and are lost.
+fn is_pasteable(word: &str) -> bool {
+    !word.contains(|c| is_unprintable(c) || c == char::REPLACEMENT_CHARACTER)
 }
 
 /// The variables that a restart command reads, which must be set before it is pasted.
@@ -60,11 +73,4 @@ fn on_one_line(word: &str) -> Cow<'_, str> {
         return word.into();
     }
     word.split(['\n', '\r', '\t']).map(|line| line.trim_matches(' ')).collect::<String>().into()
-}
-
-/// Control characters, those that hide or reorder text, and the mark of bytes that were not UTF-8.
-fn is_unprintable(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
-        || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | char::REPLACEMENT_CHARACTER)
 }
