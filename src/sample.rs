@@ -67,6 +67,9 @@ pub struct Hints {
     pub max_num_seqs: Option<u32>,
     pub tensor_parallel_size: Option<u32>,
     pub cost_per_hour: Option<DollarsPerHour>,
+    /// The samples are of a time that was over when they were read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_past: bool,
 }
 
 impl Hints {
@@ -77,6 +80,7 @@ impl Hints {
             max_num_seqs: self.max_num_seqs.or(earlier.max_num_seqs),
             tensor_parallel_size: self.tensor_parallel_size.or(earlier.tensor_parallel_size),
             cost_per_hour: self.cost_per_hour.or(earlier.cost_per_hour),
+            is_past: self.is_past || earlier.is_past,
         }
     }
 }

@@ -8,12 +8,13 @@ use crate::forecast::NoForecast;
 use crate::report;
 use crate::vllm::arguments;
 use crate::vllm::flag::{Flag, Setting};
+use crate::vllm::secrets::redact_command;
 
 pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
     let (survey, _) = rounds::one_round(&args.round)?;
     let round = survey.lead();
     let setup = &round.observation.setup;
-    let settings: Vec<_> = (arguments::overrides(&args.flags).into_iter())
+    let settings: Vec<_> = (arguments::overrides(&redact_command(args.flags.clone())).into_iter())
         .map(|(name, to)| Setting {
             from: Flag::named(&name).and_then(|flag| setup.in_force(flag)),
             name,

@@ -16,7 +16,7 @@ use crate::sample::{Hints, Sample, Source};
 use crate::source::access::{Authorities, Credentials};
 use crate::source::http::{Clients, Http};
 use crate::source::live::Feed;
-use crate::source::model_files::{self, ModelFiles};
+use crate::source::model_files::{self, ModelFiles, Whereabouts};
 use crate::source::{otlp, recording, server_log};
 use crate::units::Seconds;
 use crate::words::counted;
@@ -53,6 +53,7 @@ impl Given {
             max_num_seqs: args.max_num_seqs,
             tensor_parallel_size: args.tensor_parallel_size,
             cost_per_hour: args.cost_per_hour,
+            is_past: false,
         };
         let log = log.map(|path| {
             let essentials =
@@ -60,6 +61,10 @@ impl Given {
             anyhow::Ok(Log { path: path.to_owned(), essentials: Ok(essentials), modified: modified(path) })
         });
         Ok(Self { hints, model, log: log.transpose()? })
+    }
+
+    pub fn of_the_past(self) -> Self {
+        Self { hints: Hints { is_past: true, ..self.hints }, ..self }
     }
 
     /// The part that holds for an earlier server too.
@@ -114,14 +119,16 @@ pub fn find_model(typed: &str) -> Result<ModelChoice, Failure> {
         return Ok(ModelChoice::Files(model_files::read(path)?));
     }
     let listed = catalog::model_named(typed).map(|model| ModelChoice::Listed(Box::new(model)));
-    listed.or_else(|| model_files::find(typed, None).map(ModelChoice::Files)).ok_or_else(|| {
-        let similar = Some(catalog::similar_models(typed).join(", ")).filter(|names| !names.is_empty());
-        let choices =
-            similar.map_or("see `profile catalog`".to_owned(), |names| format!("did you mean {names}?"));
-        Failure::Usage(anyhow!(
-            "no model {typed} in the catalog or on this host. Give its config.json, or {choices}"
-        ))
-    })
+    listed.or_else(|| model_files::find(typed, Whereabouts::Elsewhere).map(ModelChoice::Files)).ok_or_else(
+        || {
+            let similar = Some(catalog::similar_models(typed).join(", ")).filter(|names| !names.is_empty());
+            let choices =
+                similar.map_or("see `profile catalog`".to_owned(), |names| format!("did you mean {names}?"));
+            Failure::Usage(anyhow!(
+                "no model {typed} in the catalog or on this host. Give its config.json, or {choices}"
+            ))
+        },
+    )
 }
 
 pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
@@ -164,12 +171,12 @@ pub fn clients(args: &ServerArgs) -> anyhow::Result<Clients> {
 /// a live run and is cut off now does not cost that run its report.
 pub fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
     let Some(path) = &args.spans else { return Ok(()) };
-    for group in &mut fleet.groups {
-        match otlp::read(path, group.start()..group.end) {
-            Ok(spans) => group.add_spans(&spans),
-            Err(error) if args.server.from.is_some() => return Err(error),
-            Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
-        }
+    let windows = fleet.groups.iter().map(|group| group.start()..group.end);
+    let whole = windows.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
+    match otlp::read(path, whole.unwrap_or_default()) {
+        Ok(spans) => fleet.groups.iter_mut().for_each(|group| group.add_spans(&spans)),
+        Err(error) if args.server.from.is_some() => return Err(error),
+        Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
     }
     Ok(())
 }

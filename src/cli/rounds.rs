@@ -75,7 +75,7 @@ fn prepare(args: &RoundArgs) -> Result<(Session, Given), Failure> {
     if let Some(path) = &args.baseline {
         session.keep(session.judge(inputs::replay(path, &given.lasting())?));
     }
-    Ok((session, given))
+    Ok((session, if args.at.is_some() { given.of_the_past() } else { given }))
 }
 
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -45,10 +45,13 @@ pub fn section(round: &Round) -> Document {
     if delta.verdict.is_regression() && !delta.settings.is_empty() {
         let undo =
             |setting: &Setting| fix::movement(&setting.name, setting.to.as_deref(), setting.from.as_deref());
-        document.push(Block::Rows(vec![Row::of("To go back", delta.settings.iter().map(undo))]));
-        if let Some(command) = delta.way_back.clone().filter(|_| !fix::is_supervised(after)) {
-            document.push(Block::Command(command));
-        }
+        let command = delta.way_back.clone().filter(|_| !fix::is_supervised(after));
+        let mut rows = vec![Row::of("To go back", delta.settings.iter().map(undo))];
+        rows.extend(
+            command.iter().flat_map(|command| fix::preparations(command, after.setup.process.as_ref())),
+        );
+        document.push(Block::Rows(rows));
+        command.into_iter().for_each(|command| document.push(Block::Command(command)));
     }
     document
 }

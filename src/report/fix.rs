@@ -1,7 +1,7 @@
 //! The fix: its flags, its price, and how to restart with it.
 
 use super::document::{Block, Document, Row};
-use super::{forecast, notes};
+use super::{fleet, forecast, notes};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::levers::{Benefit, Price};
 use crate::diagnose::{Diagnosis, Found};
@@ -114,12 +114,10 @@ fn steps(observation: &Observation, command: Option<&str>) -> Vec<Row> {
         (None, Some(_)) => "stop vLLM, and when it has gone run the command below".to_owned(),
         (_, None) => "make this change in vLLM's arguments and start it again".to_owned(),
     };
-    let in_flight = observation
-        .server
-        .windows
-        .last()
-        .and_then(|window| window.in_flight.mean())
-        .filter(|count| *count >= 0.5 && !observation.reception.server_is_gone());
+    let in_flight =
+        observation.server.windows.last().and_then(|window| window.in_flight.mean()).filter(|count| {
+            *count >= 0.5 && !observation.reception.server_is_gone() && !observation.setup.is_past
+        });
     let cut_off = in_flight
         .map(|requests| format!("; this cuts off {} in flight", counted(requests.round(), "request")));
     let first = command.into_iter().flat_map(|command| preparations(command, process));
@@ -138,6 +136,14 @@ pub fn preparations(command: &str, process: Option<&Process>) -> Vec<Row> {
             "First",
             "set the server's environment, API key included: it is another user's, and unread",
         ));
+    }
+    if let Some(process) = process.filter(|process| !process.environment_left_out.is_empty()) {
+        let names: Vec<_> = process.environment_left_out.iter().map(String::as_str).collect();
+        let (names, pid) = (fleet::some_of(&names), process.pid);
+        let advice = format!(
+            "the command leaves out the server's {names}: copy any that it needs from /proc/{pid}/environ"
+        );
+        rows.push(Row::new("First", advice));
     }
     rows
 }

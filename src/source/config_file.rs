@@ -5,12 +5,14 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, anyhow, ensure};
+use bytesize::ByteSize;
 
 use super::process::Server;
+use super::text;
 use crate::vllm::config_file::{self, ConfigFile};
 
 /// Such a file is a page of flags, with at most a chat template of some kilobytes.
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: ByteSize = ByteSize::mib(1);
 /// The kernel gives the time of boot to the second, and Python takes longer than this to get to the file.
 const START_PRECISION: Duration = Duration::from_secs(2);
 
@@ -26,20 +28,21 @@ fn read_as(server: &Server, path: &Path) -> anyhow::Result<ConfigFile> {
     let file = if shares_our_root && path.is_absolute() { Some(path.to_owned()) } else { server.reach(path) };
     let file = file.context("the server's working directory is hidden")?;
     let metadata = fs::metadata(&file).map_err(explain)?;
-    ensure!(metadata.is_file() && metadata.len() <= LARGEST_FILE, "it is not a file of flags");
+    // What we took out of a pipe would be lost to its reader.
+    ensure!(metadata.is_file(), "it is not a file of flags");
     let edited_since = metadata
         .modified()
         .ok()
         .zip(server.started)
         .is_some_and(|(edit, start)| edit > start + START_PRECISION);
     ensure!(!edited_since, "it was changed after vLLM started");
-    let yaml = fs::read(&file).map_err(explain)?;
-    ConfigFile::parse(&String::from_utf8_lossy(&yaml)).map_err(anyhow::Error::msg)
+    ConfigFile::parse(&text::read(&file, LARGEST_FILE).map_err(explain)?).map_err(anyhow::Error::msg)
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::NotFound => anyhow!("it is not there"),
+        io::ErrorKind::Other => anyhow!(error),
         kind => anyhow!(kind),
     }
 }

@@ -19,3 +19,4 @@ pub mod prometheus;
 pub mod recording;
 mod server_info;
 pub mod server_log;
+mod text;

@@ -3,13 +3,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use bytesize::ByteSize;
 
 use super::process::Server;
+use super::text;
 use crate::sample::Source;
 use crate::vllm::arguments::{Arguments, hub_id};
 use crate::vllm::flag::Flag;
@@ -18,7 +19,7 @@ const CONFIG: &str = "config.json";
 const QUANT_CONFIG: &str = "hf_quant_config.json";
 
 /// Configs that list every quantized layer reach a few megabytes. Weights given by mistake are far larger.
-const LARGEST_FILE: u64 = 16 << 20;
+const LARGEST_FILE: ByteSize = ByteSize::mib(16);
 
 /// The variables that place the hub cache, strongest first, each with the path from it to the cache.
 const CACHE_VARIABLES: &[(&str, &str)] = &[
@@ -28,6 +29,16 @@ const CACHE_VARIABLES: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", "huggingface/hub"),
     ("HOME", ".cache/huggingface/hub"),
 ];
+
+/// Where a server that names a model runs.
+#[derive(Clone, Copy)]
+pub enum Whereabouts<'a> {
+    Process(&'a Server),
+    /// It answers on loopback, and its process was not found.
+    Loopback,
+    /// Its paths are another machine's, and mean nothing here.
+    Elsewhere,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelFiles {
@@ -55,14 +66,17 @@ pub fn read(path: &Path) -> anyhow::Result<ModelFiles> {
 }
 
 /// Looks for the model that a server names: first as that server would, then among our own files.
-pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
+pub fn find(model: &str, whereabouts: Whereabouts) -> Option<ModelFiles> {
+    let (server, shares_our_paths) = match whereabouts {
+        Whereabouts::Process(server) => (Some(server), !server.process.is_contained()),
+        Whereabouts::Loopback => (None, true),
+        Whereabouts::Elsewhere => (None, false),
+    };
     let arguments = server.and_then(|server| Arguments::from_command(&server.words)).unwrap_or_default();
     let revision = arguments.text(Flag::Revision).unwrap_or("main");
-    let is_contained = server.is_some_and(|server| server.process.is_contained());
 
     let mut folders: Vec<_> = server.and_then(|server| server.reach(Path::new(model))).into_iter().collect();
-    // The same path outside a container may be another model.
-    folders.extend((!is_contained && !model.is_empty()).then(|| PathBuf::from(model)));
+    folders.extend((shares_our_paths && !model.is_empty()).then(|| PathBuf::from(model)));
 
     let mut caches = Vec::new();
     if let Some(server) = server {
@@ -73,8 +87,10 @@ pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
     caches.extend(hub_cache(|name| std::env::var(name).ok()));
     folders.extend(caches.iter().filter_map(|cache| snapshot(cache, &hub_id(model), revision)));
 
-    // The name comes from the network, so it may pick a folder but never the file that gets recorded.
-    folders.iter().filter(|folder| folder.join(CONFIG).is_file()).find_map(|folder| read(folder).ok())
+    // The name comes from the network and the file gets recorded, and Docker keeps its logins in a config.json.
+    let is_of_a_model = |files: &ModelFiles| files.config.contains(r#""model_type""#);
+    (folders.iter().filter(|folder| folder.join(CONFIG).is_file()))
+        .find_map(|folder| read(folder).ok().filter(is_of_a_model))
 }
 
 fn variable(server: &Server, name: &str) -> Option<String> {
@@ -104,22 +120,5 @@ fn snapshot(cache: &Path, id: &str, revision: &str) -> Option<PathBuf> {
 }
 
 fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "{} is too large to be a model's config", path.display());
-    decode(&bytes).with_context(|| format!("{} is not text", path.display()))
-}
-
-/// PowerShell saves a redirected download as UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
+    text::read(path, LARGEST_FILE).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,18 +1,24 @@
 //! Spans in OTLP's JSON encoding: one export a line, as the collector's file exporter writes them, or a single one.
 
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::cell::Cell;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use bytesize::ByteSize;
 use serde::Deserialize;
 
+use super::text::{self, Limited};
 use crate::span::{Kind, Span};
 use crate::units::Seconds;
+use crate::words::count;
 
 const FOREIGN: &str = "it is not OTLP JSON. Give the output of OpenTelemetry's file exporter";
+/// One export is held whole. A collector takes 4 MiB at a time over gRPC, and 20 MiB over HTTP.
+const LARGEST_EXPORT: ByteSize = ByteSize::mib(64);
+/// Ten a second for the longest window. They take some 300 bytes each.
+const MOST_SPANS: usize = 1_000_000;
 
 #[derive(Deserialize)]
 struct Export {
@@ -42,8 +48,7 @@ struct Entry {
     span_id: String,
     #[serde(default, alias = "parent_span_id")]
     parent_span_id: Option<String>,
-    #[serde(default)]
-    name: String,
+    name: Option<String>,
     #[serde(alias = "start_time_unix_nano")]
     start_time_unix_nano: Nanoseconds,
     #[serde(alias = "end_time_unix_nano")]
@@ -74,20 +79,24 @@ struct AttributeValue {
 
 /// The spans that overlap `window`. No others are kept, so the file may cover days.
 pub fn read(path: &Path, window: Range<Seconds>) -> anyhow::Result<Vec<Span>> {
-    let spans = File::open(path).map_err(anyhow::Error::from).and_then(|file| parse(file, window));
+    let spans =
+        text::open(path).map_err(anyhow::Error::from).and_then(|text| parse(text, window, MOST_SPANS));
     spans.with_context(|| format!("cannot use the spans in {}", path.display()))
 }
 
-fn parse(input: impl Read, window: Range<Seconds>) -> anyhow::Result<Vec<Span>> {
-    let text = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(input));
+fn parse(input: impl Read, window: Range<Seconds>, most: usize) -> anyhow::Result<Vec<Span>> {
     let (mut kept, mut exports, mut seen) = (Vec::new(), 0, 0);
-    for export in serde_json::Deserializer::from_reader(text).into_iter::<Export>() {
+    let refusal = format!("an export in it is over {LARGEST_EXPORT}. Export in smaller batches");
+    let room = Cell::new(LARGEST_EXPORT.as_u64());
+    let input = BufReader::new(Limited { input, room: &room, refusal });
+    for export in serde_json::Deserializer::from_reader(input).into_iter::<Export>() {
         let export = export.map_err(|error| match error {
-            _ if error.is_io() => error.into(),
+            _ if error.is_io() => io::Error::from(error).into(),
             _ if error.is_eof() => anyhow!("it is cut off in line {}. Export it again", error.line()),
             _ if exports > 0 => anyhow!("line {} is damaged. Export it again", error.line()),
             _ => anyhow!(FOREIGN),
         })?;
+        room.set(LARGEST_EXPORT.as_u64());
         exports += 1;
         for entry in
             export.resources.into_iter().flat_map(|resource| resource.scopes).flat_map(|scope| scope.spans)
@@ -96,6 +105,11 @@ fn parse(input: impl Read, window: Range<Seconds>) -> anyhow::Result<Vec<Span>> 
             seen += 1;
             kept.extend(
                 Some(span).filter(|span| span.time.start < window.end && span.time.end > window.start),
+            );
+            ensure!(
+                kept.len() <= most,
+                "over {} fall in the window. Measure for less long",
+                count(most as f64)
             );
         }
     }
@@ -125,7 +139,7 @@ impl Entry {
             Kind::Agent => self.text("gen_ai.agent.name"),
             Kind::Model | Kind::Step => None,
         };
-        let name = given.unwrap_or(self.name.trim_start_matches("execute_tool ")).to_owned();
+        let name = given.unwrap_or(self.name().trim_start_matches("execute_tool ")).to_owned();
         let id = |span: &str| format!("{}/{span}", self.trace_id);
         Some(Span {
             id: id(&self.span_id),
@@ -134,6 +148,10 @@ impl Entry {
             name,
             time: self.start_time_unix_nano.seconds()?..self.end_time_unix_nano.seconds()?,
         })
+    }
+
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default().trim()
     }
 
     fn text(&self, key: &str) -> Option<&str> {
@@ -154,8 +172,24 @@ impl Entry {
             .any(|key| self.text(key).is_some_and(|url| url.ends_with("/completions")));
         (self.text("gen_ai.operation.name").or(self.text("openinference.span.kind")).and_then(by_word))
             .or((has("gen_ai.tool.name") || has("tool.name")).then_some(Kind::Tool))
-            .or_else(|| self.name.split([' ', '.', ':', '/']).next().and_then(by_word))
+            .or_else(|| self.name().split([' ', '.', ':', '/']).next().and_then(by_word))
             .or((has("gen_ai.request.model") || calls_model).then_some(Kind::Model))
             .unwrap_or(Kind::Step)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_spans_in_the_window_count_towards_the_limit() {
+        let span =
+            |second| format!(r#"{{"startTimeUnixNano": {second}e9, "endTimeUnixNano": {second}.5e9}}"#);
+        let spans = [1, 2, 3].map(span).join(",");
+        let export = format!(r#"{{"resourceSpans": [{{"scopeSpans": [{{"spans": [{spans}]}}]}}]}}"#);
+        let until = |end| parse(export.as_bytes(), Seconds(0.0)..Seconds(end), 2);
+        assert_eq!(until(3.0).unwrap().len(), 2);
+        assert!(until(4.0).unwrap_err().to_string().contains("over 2 fall in the window"));
     }
 }

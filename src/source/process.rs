@@ -12,10 +12,10 @@ use std::time::SystemTime;
 
 use self::procfs::{Listener, Procfs};
 use crate::vllm::arguments::Arguments;
-use crate::vllm::config_file;
 use crate::vllm::flag::Flag;
 use crate::vllm::launch::Process;
-use crate::vllm::secrets::{kept_environment, redact_command};
+use crate::vllm::secrets::redact_command;
+use crate::vllm::{config_file, environment};
 
 const DEFAULT_PORT: f64 = 8000.0;
 
@@ -160,8 +160,9 @@ impl Launcher {
         let process = Process {
             pid: self.pid,
             supervisor: supervisor::of(proc, self.pid, &environment),
-            environment: kept_environment(environment.clone().into_iter()),
+            environment: environment::kept(environment.clone().into_iter()),
             environment_hidden,
+            environment_left_out: environment::left_out(&environment, &proc.own_environment()),
             directory: proc.directory(self.pid),
             // A `--config` file may hold relative paths of its own.
             uses_directory: config_file::named_in(&words).is_some()

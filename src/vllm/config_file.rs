@@ -18,6 +18,11 @@ const READS_FALSE_SINCE: Version = Version::new(28, 0);
 /// From here on the command line can take back the file's `enforce-eager`.
 const NEGATES_EAGER_SINCE: Version = Version::new(9, 0);
 
+/// With its aliases expanded. vLLM has some 300 flags, whose objects nest three deep.
+const MOST_VALUES: usize = 20_000;
+const MOST_TEXT: usize = 2 << 20;
+const DEEPEST: usize = 32;
+
 /// The file's keys in order, without their secrets. The body of a `server_config` sample.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -52,10 +57,20 @@ fn config_argument(words: &[String]) -> Option<Argument> {
 impl ConfigFile {
     /// The error gives a line's number and never its text, which may be a secret.
     pub fn parse(yaml: &str) -> Result<Self, String> {
-        let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+        let options = serde_saphyr::options! {
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            budget: serde_saphyr::budget! {
+                max_depth: DEEPEST,
+                max_nodes: MOST_VALUES,
+                max_total_scalar_bytes: MOST_TEXT,
+            },
+        };
         let entries: Map<_, _> = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
             let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-            format!("it is not a YAML map of flags{line}")
+            match error.budget_breach() {
+                Some(_) => format!("it nests or repeats more than any file of flags{line}"),
+                None => format!("it is not a YAML map of flags{line}"),
+            }
         })?;
         let redacted = |(key, value): (String, Value)| match &redact_command(as_words(&key, &value))[..] {
             [_flag, values @ ..] if !value.is_boolean() => (key, values.into()),

@@ -10,8 +10,9 @@ pub(super) use self::shell::quote_value;
 pub use self::shell::secrets_needed;
 use super::arguments::syntax::{self, Argument};
 use super::arguments::{OFF, spelling};
+use super::environment;
 use super::flag::{Change, Flag};
-use super::secrets::{kept_environment, redact_command};
+use super::secrets::redact_command;
 
 /// The variable that picks a server's GPUs.
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -26,6 +27,8 @@ pub struct Process {
     pub environment: Vec<(String, String)>,
     /// The environment belongs to another user, so a restart command lacks its variables.
     pub environment_hidden: bool,
+    /// The names of its other variables, where the shell that runs `profile` has not the same.
+    pub environment_left_out: Vec<String>,
     pub directory: Option<String>,
     /// A word of the command names something in `directory`. Only the disk tells `models/a` from a hub id.
     pub uses_directory: bool,
@@ -63,7 +66,7 @@ pub fn restart_command(words: &[String], process: Option<&Process>, changes: &[C
     }
     let edited = changes.iter().fold(words.to_vec(), |words, change| apply(words, start, change));
     let words = redact_command(edited);
-    let environment = kept_environment(process.into_iter().flat_map(|process| process.environment.clone()));
+    let environment = environment::kept(process.into_iter().flat_map(|process| process.environment.clone()));
 
     let mut line = Vec::new();
     if let Some(Process { directory: Some(directory), uses_directory, .. }) = process

@@ -13,6 +13,7 @@ pub(super) use self::lines::without_compiler_settings;
 use super::arguments::syntax::Argument;
 use super::arguments::{Arguments, OFF, spelling};
 use super::flag::Flag;
+use super::secrets::redact_line;
 use super::version::Version;
 use crate::units::{Bytes, Tokens};
 
@@ -53,6 +54,8 @@ pub struct StartupLog {
 
 /// Reads the text that [`essentials`] returned.
 pub fn parse(essentials: &str) -> StartupLog {
+    // Another tool may have recorded the lines as they were.
+    let essentials = redact_line(essentials);
     let found: Vec<_> = essentials.lines().filter_map(lines::recognize).collect();
     let line = |kind| found.iter().find(|line| line.kind == kind).map(|line| line.detail);
     let number = |kind| leading_number(line(kind)?);

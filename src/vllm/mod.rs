@@ -6,6 +6,7 @@ pub mod cache;
 pub mod config_file;
 pub mod defaults;
 pub mod endpoints;
+pub mod environment;
 pub mod flag;
 pub mod launch;
 pub mod log;

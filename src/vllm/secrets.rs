@@ -8,66 +8,6 @@ use super::arguments::syntax::{self, Argument};
 
 const PLACEHOLDER_START: &str = "<secret:";
 
-const KEPT_PREFIXES: &[&str] = &[
-    "VLLM_",
-    "CUDA_",
-    "HIP_",
-    "ROCR_",
-    "HSA_",
-    "HF_",
-    "HUGGING_FACE_",
-    "HUGGINGFACE_",
-    "TRANSFORMERS_",
-    "TOKENIZERS_",
-    "TIKTOKEN_",
-    "NCCL_",
-    "RCCL_",
-    "GLOO_",
-    "UCX_",
-    "NVSHMEM_",
-    "PYTORCH_",
-    "TORCH_",
-    "TORCHINDUCTOR_",
-    "TRITON_",
-    "FLASHINFER_",
-    "OMP_",
-    "MKL_",
-    "RAY_",
-    "LMCACHE_",
-    "RUNAI_",
-    "AWS_",
-    "MODELSCOPE_",
-];
-const KEPT_NAMES: &[&str] = &[
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "PYTHONPATH",
-    "PYTHONHASHSEED",
-    "XDG_CACHE_HOME",
-    "HTTPS_PROXY",
-    "https_proxy",
-    "NO_PROXY",
-    "no_proxy",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-    "PROMETHEUS_MULTIPROC_DIR",
-    "OTEL_SERVICE_NAME",
-];
-
-/// Parts of names that vLLM, its images or a Kubernetes service called `vllm` set by themselves.
-const AUTOMATIC: &[&str] = &[
-    "VLLM_USAGE_SOURCE",
-    "VLLM_IMAGE_TAG",
-    "PYTORCH_NVML_BASED_CUDA_CHECK",
-    "_BUILD_",
-    "_ARCH_LIST",
-    "_SERVICE_HOST",
-    "_SERVICE_PORT",
-    "_TCP_ADDR",
-    "_TCP_PORT",
-    "_TCP_PROTO",
-];
-
 /// Endings that mark a secret also where no separator precedes them, as in `clientSecret`.
 const SECRET_ENDINGS: &[&str] = &[
     "secret",
@@ -79,6 +19,8 @@ const SECRET_ENDINGS: &[&str] = &[
     "apikey",
     "accesskey",
     "secretkey",
+    "accountkey",
+    "privatekey",
     "accesstoken",
     "authtoken",
 ];
@@ -110,26 +52,22 @@ pub fn redact_command(mut words: Vec<String>) -> Vec<String> {
     words
 }
 
-/// The variables that a restart needs, in order of name and without their secrets.
-pub fn kept_environment(vars: impl Iterator<Item = (String, String)>) -> Vec<(String, String)> {
+/// Variables without their secrets.
+pub(super) fn redact_environment(vars: impl Iterator<Item = (String, String)>) -> Vec<(String, String)> {
     let mut placeholders = Placeholders::default();
-    let mut kept: Vec<_> = vars
-        .filter(|(name, value)| is_needed(name) && !is_automatic(name, value))
-        .map(|(name, value)| {
-            let value = if is_secret(&name) {
-                placeholders.replace(&name, &value)
-            } else {
-                text::redact(&value, &name, &mut placeholders)
-            };
-            (name, value)
-        })
-        .collect();
-    kept.sort();
-    kept
+    let redact = |(name, value): (String, String)| {
+        let value = if is_secret(&name) {
+            placeholders.replace(&name, &value)
+        } else {
+            text::redact(&value, &name, &mut placeholders)
+        };
+        (name, value)
+    };
+    vars.map(redact).collect()
 }
 
-/// A line of the log without its secrets.
-pub(super) fn redact_line(line: &str) -> String {
+/// A line of the log, a name or a message without its secrets.
+pub fn redact_line(line: &str) -> String {
     text::redact(line, "VLLM", &mut Placeholders::default())
 }
 
@@ -157,21 +95,9 @@ pub(super) fn is_secret(name: &str) -> bool {
     }
 }
 
-fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_uppercase())
+pub(super) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-fn is_needed(name: &str) -> bool {
-    is_variable(name)
-        && (KEPT_NAMES.contains(&name) || KEPT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
-}
-
-fn is_automatic(name: &str, value: &str) -> bool {
-    let describes_image =
-        name.ends_with("_VERSION") && !name.starts_with("VLLM_") && !name.starts_with("HSA_");
-    let links_service = name.contains("_PORT") && value.starts_with("tcp://");
-    describes_image || links_service || AUTOMATIC.iter().any(|part| name.contains(part))
 }
 
 fn variable_for(argument: &Argument) -> String {

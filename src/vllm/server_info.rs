@@ -88,7 +88,8 @@ fn is_kept_text(name: &str) -> bool {
 
 /// The settings as flags. The text form is the engine's line in the log, which lacks the scheduler's limits.
 pub fn parse(reply: &str) -> Option<Arguments> {
-    match serde_json::from_str::<Reply>(reply).ok()?.vllm_config {
+    // Another tool may have recorded the whole reply.
+    match serde_json::from_str::<Reply>(&essentials(reply)?).ok()?.vllm_config {
         Value::String(line) => Some(log::resolved_arguments(&line)),
         config @ Value::Object(_) => Some(from_json(&config)),
         _ => None,

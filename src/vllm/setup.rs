@@ -12,6 +12,7 @@ use super::endpoints::ServedModel;
 use super::flag::{Change, Flag};
 use super::launch::Process;
 use super::log::StartupLog;
+use super::secrets::{redact_command, redact_line};
 use super::version::Version;
 use crate::sample::Hints;
 use crate::units::{Bytes, Known, Origin, Tokens};
@@ -32,6 +33,19 @@ pub struct Statements {
     /// By `/server_info`.
     pub reported: Option<Arguments>,
     pub hints: Hints,
+}
+
+impl Statements {
+    /// A model may be named by a URL with a password, and another tool's recording may hold a raw command line.
+    fn redacted(mut self) -> Self {
+        let served =
+            self.served.iter_mut().flat_map(|served| [&mut served.id].into_iter().chain(&mut served.root));
+        for name in served.chain(&mut self.version).chain(&mut self.model_label).chain(&mut self.cache.dtype)
+        {
+            *name = redact_line(name);
+        }
+        Self { command: self.command.map(redact_command), ..self }
+    }
 }
 
 /// A kind of server that the rules were not made for.
@@ -90,6 +104,8 @@ pub struct Setup {
     pub memory_share: Option<Known<f64>>,
     pub offloaded_weights: Option<Bytes>,
     pub unjudged: Option<Unjudged>,
+    /// As it was at an earlier time, which says nothing of the requests that it has now.
+    pub is_past: bool,
     pub cache: CacheConfig,
     pub log: StartupLog,
     pub process: Option<Process>,
@@ -114,7 +130,7 @@ impl Setup {
             log,
             reported,
             hints,
-        } = said;
+        } = said.redacted();
         let known_version = version.as_deref().and_then(Version::parse).or(log.version);
         let configured = config_file
             .zip(command.as_ref())
@@ -134,6 +150,7 @@ impl Setup {
             served_name: served.as_ref().map(|served| served.id.clone()).or_else(|| model_label.clone()),
             engines,
             replicas: 1,
+            is_past: hints.is_past,
             cache,
             log,
             process,

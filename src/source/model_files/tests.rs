@@ -32,51 +32,45 @@ fn the_quantization_file_is_found_beside_the_config() {
     }
 }
 
-#[test]
-fn a_byte_order_mark_picks_the_encoding() {
-    for bytes in [&b"\xFF\xFE{\0}\0"[..], b"\xFE\xFF\0{\0}", b"\xEF\xBB\xBF{}", b"{}"] {
-        assert_eq!(decode(bytes).as_deref(), Some("{}"));
-    }
-    assert_eq!(decode(b"\x80"), None);
+fn config(model_type: &str) -> String {
+    format!(r#"{{"model_type": "{model_type}"}}"#)
 }
 
 #[test]
-fn errors_name_the_file() {
-    let root = folder(&[]);
-    assert!(read(root.path()).unwrap_err().to_string().ends_with(CONFIG));
-    let weights = root.path().join("weights");
-    File::create(&weights).unwrap().set_len(LARGEST_FILE + 1).unwrap();
-    assert!(read(&weights).unwrap_err().to_string().contains("weights is too large"));
+fn a_server_elsewhere_names_no_folder_of_ours() {
+    let root = folder(&[("config.json", &config("a"))]);
+    let found = |whereabouts| find(root.path().to_str().unwrap(), whereabouts).is_some();
+    assert_eq!([Whereabouts::Loopback, Whereabouts::Elsewhere].map(found), [true, false]);
 }
 
 #[test]
 fn a_folder_is_reached_through_the_servers_root_and_directory() {
-    let root = folder(&[("srv/models/m/config.json", "a")]);
+    let root = folder(&[("srv/models/m/config.json", &config("a"))]);
     let mut server = server(&root, "");
     server.process.directory = Some("/srv".to_owned());
     for model in ["/srv/models/m", "models/m"] {
-        assert_eq!(find(model, Some(&server)).unwrap().config, "a");
+        assert_eq!(find(model, Whereabouts::Process(&server)).unwrap().config, config("a"));
     }
-    assert_eq!(find("/srv/models/m/config.json", Some(&server)), None);
+    assert_eq!(find("/srv/models/m/config.json", Whereabouts::Process(&server)), None);
 }
 
 #[test]
 fn a_hub_id_is_found_in_the_servers_cache() {
     let root = folder(&[
-        ("home/.cache/huggingface/hub/models--No--Such/snapshots/0a/config.json", "home"),
+        ("home/.cache/huggingface/hub/models--No--Such/snapshots/0a/config.json", &config("home")),
         ("hf/hub/models--No--Such/refs/main", "1b\n"),
-        ("hf/hub/models--No--Such/snapshots/1b/config.json", "main"),
-        ("hf/hub/models--No--Such/snapshots/2c/config.json", "pinned"),
-        ("downloads/models--No--Such/snapshots/3d/config.json", "downloads"),
+        ("hf/hub/models--No--Such/snapshots/1b/config.json", &config("main")),
+        ("hf/hub/models--No--Such/snapshots/2c/config.json", &config("pinned")),
+        ("downloads/models--No--Such/snapshots/3d/config.json", &config("downloads")),
     ]);
-    let config = |flags, hf_home: &str| {
+    let found = |flags, hf_home: &str| {
         let mut server = server(&root, flags);
         server.process.environment = vec![("HF_HOME".to_owned(), hf_home.to_owned())];
-        find("No/Such", Some(&server)).map(|files| files.config)
+        find("No/Such", Whereabouts::Process(&server)).map(|files| files.config)
     };
-    assert_eq!(config("", "").as_deref(), Some("home"));
-    assert_eq!(config("", "/hf").as_deref(), Some("main"));
-    assert_eq!(config("--revision 2c", "/hf").as_deref(), Some("pinned"));
-    assert_eq!(config("--download-dir /downloads", "/hf").as_deref(), Some("downloads"));
-    assert_eq!(config("--revision other", ""), None);
+    assert_eq!(found("", ""), Some(config("home")));
+    assert_eq!(found("", "/hf"), Some(config("main")));
+    assert_eq!(found("--revision 2c", "/hf"), Some(config("pinned")));
+    assert_eq!(found("--download-dir /downloads", "/hf"), Some(config("downloads")));
+    assert_eq!(found("--revision other", ""), None);
 }

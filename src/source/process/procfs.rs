@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -11,6 +11,8 @@ use crate::units::Seconds;
 
 /// `USER_HZ`, which the kernel keeps at 100 for programs whatever its own tick is.
 const TICKS_PER_SECOND: f64 = 100.0;
+/// The kernel allows a command line and its environment 6 MiB together. Only a router's routes are longer.
+const LARGEST_FILE: u64 = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Procfs<'a>(pub &'a Path);
@@ -49,9 +51,11 @@ impl Procfs<'_> {
     }
 
     pub fn environment(self, pid: u32) -> Option<BTreeMap<String, String>> {
-        let text = self.text(pid, "environ")?;
-        let variables = text.split('\0').filter_map(|variable| variable.split_once('='));
-        Some(variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+        variables(&self.path(pid, "environ"))
+    }
+
+    pub fn own_environment(self) -> BTreeMap<String, String> {
+        variables(&self.own_path().join("environ")).unwrap_or_default()
     }
 
     pub fn directory(self, pid: u32) -> Option<String> {
@@ -151,8 +155,21 @@ impl Procfs<'_> {
     }
 
     pub fn text(self, pid: u32, file: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&fs::read(self.path(pid, file)).ok()?).into_owned())
+        text(&self.path(pid, file))
     }
+}
+
+/// `None` too if it is too large, because half a command line would start another server.
+fn text(path: &Path) -> Option<String> {
+    let (mut file, mut bytes) = (File::open(path).ok()?.take(LARGEST_FILE), Vec::new());
+    file.read_to_end(&mut bytes).ok()?;
+    (file.limit() > 0).then(|| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn variables(path: &Path) -> Option<BTreeMap<String, String>> {
+    let text = text(path)?;
+    let variables = text.split('\0').filter_map(|variable| variable.split_once('='));
+    Some(variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
 }
 
 /// The entries of a folder whose names are numbers.

@@ -70,12 +70,21 @@ fn the_launcher_is_found_above_the_process_that_listens() {
     for (pid, inode) in [(10, 5), (12, 77), (20, 6)] {
         host.open_socket(pid, inode);
     }
-    host.write("10/environ", "HOME=/home/a\0HF_TOKEN=two\0");
+    host.write("10/environ", "HOME=/home/a\0HF_TOKEN=two\0MY_MODE=a\0SSH_TTY=1\0");
+    host.write("self/environ", "HOME=/home/a\0MY_MODE=b\0");
     let server = host.find().unwrap();
     assert_eq!(server.words.join(" "), "vllm serve M --api-key <secret:VLLM_API_KEY>");
     assert_eq!((server.pids, server.home.as_deref()), (vec![10, 11, 12], Some("/home/a")));
     let environment = vec![("HF_TOKEN".to_owned(), "<secret:HF_TOKEN>".to_owned())];
-    assert_eq!(server.process, Process { pid: 10, environment, ..Process::default() });
+    let environment_left_out = vec!["MY_MODE".to_owned()];
+    assert_eq!(server.process, Process { pid: 10, environment, environment_left_out, ..Process::default() });
+}
+
+#[test]
+fn a_file_with_no_end_counts_as_hidden() {
+    let host = Host::serving("vllm serve M");
+    host.0.link("10/environ", "/dev/zero");
+    assert!(host.find().unwrap().process.environment_hidden);
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::vllm::secrets::redact_line;
 
 const LONGEST_LINE: usize = 32 * 1024;
+const NO_BREAK: char = '\u{a0}';
 
 /// In the order in which a start prints them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +60,8 @@ pub struct Line<'a> {
 pub fn essentials(lines: impl Iterator<Item = String>) -> String {
     let mut kept = BTreeMap::new();
     for line in lines {
-        let line = unwrap_json(line);
+        // A log that was copied from a web page has spaces that do not break.
+        let line = unwrap_json(if line.contains(NO_BREAK) { line.replace(NO_BREAK, " ") } else { line });
         let line = without_colours(&line);
         let Some(line) = recognize(&line) else { continue };
         match line.kind {
@@ -113,13 +116,20 @@ fn after_source_location(line: &str) -> Option<&str> {
     (!prefix.contains(['\'', '"'])).then_some(message)
 }
 
-/// Docker's log files, and vLLM with a JSON formatter, wrap each line in an object.
+/// Docker's log files, `journalctl -o json` and vLLM's JSON formatter each wrap a line in an object, and
+/// `kubectl` may put a time before that.
 fn unwrap_json(line: String) -> String {
     let message = || {
-        let object: Value = serde_json::from_str(line.starts_with('{').then_some(&line)?).ok()?;
-        Some(["log", "message", "msg"].into_iter().find_map(|key| object.get(key)?.as_str())?.to_owned())
+        let (prefix, object) = line.split_at(line.find('{')?);
+        let is_wrapped = !prefix.contains(['\'', '"']) && !prefix.contains(".py:");
+        let object: Value = serde_json::from_str(is_wrapped.then_some(object)?).ok()?;
+        match ["log", "message", "msg", "MESSAGE"].into_iter().find_map(|key| object.get(key))? {
+            Value::String(text) => Some(text.clone()),
+            // journald lists the bytes of a line that has colours.
+            bytes => String::from_utf8(Vec::deserialize(bytes).ok()?).ok(),
+        }
     };
-    message().unwrap_or(line)
+    message().map_or(line, unwrap_json)
 }
 
 fn without_colours(line: &str) -> Cow<'_, str> {

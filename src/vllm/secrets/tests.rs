@@ -46,24 +46,3 @@ fn lookalikes_are_kept() {
     let json = r#"{"eos_token": "</s>", "num_speculative_tokens": 3, "api_key": null}"#;
     assert_eq!(redact(&format!("--x '{json}'")), format!("--x {json}"));
 }
-
-#[test]
-fn the_environment_keeps_what_a_restart_needs() {
-    let vars = "VLLM_API_KEY=one HOME=/root CUDA_VISIBLE_DEVICES=0,1 CUDA_VERSION=12 VLLM_USAGE_SOURCE=image \
-                HF_ENDPOINT=https://u:two@hub VLLM_PORT=tcp://10.0.0.1:80 VLLM_SERVICE_HOST=10.0.0.1 VLLM_;x=1 \
-                GITHUB_TOKEN=three AWS_SECRET_ACCESS_KEY=four VLLM_MAX_TOKENIZE_TOKENS=9";
-    let vars =
-        vars.split(' ').map(|var| var.split_once('=').unwrap()).map(|(a, b)| (a.to_owned(), b.to_owned()));
-    let kept = kept_environment(vars);
-    assert_eq!(
-        kept.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
-        [
-            "AWS_SECRET_ACCESS_KEY=<secret:AWS_SECRET_ACCESS_KEY>",
-            "CUDA_VISIBLE_DEVICES=0,1",
-            "HF_ENDPOINT=https://u:<secret:HF_ENDPOINT_PASSWORD>@hub",
-            "VLLM_API_KEY=<secret:VLLM_API_KEY>",
-            "VLLM_MAX_TOKENIZE_TOKENS=9",
-        ]
-    );
-    assert_eq!(kept_environment(kept.clone().into_iter()), kept);
-}

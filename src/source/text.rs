@@ -1,0 +1,134 @@
+//! Turns a file that a person names into UTF-8, however it was saved, and gives up on one that has no end.
+
+use std::borrow::Borrow;
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+const GZIP: &[u8] = b"\x1f\x8b";
+/// A rotated log or export holds some hundred megabytes. A megabyte of gzip can claim a thousand.
+const LARGEST_UNPACKED: ByteSize = ByteSize::gib(1);
+/// `docker logs -f` never ends. Its history comes at once, so after this long only live lines follow.
+const PIPE_PATIENCE: Duration = Duration::from_secs(8);
+
+/// All of a file that is at most `largest`.
+pub fn read(path: &Path, largest: ByteSize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let refusal = format!("it is too large (over {largest})");
+    Limited { input: open(path)?, room: Cell::new(largest.as_u64()), refusal }.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Reading a pipe that does not end fails with [`ErrorKind::TimedOut`].
+pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    let kind = fs::metadata(path)?.file_type();
+    if kind.is_file() {
+        decode(File::open(path)?)
+    } else if kind.is_fifo() {
+        let path = path.to_owned();
+        decode(Pipe::new(move || File::open(path)))
+    } else {
+        Err(io::Error::other(if kind.is_dir() { "it is a folder" } else { "it is a device, not a file" }))
+    }
+}
+
+pub fn standard_input() -> io::Result<Box<dyn BufRead>> {
+    decode(Pipe::new(|| Ok(io::stdin())))
+}
+
+/// A byte-order mark picks the encoding: PowerShell's `>` writes UTF-16.
+fn decode(input: impl Read + 'static) -> io::Result<Box<dyn BufRead>> {
+    let mut input = BufReader::new(input);
+    let unpacked: Box<dyn Read> = if input.fill_buf()?.starts_with(GZIP) {
+        let refusal = format!("it unpacks to over {LARGEST_UNPACKED}. Unpack it first");
+        let room = Cell::new(LARGEST_UNPACKED.as_u64());
+        Box::new(Limited { input: MultiGzDecoder::new(input), room, refusal })
+    } else {
+        Box::new(input)
+    };
+    let mut unpacked = BufReader::new(unpacked);
+    if is_binary(unpacked.fill_buf()?) {
+        return Err(io::Error::other("it is not text"));
+    }
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(unpacked);
+    Ok(Box::new(BufReader::new(text)))
+}
+
+/// Its header has NULs before any line ends. A log that was truncated under its writer starts with a run of
+/// them, and a stray one spoils no text.
+fn is_binary(head: &[u8]) -> bool {
+    let is_utf16 = matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    let first_line = head.iter().skip_while(|byte| **byte == 0).take_while(|byte| **byte != b'\n');
+    !is_utf16 && first_line.filter(|byte| **byte == 0).count() > 1
+}
+
+/// Fails where [`Read::take`] would feign an end.
+pub struct Limited<R, Room> {
+    pub input: R,
+    /// The bytes that may still come. Whoever lends it can renew it.
+    pub room: Room,
+    pub refusal: String,
+}
+
+impl<R: Read, Room: Borrow<Cell<u64>>> Read for Limited<R, Room> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (length, room) = (self.input.read(buffer)?, self.room.borrow());
+        room.set(room.get().checked_sub(length as u64).ok_or_else(|| io::Error::other(&*self.refusal))?);
+        Ok(length)
+    }
+}
+
+/// Opened and read on a thread of its own, because either can block for ever.
+struct Pipe {
+    chunks: Receiver<io::Result<Vec<u8>>>,
+    chunk: Cursor<Vec<u8>>,
+    deadline: Instant,
+}
+
+impl Pipe {
+    fn new<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static) -> Self {
+        let (sender, chunks) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            open().and_then(|input| forward(input, &sender)).or_else(|error| sender.send(Err(error)))
+        });
+        Self { chunks, chunk: Cursor::default(), deadline: Instant::now() + PIPE_PATIENCE }
+    }
+}
+
+/// Up to the end of the input, or until nobody receives.
+fn forward(mut input: impl Read, sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
+    /// What a pipe holds on Linux.
+    const CHUNK: usize = 64 << 10;
+    let mut buffer = vec![0; CHUNK];
+    while let length @ 1.. = input.read(&mut buffer)?
+        && sender.send(Ok(buffer[..length].to_vec())).is_ok()
+    {}
+    Ok(())
+}
+
+impl Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.fill_buf()?.is_empty() {
+            let left = self.deadline.checked_duration_since(Instant::now()).ok_or(RecvTimeoutError::Timeout);
+            match left.and_then(|left| self.chunks.recv_timeout(left)) {
+                Ok(chunk) => self.chunk = Cursor::new(chunk?),
+                Err(RecvTimeoutError::Disconnected) => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    let seconds = PIPE_PATIENCE.as_secs();
+                    let refusal =
+                        format!("it is a pipe that has not ended after {seconds} s. Save it to a file");
+                    return Err(io::Error::new(ErrorKind::TimedOut, refusal));
+                }
+            }
+        }
+        self.chunk.read(buffer)
+    }
+}
