@@ -5,13 +5,14 @@
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
+use std::thread;
 
 use serde_json::{Value, json};
 
 use crate::support::sandbox::{Run, Sandbox};
 use crate::support::server::Server;
 use crate::support::vllm::{self, CAPPED, Live, Vllm};
-use crate::support::{assert_near, assert_says};
+use crate::support::{assert_near, assert_says, saved_on_windows};
 
 /// Not in the catalog, so that a ceiling proves that its config.json was found.
 const MODEL: &str = "example/private-model";
@@ -43,6 +44,8 @@ impl Host {
             .env_clear()
             .env("HF_HOME", sandbox.path("models"))
             .env("HF_TOKEN", "environment-secret")
+            .env("https_proxy", "http://me:proxy-secret@proxy")
+            .env("PLUGIN_LOGIN", "unlisted-secret")
             .stdin(Stdio::piped())
             .stdout(OwnedFd::from(listener.try_clone().unwrap()))
             .spawn()
@@ -57,7 +60,7 @@ impl Host {
 
     fn diagnose(&self, server: &Server, flags: &str) -> Run {
         let mut command =
-            self.sandbox.command(&format!("diagnose -u {} --duration 5s {flags}", server.address()));
+            self.sandbox.capped_command(&format!("diagnose -u {} --duration 5s {flags}", server.address()));
         command.env("LD_LIBRARY_PATH", self.sandbox.path(""));
         Run::of(command.env("NVML_STAND_IN_PID", self.process.id().to_string())).success()
     }
@@ -113,6 +116,8 @@ fn the_restart_names_the_process_and_keeps_its_secrets() {
         &format!("`kill {}`", host.process.id()),
         &format!("/vllm serve {MODEL} --max-num-seqs"),
         "HF_HOME=",
+        r#"https_proxy=http://me:"${HTTPS_PROXY_PASSWORD:?}"@proxy"#,
+        "the command leaves out the server's PLUGIN_LOGIN",
         r#"--api-key "${VLLM_API_KEY:?}""#,
         "96 requests",
         "72/80 GiB",
@@ -141,6 +146,29 @@ fn the_flags_in_its_config_file_count_and_its_secrets_stay_there() {
     }
     assert_eq!(run.stdout, host.sandbox.run("diagnose --from run.jsonl -v").stdout);
     assert!(!host.sandbox.read("run.jsonl").contains("-secret"));
+}
+
+#[test]
+fn a_config_file_is_read_however_it_was_saved_and_refused_beyond_its_limits() {
+    let aliases = |level: usize| format!("a{}: &a{0} [{}]\n", level + 1, format!("*a{level},").repeat(9));
+    let refused = [
+        (format!("a0: &a0 x\n{}", (0..12).map(aliases).collect::<String>()), "nests or repeats"),
+        (format!("a0: &a0 {}\n{}", "x".repeat(900_000), aliases(0)), "nests or repeats"),
+        (format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "nests or repeats"),
+        ("# a\n".repeat(300_000), "too large (over 1.0 MiB)"),
+        ("\x7fELF\0\0".to_owned(), "it is not text"),
+    ];
+    let read = saved_on_windows("max-num-seqs: 16\n").map(|yaml| (yaml, "16, from vLLM's --config file"));
+    thread::scope(|scope| {
+        for (yaml, phrase) in
+            refused.map(|(yaml, reason)| (yaml.into_bytes(), reason)).into_iter().chain(read)
+        {
+            let sandbox = Sandbox::new();
+            sandbox.write("serve.yaml", yaml);
+            let host = Host::running_in(sandbox, "vllm", &format!("serve {MODEL} --config serve.yaml"));
+            scope.spawn(move || assert_says(host.diagnose(&host.server, "-v").stdout, phrase));
+        }
+    });
 }
 
 #[test]

@@ -87,6 +87,8 @@ fn a_real_server_gives_the_same_report_through_prometheus_and_from_the_recording
     let flags = format!("--prometheus {} --at {END} --record run.zst --format json", prometheus.address);
     let run = sandbox.run(&format!("diagnose {flags}")).success();
     assert_eq!(run.stdout, sandbox.run("diagnose --from run.zst --format json").stdout);
+    let of_the_past = sandbox.run("diagnose --from run.zst").stdout;
+    assert!(of_the_past.contains("Restart") && !of_the_past.contains("cuts"), "{of_the_past}");
 
     let (stored, scraped) =
         (run.json(), diagnose(&Recording::of_scrapes(direct.bodies("metrics").map(String::from))));

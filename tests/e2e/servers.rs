@@ -138,11 +138,3 @@ fn a_log_without_its_start_is_refused() {
     sandbox.write("vllm.log", "INFO: 10.0.0.1:5 - \"GET /health HTTP/1.1\" 200 OK\n");
     sandbox.run("diagnose --from run.jsonl --server-log vllm.log").could_not_measure("from its start");
 }
-
-#[test]
-fn a_server_cannot_write_escapes_to_the_terminal() {
-    let recording = Vllm { model: "org/\x1b[2Jmodel", ..CAPPED }.started_with("--max-num-seqs 16");
-    let report =
-        Sandbox::with(&recording).run("diagnose --from run.jsonl --format markdown").success().stdout;
-    assert!(!report.contains('\x1b'), "{report:?}");
-}

@@ -92,15 +92,13 @@ fn agents_that_are_all_alive_may_still_run_in_turn() {
 }
 
 #[test]
-fn plain_ranges_and_files_saved_on_windows_will_do() {
+fn plain_ranges_will_do() {
     let steps = (0..3).map(|turn| {
-        span(&format!("s{turn}"), "", "run tests", (f64::from(turn * 10 + 6), f64::from(turn * 10 + 10)))
+        span(&format!("s{turn}"), "", " run tests ", (f64::from(turn * 10 + 6), f64::from(turn * 10 + 10)))
     });
-    let pretty = format!("{:#}", serde_json::from_str::<Value>(&export(steps)).unwrap());
-    assert_says(
-        with_spans(format!("\u{feff}{}", pretty.replace('\n', "\r\n")), "").success().stdout,
-        "in run tests",
-    );
+    let mut unnamed = span("u", "", "", (0.0, 1.0));
+    unnamed["name"] = Value::Null;
+    assert_says(with_spans(export(steps.chain([unnamed])), "").success().stdout, "in run tests");
 }
 
 #[test]

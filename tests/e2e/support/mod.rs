@@ -2,6 +2,7 @@ pub mod browser;
 pub mod prometheus;
 pub mod recording;
 pub mod sandbox;
+pub mod scene;
 pub mod server;
 pub mod story;
 pub mod terminal;
@@ -11,6 +12,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
 /// Only a test that is failing waits this long.
@@ -24,6 +27,21 @@ pub fn shared(path: &str) -> Option<PathBuf> {
         writeln!(std::io::stderr(), "skipped: ../shared/{path} is absent").unwrap();
     }
     found.exists().then_some(found)
+}
+
+pub fn gzip(contents: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(contents.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// With CRLF: alone, with a byte-order mark, and as UTF-16 of either order, of which PowerShell writes the first.
+pub fn saved_on_windows(text: &str) -> [Vec<u8>; 4] {
+    let text = text.replace('\n', "\r\n");
+    let marked = format!("\u{feff}{text}");
+    let [little, big] =
+        [u16::to_le_bytes, u16::to_be_bytes].map(|bytes| marked.encode_utf16().flat_map(bytes).collect());
+    [text.into_bytes(), marked.into_bytes(), little, big]
 }
 
 /// Whether `text` holds `phrase`, wherever its lines happen to be wrapped.

@@ -1,20 +1,11 @@
 //! The forms that a trace arrives in, and files that are none.
 
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use serde_json::Value;
 
 use super::gaps;
 use super::timeline::{Timeline, run_on};
 use crate::support::sandbox::profile;
-
-pub fn gzip(contents: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(contents.as_ref()).unwrap();
-    encoder.finish().unwrap()
-}
+use crate::support::{gzip, saved_on_windows};
 
 #[track_caller]
 pub fn assert_refused(contents: impl AsRef<[u8]>, reason: &str) {
@@ -32,14 +23,12 @@ fn every_way_of_saving_a_trace_gives_one_answer() {
     let forms = [
         gzip(&file),
         [gzip(first_half), gzip(second_half)].concat(),
-        format!("\u{feff}{}", file.replace('\n', "\r\n")).into_bytes(),
-        format!("\u{feff}{file}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         file.replace("\"kernel\"", "\"Kernel\"").replace("cuda_runtime", "Runtime").into_bytes(),
         file.replace("\"tid\": 0", "\"tid\": \"0\"").replace("}\n  ],", "},\n  ],").into_bytes(),
         not_utf8,
     ];
     let expected = gaps().report();
-    for form in forms {
+    for form in forms.into_iter().chain(saved_on_windows(&file)) {
         assert_eq!(run_on(form, "--format json").success().json(), expected);
     }
     let events_alone = serde_json::from_str::<Value>(&file).unwrap()["traceEvents"].to_string();

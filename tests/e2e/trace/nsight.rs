@@ -4,8 +4,9 @@ use rusqlite::Connection;
 use serde_json::Value;
 
 use super::assert_micros;
-use super::files::{assert_refused, gzip};
+use super::files::assert_refused;
 use crate::support::assert_says;
+use crate::support::gzip;
 use crate::support::sandbox::Sandbox;
 
 /// Two processes with a GPU each. A global id is `1 << 48 | pid << 24 | tid`.
