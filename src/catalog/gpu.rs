@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::Precision;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Megahertz, Watts};
 
-const CATALOG: &str = include_str!("../../catalog/gpus.toml");
+const CATALOG: &str = include_str!(concat!(env!("OUT_DIR"), "/gpus.json"));
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Entry")]
@@ -78,11 +78,7 @@ impl Gpu {
 }
 
 pub fn gpus() -> Vec<Gpu> {
-    #[derive(Deserialize)]
-    struct Catalog {
-        gpu: Vec<Gpu>,
-    }
-    toml::from_str::<Catalog>(CATALOG).expect("the tests parse the built-in GPU catalog").gpu
+    serde_json::from_str(CATALOG).expect("the tests parse the built-in GPU catalog")
 }
 
 /// A GPU in the units that data sheets use.

@@ -1,18 +1,12 @@
 //! Finding a model in `catalog/models.toml` by name.
 
-use serde::Deserialize;
-
 use super::Model;
 use super::names::closest;
 
-const CATALOG: &str = include_str!("../../catalog/models.toml");
+const CATALOG: &str = include_str!(concat!(env!("OUT_DIR"), "/models.json"));
 
 pub fn models() -> Vec<Model> {
-    #[derive(Deserialize)]
-    struct Catalog {
-        model: Vec<Model>,
-    }
-    toml::from_str::<Catalog>(CATALOG).expect("the tests parse the built-in model catalog").model
+    serde_json::from_str(CATALOG).expect("the tests parse the built-in model catalog")
 }
 
 /// The model with this hub id, or whose id ends in the same last part, in any case.
