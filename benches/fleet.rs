@@ -15,7 +15,8 @@ use self::launcher::Footprint;
 use self::support::prometheus::{Past, Prometheus};
 use self::support::recording::{Recording, case};
 
-const TARGET: Footprint = Footprint { cpu_seconds: 5.0, peak_megabytes: 200.0 };
+const MOST_CPU_SECONDS: f64 = 5.0;
+const MOST_MEGABYTES: f64 = 200.0;
 const SIZES: [usize; 3] = [20, 60, 200];
 const END: f64 = 1_700_002_800.0;
 const INTERVAL_SECONDS: usize = 15;
@@ -33,24 +34,25 @@ fn main() {
         "replicas", "CPU", "growth", "peak RSS", "growth", "allowed"
     );
     let commands = SIZES.map(|replicas| command(&prometheus, replicas));
-    let run = |command: &Vec<String>| launcher::measure(&Vec::from_iter(command.iter().map(String::as_str)));
+    let run = |command: &Vec<String>| launcher::profile(command).measure();
     // The sizes take turns, so that a busy spell falls on all alike.
     let runs: Vec<_> = (0..RUNS).map(|_| commands.each_ref().map(run)).collect();
     let footprints: [_; SIZES.len()] = std::array::from_fn(|size| {
         let runs = runs.iter().map(|run| run[size]);
         runs.min_by(|one, other| one.cpu_seconds.total_cmp(&other.cpu_seconds)).unwrap()
     });
-    for (replicas, Footprint { cpu_seconds: cpu, peak_megabytes: peak }) in SIZES.into_iter().zip(footprints)
+    for (replicas, Footprint { cpu_seconds: cpu, peak_megabytes: peak, .. }) in
+        SIZES.into_iter().zip(footprints)
     {
         let allowed = (replicas / SIZES[0]) as f64;
         let (time, memory) = (cpu / footprints[0].cpu_seconds, peak / footprints[0].peak_megabytes);
-        let met = time.max(memory) <= allowed && cpu < TARGET.cpu_seconds && peak < TARGET.peak_megabytes;
+        let met = time.max(memory) <= allowed && cpu < MOST_CPU_SECONDS && peak < MOST_MEGABYTES;
         let outcome = if met { "met" } else { "MISSED" };
         println!(
             "{replicas:>8}{cpu:>8.3} s{time:>7.1}×{peak:>9.1} MB{memory:>7.1}×{allowed:>8.1}×  {outcome}"
         );
     }
-    println!("{:>8}{:>8.3} s{:>17.1} MB", "limit", TARGET.cpu_seconds, TARGET.peak_megabytes);
+    println!("{:>8}{:>8.3} s{:>17.1} MB", "limit", MOST_CPU_SECONDS, MOST_MEGABYTES);
 }
 
 /// The arguments that diagnose so many of the pods, tried once.

@@ -1,4 +1,4 @@
-//! What a 30-second run costs the host it runs on: CPU time and peak memory, from start to exit.
+//! What 30 seconds beside a server cost its host, against vllm-doctor on the same server at the same time.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop, as a test does")]
 
@@ -10,39 +10,86 @@ mod support {
 }
 mod launcher;
 
-use self::launcher::{Footprint, measure};
+use std::time::Duration;
+use std::{env, thread};
+
+use self::launcher::{Footprint, Job};
 use self::support::recording::{Recording, case};
 use self::support::server::Server;
 
-const TARGET: Footprint = Footprint { cpu_seconds: 0.1, peak_megabytes: 10.0 };
+const PEER: &str = "vllm-doctor";
+const MOST_CPU: f64 = 0.2;
+const WINDOW: Duration = Duration::from_secs(30);
+/// With fewer than this in 30 s, a run has failed and its figures mean nothing.
+const FEWEST_SCRAPES: usize = 25;
+const ROUNDS: usize = 5;
+/// The name, the arguments, and whether the target is for it: the peer reads no GPU and records nothing.
+const RUNS: [(&str, &str, bool); 4] = [
+    ("diagnose", "diagnose --url URL", true),
+    ("  with --gpu-url", "diagnose --url URL --gpu-url URL/dcgm", false),
+    ("  and --record .zst", "diagnose --url URL --gpu-url URL/dcgm --record FOLDER/run.zst", false),
+    ("watch, one window", "watch --url URL --duration 29s", false),
+];
 
 fn main() {
     if !launcher::is_benchmarking() {
         return;
     }
-
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("run.jsonl.zst");
-    let start_up = measure(&["--version"]);
-    println!("{:<24}{:>9}{:>13}{:>10}{:>13}", "", "CPU", "× --version", "peak RSS", "× --version");
-    println!("{:<24}{:>7.3} s{:>20.1} MB", "target", TARGET.cpu_seconds, TARGET.peak_megabytes);
-    start_up.print("--version", &start_up);
-    diagnose(&[]).print("diagnose", &start_up);
-    diagnose(&["--record", file.to_str().unwrap()]).print("diagnose --record .zst", &start_up);
-}
-
-fn diagnose(more: &[&str]) -> Footprint {
-    let recording = Recording::open(&case("seq-limit"));
-    let url = Server::start(move |request| recording.answer(request)).address();
-    let exporter = format!("{url}/dcgm");
-    measure(&[&["diagnose", "--duration", "30s", "--url", &url, "--gpu-url", &exporter], more].concat())
-}
-
-impl Footprint {
-    fn print(&self, name: &str, start_up: &Self) {
-        let Self { cpu_seconds: cpu, peak_megabytes: peak } = *self;
-        let (cpu_ratio, peak_ratio) = (cpu / start_up.cpu_seconds, peak / start_up.peak_megabytes);
-        let outcome = if cpu < TARGET.cpu_seconds && peak < TARGET.peak_megabytes { "met" } else { "MISSED" };
-        println!("{name:<24}{cpu:>7.3} s{cpu_ratio:>13.1}{peak:>7.1} MB{peak_ratio:>13.1}  {outcome}");
+    let path = env::var_os("PATH").unwrap_or_default();
+    let peer = env::split_paths(&path).map(|folder| folder.join(PEER)).find(|file| file.is_file());
+    let peer = peer.as_ref().and_then(|file| file.to_str());
+    if peer.is_none() {
+        println!("skipped: the ratios, as {PEER} is not on PATH. `cargo install {PEER}@0.10.0` adds it");
     }
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| round(peer)).collect();
+    let median = |run: usize, figure: fn(&Footprint) -> f64| {
+        let mut figures: Vec<_> = rounds.iter().map(|round| figure(&round[run])).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[ROUNDS / 2]
+    };
+    let medians = |run| (median(run, |used| used.cpu_seconds), median(run, |used| used.peak_megabytes));
+
+    println!("{:<22}{:>9}{:>11}{:>11}{:>11}", "median of 5", "CPU", "peak RSS", "CPU ratio", "RSS ratio");
+    let theirs = peer.map(|_| medians(RUNS.len()));
+    for (run, (name, _, has_target)) in RUNS.into_iter().enumerate() {
+        let (cpu, peak) = medians(run);
+        let ratios = theirs.map(|(their_cpu, their_peak)| {
+            let (cpu, peak) = (cpu / their_cpu, peak / their_peak);
+            let outcome = if cpu <= MOST_CPU && peak < 1.0 { "met" } else { "MISSED" };
+            format!("{cpu:>11.2}{peak:>11.2}  {}", if has_target { outcome } else { "" })
+        });
+        println!("{name:<22}{cpu:>7.3} s{peak:>8.1} MB{}", ratios.unwrap_or_default());
+    }
+    if let Some((cpu, peak)) = theirs {
+        println!("{PEER:<22}{cpu:>7.3} s{peak:>8.1} MB");
+    }
+}
+
+/// Ours and then the peer's, all at once, so that whatever else the machine does falls on all alike.
+fn round(peer: Option<&str>) -> Vec<Footprint> {
+    let (recording, folder) = (Recording::open(&case("seq-limit")), tempfile::tempdir().unwrap());
+    let start = || {
+        let recording = recording.clone();
+        Server::start(move |request| recording.answer(request))
+    };
+    let ours = RUNS.map(|(_, arguments, _)| (launcher::PROFILE, arguments));
+    let theirs = peer.map(|program| (program, "diagnose URL/metrics --watch --interval 1"));
+    let measure = |(program, arguments): (&str, &str)| {
+        let (server, folder) = (start(), folder.path().to_str().unwrap());
+        let fill = |word: &str| {
+            word.replace("URL", &format!("http://{}", server.address())).replace("FOLDER", folder)
+        };
+        let stop_after = arguments.contains("watch").then_some(WINDOW);
+        let used =
+            Job { program: program.into(), arguments: arguments.split(' ').map(fill).collect(), stop_after }
+                .measure();
+        let scrapes = server.requests().iter().filter(|request| request.path == "/metrics").count();
+        assert!(scrapes >= FEWEST_SCRAPES, "{program} {arguments} scraped only {scrapes} times");
+        used
+    };
+    thread::scope(|scope| {
+        let runs: Vec<_> =
+            ours.into_iter().chain(theirs).map(|run| scope.spawn(move || measure(run))).collect();
+        runs.into_iter().map(|run| run.join().unwrap()).collect()
+    })
 }

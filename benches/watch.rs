@@ -38,7 +38,7 @@ fn main() {
     let trials: [(_, Teller, _); 2] = [("vLLM's own", recorded, 12), ("small, made up", eventful, 7 * 24)];
     for (name, teller, hours) in trials {
         let footprints = [1, hours].map(|hours| (hours, watch(teller, hours)));
-        for (hours, Footprint { cpu_seconds, peak_megabytes: peak }) in footprints {
+        for (hours, Footprint { cpu_seconds, peak_megabytes: peak, .. }) in footprints {
             let growth = peak / footprints[0].1.peak_megabytes;
             let each = cpu_seconds * 1e3 / f64::from(hours * HOUR);
             let outcome = if growth <= SAME_SIZE { "met" } else { "MISSED" };
@@ -57,7 +57,7 @@ fn watch(teller: Teller, hours: u32) -> Footprint {
         scope.spawn(|| teller(BufWriter::new(File::create(&pipe).unwrap()), hours).unwrap());
         let files = ["--from", pipe.to_str().unwrap(), "--capture-dir", saved.to_str().unwrap()];
         let flags = ["watch", "--gpu", "h100", "--slo", "ttft.mean<1s", "--capture-limit", "1MB"];
-        launcher::measure(&[flags.as_slice(), &files].concat())
+        launcher::profile(&[flags.as_slice(), &files].concat()).measure()
     });
     let sizes: Vec<_> =
         saved.read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).collect();

@@ -1,16 +1,27 @@
-//! Runs `profile` and takes its CPU time and peak memory, from start to exit.
+//! Runs a program and takes its CPU time and peak memory, from start to exit.
 
-use std::env;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use serde::{Deserialize, Serialize};
 use wait4::Wait4;
 
+pub const PROFILE: &str = env!("CARGO_BIN_EXE_profile");
 /// Makes this program the launcher of one run.
 const LAUNCH: &str = "--launch";
 
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub program: String,
+    pub arguments: Vec<String>,
+    /// For one that does not end by itself.
+    pub stop_after: Option<Duration>,
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Footprint {
+    pub wall_seconds: f64,
     pub cpu_seconds: f64,
     pub peak_megabytes: f64,
 }
@@ -18,27 +29,44 @@ pub struct Footprint {
 /// False for a launcher, whose work it then has done, and under `cargo test --all-targets`.
 pub fn is_benchmarking() -> bool {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    if let Some((_, arguments)) = arguments.split_first().filter(|(first, _)| *first == LAUNCH) {
-        println!("{}", serde_json::to_string(&launch(arguments)).unwrap());
+    if let [flag, job] = arguments.as_slice()
+        && flag == LAUNCH
+    {
+        println!("{}", serde_json::to_string(&serde_json::from_str::<Job>(job).unwrap().launch()).unwrap());
     }
     arguments.iter().any(|argument| argument == "--bench")
 }
 
-/// Linux starts a child's peak memory at its parent's, and a benchmark holds its whole input.
-/// So a fresh, small copy of it is the parent.
-pub fn measure(arguments: &[&str]) -> Footprint {
-    let launcher = Command::new(env::current_exe().unwrap()).arg(LAUNCH).args(arguments).output().unwrap();
-    assert!(launcher.status.success(), "{}", String::from_utf8_lossy(&launcher.stderr));
-    serde_json::from_slice(&launcher.stdout).unwrap()
+#[allow(dead_code, reason = "one benchmark runs other programs too")]
+pub fn profile(arguments: &[impl ToString]) -> Job {
+    let arguments = arguments.iter().map(ToString::to_string).collect();
+    Job { program: PROFILE.into(), arguments, stop_after: None }
 }
 
-fn launch(arguments: &[String]) -> Footprint {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_profile"));
-    let mut child = command.args(arguments).env_clear().stdout(Stdio::null()).spawn().unwrap();
-    let used = child.wait4().unwrap();
-    assert!(used.status.success(), "profile ended with {}", used.status);
-    Footprint {
-        cpu_seconds: (used.rusage.utime + used.rusage.stime).as_secs_f64(),
-        peak_megabytes: used.rusage.maxrss as f64 / 1e6,
+impl Job {
+    /// Linux starts a child's peak memory at its parent's, and a benchmark holds its whole input.
+    /// So a fresh, small copy of it is the parent.
+    pub fn measure(&self) -> Footprint {
+        let job = serde_json::to_string(self).unwrap();
+        let launcher = Command::new(env::current_exe().unwrap()).args([LAUNCH, &job]).output().unwrap();
+        assert!(launcher.status.success(), "{}", String::from_utf8_lossy(&launcher.stderr));
+        serde_json::from_slice(&launcher.stdout).unwrap()
+    }
+
+    fn launch(&self) -> Footprint {
+        let (mut command, started) = (Command::new(&self.program), Instant::now());
+        let mut child = command.args(&self.arguments).env_clear().stdout(Stdio::null()).spawn().unwrap();
+        if let Some(time) = self.stop_after {
+            thread::sleep(time);
+            child.kill().unwrap();
+        }
+        let used = child.wait4().unwrap();
+        let expected = if self.stop_after.is_some() { None } else { Some(0) };
+        assert_eq!(used.status.code(), expected, "{} ended with {}", self.program, used.status);
+        Footprint {
+            wall_seconds: started.elapsed().as_secs_f64(),
+            cpu_seconds: (used.rusage.utime + used.rusage.stime).as_secs_f64(),
+            peak_megabytes: used.rusage.maxrss as f64 / 1e6,
+        }
     }
 }

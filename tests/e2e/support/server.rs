@@ -97,7 +97,7 @@ fn converse(
             requests.push(request.clone());
         }
         let (status, body) = match answer(&request) {
-            Reply::Body(body) => ("200 ".into(), body.into_bytes()),
+            Reply::Body(body) => ("200 \r\ncontent-type: text/plain".into(), body.into_bytes()),
             Reply::Encoded(encoding, body) => (format!("200 \r\ncontent-encoding: {encoding}"), body),
             Reply::Status(status) => (format!("{status} "), br#"{"detail":"No"}"#.to_vec()),
             Reply::RedirectTo(url) => (format!("307 \r\nlocation: {url}"), Vec::new()),
