@@ -15,6 +15,7 @@ use zstd::stream::raw::{self, CParameter};
 use self::limits::{LONGEST_LINE, Limits};
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
+use crate::vllm::secrets::redact_line;
 
 const FORMAT: &str = "profile-recording";
 const VERSION: u64 = 1;
@@ -148,9 +149,20 @@ pub(super) fn line(sample: &Sample) -> io::Result<Vec<u8>> {
         t: sample.time,
         source: sample.source,
         target: Cow::from(&sample.target),
-        body: sample.reply.as_ref().ok().map(Cow::from),
+        body: sample.reply.as_ref().ok().map(|body| without_secrets(sample.source, body)),
         error: sample.reply.as_ref().err().map(Cow::from),
     })
+}
+
+/// A model may be named by a URL with a password. The sources that we compose hold no secret to begin with.
+fn without_secrets(source: Source, body: &str) -> Cow<'_, str> {
+    let has_url = |text: &str| memchr::memmem::find(text.as_bytes(), b"://").is_some();
+    if !matches!(source, Source::Metrics | Source::Models | Source::Dcgm) || !has_url(body) {
+        return body.into();
+    }
+    body.split_inclusive('\n')
+        .map(|line| if has_url(line) { redact_line(line) } else { line.into() })
+        .collect()
 }
 
 fn json_line(value: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use tokio::net::TcpSocket;
 use crate::support::recording::{Recording, case};
 use crate::support::sandbox::{Sandbox, profile};
 use crate::support::server::{Reply, Server};
-use crate::support::vllm::{self, CAPPED, Live, MENDED};
+use crate::support::vllm::{self, CAPPED, Live, MENDED, Vllm};
 use crate::support::{PATIENCE, assert_near, assert_says};
 
 fn arguments(server: &Server, more: &str) -> String {
@@ -78,6 +78,17 @@ fn a_password_in_the_address_is_sent_and_not_kept() {
     let run = sandbox.run(&format!("diagnose --url {url} --duration 5s --record run.jsonl")).success();
     for text in [run.stdout, run.stderr, sandbox.read("run.jsonl")] {
         assert!(!text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn a_password_in_the_models_name_reaches_no_recording() {
+    let ((server, _), sandbox) =
+        (Vllm { model: "s3://me:hunter2@store/llm?sig=hunter3", ..CAPPED }.serve(), Sandbox::new());
+    let live = sandbox.run(&arguments(&server, "--record run.jsonl")).success();
+    assert_eq!(live.stdout, sandbox.run("diagnose --from run.jsonl").success().stdout);
+    for text in [live.stdout, sandbox.read("run.jsonl")] {
+        assert!(text.contains("@store/llm") && !text.contains("hunter"), "{text}");
     }
 }
 
