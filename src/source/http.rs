@@ -16,6 +16,8 @@ use super::access::Credentials;
 use super::address::{Address, authority};
 
 const MOST_REDIRECTS: usize = 5;
+/// Where a third of the requests fail, three in a row do so one time in 27.
+const MOST_ATTEMPTS: usize = 3;
 
 pub struct Http {
     clients: Clients,
@@ -26,7 +28,7 @@ pub struct Http {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Peer {
-    /// vLLM would compress on the one thread that also streams its tokens, so it is asked not to.
+    /// Asked not to compress. One of vLLM's two metrics routes would, on the thread that streams its tokens.
     Server,
     /// Its replies are large, and it explains in the body why it refuses a query.
     Database,
@@ -46,6 +48,17 @@ impl Http {
         self.fetch(self.address.url(path), Peer::Server, patience)
             .await
             .map_err(|failure| failure.explain(path))
+    }
+
+    /// As `get`, for what is read only once, so that a passing fault does not lose it for the whole run.
+    pub async fn insist(&self, path: &str, patience: Duration) -> Result<String, String> {
+        let mut attempts = 1;
+        loop {
+            match self.fetch(self.address.url(path), Peer::Server, patience).await {
+                Err(failure) if failure.may_pass() && attempts < MOST_ATTEMPTS => attempts += 1,
+                reply => return reply.map_err(|failure| failure.explain(path)),
+            }
+        }
     }
 
     /// As `get`, for Prometheus's API.

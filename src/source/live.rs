@@ -127,8 +127,8 @@ impl Server {
     }
 
     async fn introduce(&mut self, http: &Http, label: Option<&str>) -> Vec<Sample> {
-        let version = http.get(VERSION_PATH, SIDE_PATIENCE).await;
-        let models = http.get(MODELS_PATH, SIDE_PATIENCE).await;
+        let version = http.insist(VERSION_PATH, SIDE_PATIENCE).await;
+        let models = http.insist(MODELS_PATH, SIDE_PATIENCE).await;
         let root = models.as_deref().ok().and_then(endpoints::served_model).and_then(|model| model.root);
         let mut samples =
             vec![sample(http, (Source::Version, version)), sample(http, (Source::Models, models))];

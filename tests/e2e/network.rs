@@ -104,6 +104,7 @@ fn a_closed_model_list_costs_nothing_that_the_metrics_tell() {
 #[test]
 fn a_third_of_the_scrapes_may_fail() {
     let server = CAPPED.serve_except(|request, _| match request.turn % 9 {
+        0 if request.path != "/metrics" => Some(Reply::Status(502)),
         2 => Some(Reply::Status(503)),
         3 => Some(Reply::Body("<html>Bad gateway".into())),
         7 => Some(Reply::HangUp),
@@ -111,6 +112,7 @@ fn a_third_of_the_scrapes_may_fail() {
     });
     let run = profile(&arguments(&server, 15));
     assert_says(&run.json()["notes"], "scrapes failed");
+    assert_eq!(run.json()["server"]["version"], "0.35.0");
     assert_usual_answer(run);
 }
 

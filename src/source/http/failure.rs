@@ -28,6 +28,15 @@ impl From<reqwest::Error> for Failure {
 }
 
 impl Failure {
+    /// Silence is not among these: a server that is behind is not asked again.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Transport(_) => true,
+            Self::Refused(status) => status.is_server_error(),
+            _ => false,
+        }
+    }
+
     /// The cause and the next step.
     pub fn explain(self, path: &str) -> String {
         match self {
