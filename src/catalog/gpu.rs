@@ -64,6 +64,13 @@ struct Teraflops {
 }
 
 impl Gpu {
+    /// As a card whose peers were seen on NVLink. No reading tells which bridge joins them, so it takes the
+    /// fastest there is, NVLink 4: a floor may be too low, but never too high.
+    pub fn bridged(self) -> Self {
+        let bridge = Link { kind: LinkKind::Fabric, bandwidth: BytesPerSecond(450e9) };
+        Self { link: if self.link.kind == LinkKind::Pcie { bridge } else { self.link }, ..self }
+    }
+
     /// The dense peak. Without a unit for `precision`, vLLM widens the weights and works in 16 bits.
     pub fn peak(&self, precision: Precision) -> FlopsPerSecond {
         let Teraflops { bits16, fp8, int8, fp4 } = self.teraflops;

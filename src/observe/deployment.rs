@@ -57,7 +57,10 @@ pub fn identify_gpu(hints: &Hints, telemetry: Option<&Telemetry>) -> Result<Know
         }
         (None, None) => return Err(Unknown::GpuUnread),
     };
-    origin.of(found).ok_or_else(|| Unknown::GpuUnlisted(name.clone()))
+    let has_fabric = telemetry.and_then(|telemetry| telemetry.own.as_ref()?.fabric) == Some(true);
+    origin
+        .of(found.map(|gpu| if has_fabric { gpu.bridged() } else { gpu }))
+        .ok_or_else(|| Unknown::GpuUnlisted(name.clone()))
 }
 
 impl Deployment {

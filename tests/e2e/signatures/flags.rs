@@ -91,3 +91,15 @@ fn all_reduce_takes_most_of_the_time_over_pcie() {
     assert_eq!(report["fix"]["flags"][0]["name"], "--tensor-parallel-size");
     assert_no_flag_but(&on_four("Qwen/Qwen3-30B-A3B").shows("interconnect-bound"), "separate servers");
 }
+
+#[test]
+fn cards_with_an_nvlink_bridge_are_not_held_to_pcie() {
+    let cards = Gpu { name: "NVIDIA H100 NVL", count: 2, megahertz: 1785.0, watts: 250.0, ..H100 };
+    let server = with_pool(Vllm { clients: 128.0, step_seconds: 0.05, ..SOUND }, "-tp 2", 9e5);
+    server.clone().on(cards).shows("interconnect-bound");
+    let bridges = |second: f64| {
+        let traffic = |gpu| format!("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL{{gpu=\"{gpu}\"}} 9000\n");
+        cards.scrape(second) + &(0..2).map(traffic).collect::<String>()
+    };
+    server.with_each_second("dcgm", bridges).raises_no_alarm();
+}
