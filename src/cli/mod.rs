@@ -16,15 +16,15 @@ mod rounds;
 mod stored;
 mod tee;
 mod trace;
+mod usage;
 mod watch;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
-
-use self::args::{Cli, Command};
+use self::args::Command;
 use crate::report::document::harmless;
+use crate::vllm::secrets::redact_line;
 
 /// A run that came to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,13 +49,13 @@ impl From<anyhow::Error> for Failure {
 
 pub fn run() -> ExitCode {
     const BAD_USAGE: u8 = 2;
-    let (error, code) = match dispatch(Cli::parse().command) {
+    let (error, code) = match dispatch(usage::parse().command) {
         Ok(exit) => return ExitCode::from(exit as u8),
         Err(Failure::Usage(error)) => (error, BAD_USAGE),
         Err(Failure::CouldNotMeasure(error)) => (error, Exit::CouldNotMeasure as u8),
     };
     // With stderr closed there is nobody left to tell.
-    let _ = writeln!(std::io::stderr(), "error: {}", harmless(&format!("{error:#}")));
+    let _ = writeln!(std::io::stderr(), "error: {}", harmless(&redact_line(&format!("{error:#}"))));
     ExitCode::from(code)
 }
 

@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::args::{Format, OutputArgs};
-use crate::report::document::Document;
+use crate::report::document::{Document, harmless_json};
 use crate::report::html::Page;
 
 impl OutputArgs {
@@ -18,7 +18,7 @@ impl OutputArgs {
         match self.format {
             Format::Text => text(&document()),
             Format::Markdown => write(document().to_markdown().as_bytes()),
-            Format::Json => write(format!("{:#}\n", json()).as_bytes()),
+            Format::Json => write(harmless_json(&format!("{:#}\n", json())).as_bytes()),
             Format::Html => write(Page::of(document()).to_html().as_bytes()),
         }
     }

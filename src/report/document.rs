@@ -122,6 +122,19 @@ pub fn harmless(text: &str) -> String {
     text.replace(is_unprintable, "\u{fffd}")
 }
 
+/// The same values. JSON's own rules escape only the first 32 controls, and people print it too.
+pub fn harmless_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if is_unprintable(character) && character != '\n' {
+            escaped.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
 /// The pieces of a text, each with whether it stood in backticks. With an odd number of those, none did.
 pub(super) fn code_spans(text: &str) -> impl Iterator<Item = (&str, bool)> {
     let is_paired = text.matches('`').count().is_multiple_of(2);

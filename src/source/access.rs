@@ -4,8 +4,14 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
+use bytesize::ByteSize;
 use reqwest::Certificate;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::text;
+
+/// All the public authorities together take a quarter of a megabyte.
+const LARGEST_BUNDLE: ByteSize = ByteSize::mib(4);
 
 /// Has no `Debug`, so that no secret can be printed by accident.
 #[derive(Clone, Default)]
@@ -44,7 +50,8 @@ impl Credentials {
 impl Authorities {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let read = || {
-            let certificates = Certificate::from_pem_bundle(&std::fs::read(path)?).unwrap_or_default();
+            let pem = text::read(path, LARGEST_BUNDLE)?;
+            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
             ensure!(!certificates.is_empty(), "it holds no certificate in PEM format");
             Ok(Self(certificates))
         };

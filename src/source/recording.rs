@@ -1,6 +1,7 @@
 //! Recordings: a header line, then one sample a line as JSON, plain or zstd. See docs/recordings.md.
 
 mod limits;
+mod redaction;
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -101,9 +102,14 @@ fn check_header(line: &[u8]) -> anyhow::Result<()> {
 
 impl Line<'_> {
     fn into_sample(self) -> Sample {
-        let error = || self.error.map_or_else(|| "no reply was recorded".into(), Cow::into_owned);
+        let error = || self.error.map_or_else(|| "no reply was recorded".into(), |error| redact_line(&error));
         let reply = self.body.map(Cow::into_owned).ok_or_else(error);
-        Sample { time: self.t, source: self.source, target: self.target.into_owned(), reply }
+        Sample {
+            time: self.t,
+            source: self.source,
+            target: redaction::target(self.target.into_owned()),
+            reply,
+        }
     }
 }
 
@@ -149,20 +155,9 @@ pub(super) fn line(sample: &Sample) -> io::Result<Vec<u8>> {
         t: sample.time,
         source: sample.source,
         target: Cow::from(&sample.target),
-        body: sample.reply.as_ref().ok().map(|body| without_secrets(sample.source, body)),
+        body: sample.reply.as_deref().ok().map(|body| redaction::body(sample.source, body).into()),
         error: sample.reply.as_ref().err().map(Cow::from),
     })
-}
-
-/// A model may be named by a URL with a password. The sources that we compose hold no secret to begin with.
-fn without_secrets(source: Source, body: &str) -> Cow<'_, str> {
-    let has_url = |text: &str| memchr::memmem::find(text.as_bytes(), b"://").is_some();
-    if !matches!(source, Source::Metrics | Source::Models | Source::Dcgm) || !has_url(body) {
-        return body.into();
-    }
-    body.split_inclusive('\n')
-        .map(|line| if has_url(line) { redact_line(line) } else { line.into() })
-        .collect()
 }
 
 fn json_line(value: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -4,12 +4,14 @@
 
 use std::io::{ErrorKind, Read};
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::error::Category;
 
 /// For one event, with all its strings and nesting. The longest kernel signatures take a few thousand bytes.
 const LARGEST_VALUE: usize = 4 << 20;
+/// Unpacked. A minute of eight busy GPUs takes a few gigabytes.
+const LARGEST_DOCUMENT: usize = 64 << 30;
 const CUT_SHORT: &str = "it is cut short. Let the profiler finish writing, or copy it again";
 
 pub struct Stream<R> {
@@ -28,13 +30,14 @@ impl<R: Read> Stream<R> {
 
     /// The next byte that is not white space.
     pub fn peek(&mut self) -> anyhow::Result<Option<u8>> {
-        loop {
+        for _ in 0..LARGEST_VALUE {
             self.fill()?;
             match self.window.get(self.at) {
                 Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
                 next => return Ok(next.copied()),
             }
         }
+        bail!("it is blank for over {} MiB, which no profiler writes", LARGEST_VALUE >> 20)
     }
 
     pub fn value<'a, T: Deserialize<'a>>(&'a mut self) -> anyhow::Result<T> {
@@ -108,6 +111,11 @@ impl<R: Read> Stream<R> {
         if self.is_last_window || self.window.len() - self.at >= LARGEST_VALUE {
             return Ok(());
         }
+        ensure!(
+            self.offset() < LARGEST_DOCUMENT,
+            "it is over {} GiB. Trace for less long",
+            LARGEST_DOCUMENT >> 30
+        );
         self.window.drain(..self.at);
         self.bytes_before_window += std::mem::take(&mut self.at);
         match self.input.by_ref().take(LARGEST_VALUE as u64).read_to_end(&mut self.window) {
@@ -135,6 +143,12 @@ mod tests {
         let (mut stream, mut read) = (Stream::new(text.as_slice()), Vec::<u64>::new());
         stream.array(|stream| stream.value().map(|number| read.push(number))).unwrap();
         assert!(read == numbers && stream.window.len() < 2 * LARGEST_VALUE);
+    }
+
+    #[test]
+    fn a_document_has_an_end() {
+        let mut stream = Stream { bytes_before_window: LARGEST_DOCUMENT, ..Stream::new(b"0".as_slice()) };
+        assert!(stream.peek().unwrap_err().to_string().contains("over 64 GiB"));
     }
 
     #[test]

@@ -71,6 +71,12 @@ pub fn redact_line(line: &str) -> String {
     text::redact(line, "VLLM", &mut Placeholders::default())
 }
 
+/// A scrape or a JSON reply without its secrets, and as well-formed as it was.
+pub fn redact_reply(reply: &str) -> String {
+    let redact = |line: &str| text::redact_strings(line, "VLLM", &mut Placeholders::default());
+    reply.split('\n').map(redact).collect::<Vec<_>>().join("\n")
+}
+
 /// Splits at the first placeholder: the text before it, its variable, and the text after it.
 pub(super) fn split_placeholder(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices(PLACEHOLDER_START).find_map(|(start, _)| {

@@ -15,7 +15,10 @@ const FOREIGN_TRACE: &str = "neither a PyTorch profiler trace";
 
 #[test]
 fn a_device_a_folder_and_a_binary_file_are_named_for_what_they_are() {
-    let sandbox = Sandbox::with(&CAPPED.recording());
+    let (sandbox, (server, _)) = (Sandbox::with(&CAPPED.recording()), CAPPED.serve());
+    let authority = format!("diagnose --url {} --ca-cert", server.address());
+    sandbox.write("large", "a".repeat(5 << 20));
+    sandbox.run_capped(&format!("{authority} large")).could_not_measure("too large (over 4.0 MiB)");
     sandbox.write("folder/config.json/file", "");
     sandbox.link("binary", env!("CARGO_BIN_EXE_profile").as_ref());
     for (file, reason, as_trace) in [
@@ -23,7 +26,9 @@ fn a_device_a_folder_and_a_binary_file_are_named_for_what_they_are() {
         ("folder", "it is a folder", "it is a folder"),
         ("binary", "it is not text", FOREIGN_TRACE),
     ] {
-        for (command, reason) in [(CONFIG, reason), (LOG, reason), (SPANS, reason), (TRACE, as_trace)] {
+        for (command, reason) in
+            [(CONFIG, reason), (LOG, reason), (SPANS, reason), (&authority, reason), (TRACE, as_trace)]
+        {
             sandbox.run_capped(&format!("{command} {file}")).could_not_measure(reason);
         }
     }
@@ -44,6 +49,7 @@ fn what_is_beyond_a_limit_is_refused() {
         (SPANS, endless_name.concat(), "an export in it is over 64.0 MiB"),
         (SPANS, nest(r#"{"a": "#), "cut off"),
         (TRACE, [gzip(r#"[{"name": ""#), mebibytes(1024)].concat(), "over 4 MiB"),
+        (TRACE, gzip(" ".repeat(1 << 20)).repeat(1024), "blank for over 4 MiB"),
     ] {
         sandbox.write("input", contents);
         sandbox.run_capped(&format!("{command} input")).could_not_measure(reason);
@@ -75,6 +81,7 @@ fn a_pipe_that_never_ends_is_given_up() {
             (SPANS, "", "a pipe that has not ended after 8 s"),
             (SPANS, "yes\n", "not OTLP JSON"),
             (TRACE, "yes\n", FOREIGN_TRACE),
+            (TRACE, "\n", "blank for over 4 MiB"),
         ] {
             scope.spawn(move || fed_for_ever(sandbox, command, line).could_not_measure(reason));
         }

@@ -32,6 +32,13 @@ fn no_name_drives_the_terminal() {
             assert_no_escapes(&(run.stdout + &run.stderr), command);
         }
     }
+    for (command, run) in scene.reports("json") {
+        assert_no_escapes(&run.stdout, command);
+    }
+    assert_eq!(scene.run("diagnose --from capped --format json").json()["server"]["model"], ESCAPES);
+    for bad_usage in ["NAME", "trace FILE NAME", "check --from capped --slo NAME", "demo --format NAME"] {
+        assert_no_escapes(&scene.run(bad_usage).exits(2).stderr, bad_usage);
+    }
     for refused in [
         "trace FILE",
         "diagnose --from FILE",

@@ -1,12 +1,16 @@
-//! Keys, tokens and passwords reach no report, wherever they were read.
+//! Keys, tokens and passwords reach no report, error or recording, wherever they were read.
 //!
 //! Those of a live server's process, log and gateway are in `local_server`, `live`, `settings` and `gateways`.
+
+use std::fs;
 
 use serde_json::json;
 
 use crate::support::assert_says;
+use crate::support::recording::Recording;
 use crate::support::sandbox::{Run, Sandbox};
-use crate::support::scene::Scene;
+use crate::support::scene::{self, Scene};
+use crate::support::server::Server;
 use crate::support::vllm::{CAPPED, MENDED, Vllm};
 
 const FORMATS: [&str; 4] = ["text", "json", "markdown", "html"];
@@ -60,4 +64,58 @@ fn another_tools_recording_may_hold_what_ours_would_not() {
     }
     // The way back needs them as much as the fix did.
     assert_says(sandbox.run("compare mended capped").stdout, "First export HF_TOKEN and VLLM_API_KEY");
+}
+
+#[test]
+fn another_tools_addresses_and_errors_are_shown_without_their_secrets() {
+    let sandbox = Sandbox::new();
+    for target in ["http://me:hunter2@gpu:8000/metrics", "me:hunter2@gpu:8000", "gpu:8000/metrics?a=hunter2"]
+    {
+        let error = format!("cannot get {NAME} with Bearer hunter2");
+        let failure = json!({ "t": 30.5, "source": "metrics", "target": target, "error": error });
+        let idle = Vllm { clients: 0.0, ..CAPPED }.recording().text().replace("recorded:8000", target);
+        sandbox.write("run.jsonl", format!("{idle}{failure}\n"));
+        let run = sandbox.run("diagnose --from run.jsonl --format json").success();
+        assert_no_secret(&run, target);
+        assert_eq!(run.json()["replicas"][0]["name"], "gpu:8000");
+        assert_says(&run.json()["notes"], "cannot get s3://");
+    }
+}
+
+#[test]
+fn no_recording_or_capture_holds_a_secret() {
+    let recording = (scene::server(CAPPED, NAME).with_series(r#"other{api_key="hunter2"}"#, |_| 1.0))
+        .with("server_info", json!({ "vllm_config": {}, "vllm_env": { "LOGIN": "hunter2" } }))
+        .with("cmdline", json!(["vllm", "serve", NAME, "--api-key", "hunter2"]));
+    let sandbox = Sandbox::with(&recording);
+    let server = Server::start(move |request| recording.answer(request));
+    let flags = format!("--url {} --duration 5s --record live.jsonl", server.address());
+    let live = sandbox.run(&format!("diagnose {flags}")).success();
+    assert_no_secret(&live, "live");
+    assert_eq!(live.stdout, sandbox.run("diagnose --from live.jsonl").stdout);
+
+    sandbox.run("watch --from run.jsonl --duration 10s --capture-dir saved").success();
+    let capture = fs::read_dir(sandbox.path("saved")).unwrap().next().unwrap().unwrap().path();
+    for text in [sandbox.read("live.jsonl"), Recording::open(&capture).text()] {
+        assert!(text.contains("@store/model") && !text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn a_refusal_repeats_no_secret() {
+    let sandbox = Sandbox::with(&CAPPED.recording());
+    for (arguments, hint) in [
+        ("diagnose --from run.jsonl --api-key one hunter2", "unexpected argument"),
+        ("diagnose --from run.jsonl --header X-Token: hunter2", "unexpected argument"),
+        ("diagnose --from run.jsonl --hf-token=hunter2", "--hf-token"),
+        ("diagnose --from run.jsonl http://me:hunter2@gpu:8000", "unexpected argument"),
+        ("me:hunter2@gpu:8000", "unrecognized subcommand"),
+        ("diagnose --from run.jsonl --duration http://me:hunter2@gpu:8000", "5s to 24h"),
+        ("diagnose --from https://me:hunter2@store/run.jsonl", "@store/run.jsonl"),
+        ("ceiling --gpu h100 --model https://hunter2@hub/model", "@hub/model"),
+    ] {
+        let run = sandbox.run(arguments);
+        assert_no_secret(&run, arguments);
+        assert_says(run.stderr, hint);
+    }
 }

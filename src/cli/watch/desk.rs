@@ -10,6 +10,7 @@ use super::{Format, WatchArgs};
 use crate::cli::inputs::Given;
 
 use crate::cli::output;
+use crate::report::document::harmless_json;
 use crate::report::watch::Change;
 use crate::sample::Sample;
 use crate::session::watch::server::Turn;
@@ -100,7 +101,7 @@ impl Desk {
         let line = match (&mut self.screen, self.format) {
             (Some(screen), _) => return screen.add(&change),
             (None, Format::Text) => change.line(),
-            (None, Format::Json) => format!("{}\n", change.json()),
+            (None, Format::Json) => harmless_json(&format!("{}\n", change.json())),
         };
         // Any other failure, such as a log on a full disk, may pass.
         let written = stdout().write_all(line.as_bytes());

@@ -46,3 +46,12 @@ fn lookalikes_are_kept() {
     let json = r#"{"eos_token": "</s>", "num_speculative_tokens": 3, "api_key": null}"#;
     assert_eq!(redact(&format!("--x '{json}'")), format!("--x {json}"));
 }
+
+#[test]
+fn a_reply_stays_well_formed() {
+    assert_eq!(
+        redact_reply(r#"{"key": 7, "token": "one", "a": "\"https://b?sig=two\""}"#),
+        r#"{"key": 7, "token": "<secret:VLLM_TOKEN>", "a": "\"https://b?sig=<secret:VLLM_SIG>\""}"#
+    );
+    assert_eq!(redact_reply("# key='one\na 1\n").lines().last(), Some("a 1"));
+}

@@ -12,6 +12,22 @@ const SHORTEST_TOKEN: usize = 30;
 
 /// `owner` is the flag or variable that holds `text`. It starts the name of each placeholder.
 pub fn redact(text: &str, owner: &str, placeholders: &mut Placeholders) -> String {
+    scan(text, owner, placeholders, Numbers::Replaced)
+}
+
+/// As [`redact`], for JSON that must stay JSON.
+pub fn redact_strings(text: &str, owner: &str, placeholders: &mut Placeholders) -> String {
+    scan(text, owner, placeholders, Numbers::Kept)
+}
+
+/// What becomes of an unquoted value in an object.
+#[derive(Clone, Copy, PartialEq)]
+enum Numbers {
+    Replaced,
+    Kept,
+}
+
+fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbers) -> String {
     let mut redacted = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(start) = rest.find(is_word_char) {
@@ -23,8 +39,8 @@ pub fn redact(text: &str, owner: &str, placeholders: &mut Placeholders) -> Strin
             Some(variable) => redacted.push_str(&placeholders.replace(variable, word)),
             None => redacted.push_str(word),
         }
-        let (name, secrets) = if is_secret(word) {
-            (word, assigned_values(after))
+        let (name, secrets) = if after.starts_with(['=', '"', '\'', '\\']) && is_secret(word) {
+            (word, assigned_values(after, numbers))
         } else if word == "Bearer" {
             ("TOKEN", bearer_token(after).into_iter().collect())
         } else {
@@ -46,12 +62,12 @@ fn is_word_char(c: char) -> bool {
 }
 
 fn token_variable(word: &str) -> Option<&'static str> {
-    let has_long_run = word.split(['_', '-']).any(|run| run.len() >= SHORTEST_TOKEN);
-    TOKEN_PREFIXES.iter().find(|(prefix, _)| has_long_run && word.starts_with(prefix)).map(|&(_, name)| name)
+    let (_, variable) = TOKEN_PREFIXES.iter().find(|(prefix, _)| word.starts_with(prefix))?;
+    word.split(['_', '-']).any(|run| run.len() >= SHORTEST_TOKEN).then_some(variable)
 }
 
 /// Where the values lie in the text after a name: `=value`, `": "value"` or `': ['one', 'two']`.
-fn assigned_values(text: &str) -> Vec<Range<usize>> {
+fn assigned_values(text: &str, numbers: Numbers) -> Vec<Range<usize>> {
     let after_quote =
         || text.trim_start_matches('\\').strip_prefix(['"', '\''])?.trim_start().strip_prefix(':');
     let Some(value) = text.strip_prefix('=').or_else(|| after_quote().map(str::trim_start)) else {
@@ -68,7 +84,7 @@ fn assigned_values(text: &str) -> Vec<Range<usize>> {
         }
         rest = after.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
     }
-    if values.is_empty() {
+    if values.is_empty() && (numbers == Numbers::Replaced || text.starts_with('=')) {
         let bare = bare_value(rest);
         // An object is left to the scan, which goes on to its keys.
         if !bare.starts_with('{') && !matches!(bare, "None" | "null" | "True" | "true" | "False" | "false") {
@@ -83,7 +99,9 @@ fn bearer_token(text: &str) -> Option<Range<usize>> {
 }
 
 fn bare_value(text: &str) -> &str {
-    text.split(|c: char| c.is_whitespace() || ",;&)]}\"'".contains(c)).next().unwrap_or_default()
+    let value = text.split(|c: char| c.is_whitespace() || ",;&)]}\"'".contains(c)).next();
+    // A backslash at its end belongs to the quote that follows.
+    value.unwrap_or_default().trim_end_matches('\\')
 }
 
 /// For text that opens a string: the text from its content on, the content's length, and what follows it.

@@ -1,0 +1,37 @@
+//! Keeps secrets out of a recording that we write, and out of what we print of another tool's.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::sample::Source;
+use crate::source::address::Address;
+use crate::vllm::launch::Process;
+use crate::vllm::secrets::{redact_command, redact_line, redact_reply};
+use crate::vllm::{environment, server_info};
+
+/// Another tool may give the URL as it was typed.
+pub fn target(target: String) -> String {
+    if !target.contains(['@', '?']) {
+        return target;
+    }
+    target.parse().map_or_else(|_| redact_line(&target), |address: Address| address.to_string())
+}
+
+pub fn body(source: Source, body: &str) -> String {
+    match source {
+        Source::Cmdline => rewritten(body, redact_command),
+        Source::Process => rewritten(body, |process: Process| Process {
+            environment: environment::kept(process.environment.into_iter()),
+            ..process
+        }),
+        Source::ServerInfo => server_info::essentials(body).unwrap_or_default(),
+        // Only this program writes it, and its values are redacted as flags.
+        Source::ServerConfig => body.to_owned(),
+        _ => redact_reply(body),
+    }
+}
+
+/// Empty for a body that is not understood, as no reader would use it.
+fn rewritten<T: Serialize + DeserializeOwned>(body: &str, edit: impl FnOnce(T) -> T) -> String {
+    serde_json::from_str(body).and_then(|read| serde_json::to_string(&edit(read))).unwrap_or_default()
+}
