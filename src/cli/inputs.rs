@@ -16,7 +16,7 @@ use crate::sample::{Hints, Sample, Source};
 use crate::source::access::{Authorities, Credentials};
 use crate::source::http::{Clients, Http};
 use crate::source::live::Feed;
-use crate::source::model_files::{self, ModelFiles, Whereabouts};
+use crate::source::model_files::{self, ModelFiles};
 use crate::source::{otlp, recording, server_log};
 use crate::units::Seconds;
 use crate::words::counted;
@@ -119,16 +119,14 @@ pub fn find_model(typed: &str) -> Result<ModelChoice, Failure> {
         return Ok(ModelChoice::Files(model_files::read(path)?));
     }
     let listed = catalog::model_named(typed).map(|model| ModelChoice::Listed(Box::new(model)));
-    listed.or_else(|| model_files::find(typed, Whereabouts::Elsewhere).map(ModelChoice::Files)).ok_or_else(
-        || {
-            let similar = Some(catalog::similar_models(typed).join(", ")).filter(|names| !names.is_empty());
-            let choices =
-                similar.map_or("see `profile catalog`".to_owned(), |names| format!("did you mean {names}?"));
-            Failure::Usage(anyhow!(
-                "no model {typed} in the catalog or on this host. Give its config.json, or {choices}"
-            ))
-        },
-    )
+    listed.or_else(|| model_files::find(typed, None).map(ModelChoice::Files)).ok_or_else(|| {
+        let similar = Some(catalog::similar_models(typed).join(", ")).filter(|names| !names.is_empty());
+        let choices =
+            similar.map_or("see `profile catalog`".to_owned(), |names| format!("did you mean {names}?"));
+        Failure::Usage(anyhow!(
+            "no model {typed} in the catalog or on this host. Give its config.json, or {choices}"
+        ))
+    })
 }
 
 pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {

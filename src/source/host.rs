@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::cpu::Cpus;
-use super::model_files::Whereabouts;
 use super::process::procfs::Procfs;
 use super::process::{self, Server};
 use super::{amdgpu, config_file, model_files, nvml};
@@ -59,12 +58,7 @@ impl Host {
 
         let arguments = server.as_ref().and_then(|server| Arguments::from_command(&server.words));
         let names = [clues.model_root, arguments.as_ref().and_then(Arguments::model), clues.model_label];
-        let whereabouts = match (&server, clues.port) {
-            (Some(server), _) => Whereabouts::Process(server),
-            (None, Some(_)) => Whereabouts::Loopback,
-            (None, None) => Whereabouts::Elsewhere,
-        };
-        let files = names.into_iter().flatten().find_map(|name| model_files::find(name, whereabouts));
+        let files = names.into_iter().flatten().find_map(|name| model_files::find(name, server.as_ref()));
         let bodies = files.into_iter().flat_map(model_files::ModelFiles::into_bodies);
         readings.extend(bodies.map(|(source, body)| (source, Ok(body))));
         (host, readings)

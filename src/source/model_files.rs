@@ -30,16 +30,6 @@ const CACHE_VARIABLES: &[(&str, &str)] = &[
     ("HOME", ".cache/huggingface/hub"),
 ];
 
-/// Where a server that names a model runs.
-#[derive(Clone, Copy)]
-pub enum Whereabouts<'a> {
-    Process(&'a Server),
-    /// It answers on loopback, and its process was not found.
-    Loopback,
-    /// Its paths are another machine's, and mean nothing here.
-    Elsewhere,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelFiles {
     pub config: String,
@@ -66,16 +56,13 @@ pub fn read(path: &Path) -> anyhow::Result<ModelFiles> {
 }
 
 /// Looks for the model that a server names: first as that server would, then among our own files.
-pub fn find(model: &str, whereabouts: Whereabouts) -> Option<ModelFiles> {
-    let (server, shares_our_paths) = match whereabouts {
-        Whereabouts::Process(server) => (Some(server), !server.process.is_contained()),
-        Whereabouts::Loopback => (None, true),
-        Whereabouts::Elsewhere => (None, false),
-    };
+pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
     let arguments = server.and_then(|server| Arguments::from_command(&server.words)).unwrap_or_default();
     let revision = arguments.text(Flag::Revision).unwrap_or("main");
 
     let mut folders: Vec<_> = server.and_then(|server| server.reach(Path::new(model))).into_iter().collect();
+    // A server on another host may well load its model from storage that this one mounts too.
+    let shares_our_paths = server.is_none_or(|server| !server.process.is_contained());
     folders.extend((shares_our_paths && !model.is_empty()).then(|| PathBuf::from(model)));
 
     let mut caches = Vec::new();

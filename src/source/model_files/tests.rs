@@ -37,21 +37,14 @@ fn config(model_type: &str) -> String {
 }
 
 #[test]
-fn a_server_elsewhere_names_no_folder_of_ours() {
-    let root = folder(&[("config.json", &config("a"))]);
-    let found = |whereabouts| find(root.path().to_str().unwrap(), whereabouts).is_some();
-    assert_eq!([Whereabouts::Loopback, Whereabouts::Elsewhere].map(found), [true, false]);
-}
-
-#[test]
 fn a_folder_is_reached_through_the_servers_root_and_directory() {
     let root = folder(&[("srv/models/m/config.json", &config("a"))]);
     let mut server = server(&root, "");
     server.process.directory = Some("/srv".to_owned());
     for model in ["/srv/models/m", "models/m"] {
-        assert_eq!(find(model, Whereabouts::Process(&server)).unwrap().config, config("a"));
+        assert_eq!(find(model, Some(&server)).unwrap().config, config("a"));
     }
-    assert_eq!(find("/srv/models/m/config.json", Whereabouts::Process(&server)), None);
+    assert_eq!(find("/srv/models/m/config.json", Some(&server)), None);
 }
 
 #[test]
@@ -66,7 +59,7 @@ fn a_hub_id_is_found_in_the_servers_cache() {
     let found = |flags, hf_home: &str| {
         let mut server = server(&root, flags);
         server.process.environment = vec![("HF_HOME".to_owned(), hf_home.to_owned())];
-        find("No/Such", Whereabouts::Process(&server)).map(|files| files.config)
+        find("No/Such", Some(&server)).map(|files| files.config)
     };
     assert_eq!(found("", ""), Some(config("home")));
     assert_eq!(found("", "/hf"), Some(config("main")));
