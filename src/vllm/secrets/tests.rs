@@ -31,6 +31,7 @@ fn secrets_are_found_inside_values() {
         (r#"{"a":"{\"token\":\"one\"}"}"#, r#"{"a":"{\"token\":\"<secret:X_TOKEN>\"}"}"#),
         ("redis://:p@ss@cache:6379/a@b", "redis://:<secret:X_PASSWORD>@cache:6379/a@b"),
         ("https://one@host/?sig=two&n=é", "https://<secret:X_PASSWORD>@host/?sig=<secret:X_SIG>&n=é"),
+        ("s3://id:o/n+e@bucket/a", "s3://id:<secret:X_PASSWORD>@bucket/a"),
         ("Authorization: Bearer one", "Authorization: Bearer <secret:X_TOKEN>"),
         (&token, "<secret:HF_TOKEN>"),
     ] {

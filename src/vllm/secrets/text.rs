@@ -124,8 +124,12 @@ fn quoted(text: &str) -> Option<(&str, usize, &str)> {
 /// Where the password lies in the text after a URL's scheme. Over HTTP, a lone user name is a token.
 fn url_password(scheme: &str, text: &str) -> Option<Range<usize>> {
     const SEPARATOR: &str = "://";
-    let authority =
-        text.strip_prefix(SEPARATOR)?.split(|c: char| c.is_whitespace() || "/\"'".contains(c)).next()?;
+    let url = text.strip_prefix(SEPARATOR)?.split(|c: char| c.is_whitespace() || "\"'".contains(c)).next()?;
+    let authority = url.split('/').next()?;
+    // What follows the colon is no port, so it is a password with a slash in it, as AWS's keys have.
+    let is_cut_short = !authority.contains(['@', '['])
+        && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let authority = if is_cut_short { url } else { authority };
     let (user_info, _) = authority.rsplit_once('@')?;
     let start = match user_info.split_once(':') {
         _ if user_info.starts_with(super::PLACEHOLDER_START) => 0,
