@@ -1,8 +1,11 @@
 //! Keeps secrets out of a recording that we write, and out of what we print of another tool's.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::exposition;
 use crate::sample::Source;
 use crate::source::address::Address;
 use crate::vllm::launch::Process;
@@ -27,8 +30,20 @@ pub fn body(source: Source, body: &str) -> String {
         Source::ServerInfo => server_info::essentials(body).unwrap_or_default(),
         // Only this program writes it, and its values are redacted as flags.
         Source::ServerConfig => body.to_owned(),
+        Source::Metrics | Source::Dcgm if has_plain_labels(body) => body.to_owned(),
         _ => redact_reply(body),
     }
+}
+
+/// A scrape repeats a few labels hundreds of times, and a look at each once takes a fraction of a full scan.
+fn has_plain_labels(scrape: &str) -> bool {
+    let mut labels = HashSet::new();
+    let is_well_formed = exposition::lines(scrape)
+        .all(|line| line.parse_with(|name, value| _ = labels.insert((name, value))).is_some());
+    let is_plain = |label: String| redact_reply(&label) == label;
+    is_well_formed
+        && !labels.is_empty()
+        && labels.iter().map(|(name, value)| format!("{name}=\"{value}\"")).all(is_plain)
 }
 
 /// Empty for a body that is not understood, as no reader would use it.
