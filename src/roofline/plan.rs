@@ -10,6 +10,8 @@ use crate::vllm::version::Version;
 /// Servers' start-up logs put it between 1 and 5 GiB; a model that leaves less than this cannot start.
 pub const WORKING_MEMORY: Bytes = Bytes(1.5 * Bytes::GIB.0);
 const MOST_GPUS: u32 = 64;
+/// vLLM's defaults. Which one a GPU gets is no limit of the GPU's, so a ceiling takes the best.
+const TOKEN_BUDGETS: [f64; 3] = [2048.0, 8192.0, 16384.0];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Requests {
@@ -94,14 +96,16 @@ fn point(machine: &Machine, requests: Requests, batch: f64) -> Point {
     };
     let pace = Pace::typical(machine);
     let typical = |step: &Demands| pace.time(step);
-    let all = machine.costs(&workload).steps(batch, workload.prefill_for(batch));
+    let ceiling = |budget| {
+        machine.throughput(&Workload { token_budget: Tokens(budget), ..workload }, batch, Demands::floor)
+    };
     let seen = machine.costs(&workload).steps(batch, workload.prefill_seen_in(batch));
     Point {
         batch,
         // Requests that start together can all be through prefill before any of them decodes.
         tpot_floor: seen.plain.floor(),
         tpot_expected: seen.mean(typical),
-        ceiling: Tokens(batch) / all.mean(Demands::floor),
-        expected: Tokens(batch) / all.mean(typical),
+        ceiling: TOKEN_BUDGETS.map(ceiling).into_iter().fold(TokensPerSecond(0.0), TokensPerSecond::max),
+        expected: machine.throughput(&workload, batch, typical),
     }
 }
