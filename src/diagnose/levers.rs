@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::evidence::Evidence;
 use crate::catalog::{Precision, WeightFormat};
+use crate::forecast::bounds;
 use crate::observe::stats::NOISE_FLOOR;
 use crate::units::{Bytes, Tokens};
 use crate::vllm::defaults;
@@ -83,10 +84,11 @@ pub fn seats_that_fit(capacity: f64) -> f64 {
 pub fn more_seats(evidence: &Evidence, wanted: f64) -> Vec<Candidate> {
     let (setup, flag) = (evidence.setup, evidence.setup.seat_flag());
     let Some(present) = setup.seats else { return Vec::new() };
+    let allowed = bounds::most(evidence.observation, flag).unwrap_or(f64::MAX);
     let most = |pool_growth: f64| {
         let fit =
             evidence.total.kv_capacity().map_or(f64::MAX, |capacity| seats_that_fit(capacity * pool_growth));
-        ((wanted / 8.0).ceil() * 8.0).min(fit).min(setup.upper_bound(flag).unwrap_or(f64::MAX))
+        ((wanted / 8.0).ceil() * 8.0).min(fit).min(allowed)
     };
     // A batch must grow by about twice the gain that it is to bring, as its steps get longer.
     let is_more = |seats: &f64| *seats > present.value * (1.0 + 2.0 * NOISE_FLOOR);
@@ -161,11 +163,14 @@ pub fn faster_arithmetic(evidence: &Evidence) -> Option<Candidate> {
 pub fn no_offload(evidence: &Evidence) -> Option<Candidate> {
     let (setup, deployment) = (evidence.setup, &evidence.observation.deployment);
     let (model, size) = (deployment.model()?, setup.tensor_parallel?.value);
-    let longest = model.cache_held(setup.max_model_len?.value, deployment.kv_bytes_per_element?, size);
+    let length = setup.max_model_len?.value;
+    let longest = model.cache_held(length, deployment.kv_bytes_per_element?, size);
+    // A pool of a fixed size does not give way to the weights.
+    let blocks = setup.cache.fixed_blocks.and(setup.kv_pool).map(|pool| longest * (pool.value / length));
+    let pool = blocks.or(setup.cache.fixed_bytes).unwrap_or(longest);
     let usable = deployment.gpu_memory? * setup.memory_share.map_or(SAFE_MEMORY_SHARE, |share| share.value);
-    let fits = |weights: Bytes| {
-        weights / f64::from(size) + longest + crate::roofline::plan::WORKING_MEMORY <= usable
-    };
+    let fits =
+        |weights: Bytes| weights / f64::from(size) + pool + crate::roofline::plan::WORKING_MEMORY <= usable;
     let removal = setup.change(Flag::CpuOffloadGb, None);
     if fits(model.weight_bytes()) {
         return Some(Candidate::new(removal, Price::GpuMemory));
@@ -188,10 +193,11 @@ pub fn larger_steps(evidence: &Evidence) -> Vec<Candidate> {
     else {
         return Vec::new();
     };
-    let most = setup.upper_bound(flag).map_or(AMPLE_TOKEN_BUDGET, Tokens);
+    let least = bounds::least_token_budget(evidence.observation).unwrap_or_default();
+    let most = bounds::most(evidence.observation, flag).map_or(AMPLE_TOKEN_BUDGET, Tokens);
     std::iter::successors(Some(defaults::SMALLEST_TOKEN_BUDGET.min(most)), |budget| Some(*budget * 2.0))
         .take_while(|budget| *budget <= most)
-        .filter(|budget| *budget > present)
+        .filter(|budget| *budget > present.max(least))
         .map(|budget| Candidate::new(setup.change(flag, Some(&budget.0)), Price::TokenLatency))
         .collect()
 }

@@ -1,5 +1,6 @@
 //! What each flag does to a scenario, and which values would stop vLLM from starting.
 
+use super::bounds::default_limits;
 use super::scenario::{Scenario, Sizing};
 use super::{Forecaster, NoForecast};
 use crate::catalog::WeightFormat;
@@ -48,10 +49,10 @@ impl Forecaster<'_> {
         match flag {
             Flag::MaxNumSeqs if setup.seat_flag() != flag => {}
             Flag::MaxNumSeqs | Flag::MaxNumActiveSeqs => {
-                scenario.seats = whole()?.or(self.default_limits().map(|limits| limits.seats))
+                scenario.seats = whole()?.or(default_limits(self.observation).map(|limits| limits.seats))
             }
             Flag::MaxNumBatchedTokens | Flag::MaxNumScheduledTokens => {
-                let default = self.default_limits().and_then(|limits| limits.token_budget);
+                let default = default_limits(self.observation).and_then(|limits| limits.token_budget);
                 scenario.workload.token_budget =
                     whole()?.map(Tokens).or(default).unwrap_or(defaults::SMALLEST_TOKEN_BUDGET);
             }
@@ -84,15 +85,6 @@ impl Forecaster<'_> {
             _ => return unknowable(format!("the effect of {name} is not modelled")),
         }
         Ok(())
-    }
-
-    fn default_limits(&self) -> Option<defaults::Limits> {
-        let deployment = &self.observation.deployment;
-        Some(defaults::limits(
-            self.observation.setup.version?,
-            deployment.gpu_name.as_ref()?,
-            deployment.gpu_memory?,
-        ))
     }
 
     fn unsized_pool(&self) -> Sizing {
@@ -152,8 +144,7 @@ impl Forecaster<'_> {
             return refuse(format!("the driver and CUDA keep some memory, so {name} {share} is never free"));
         }
         match scenario.sizing {
-            Sizing::Bytes(_) => return Ok(()),
-            Sizing::Unread if setup.cache.fixed_blocks.is_some() => return Ok(()),
+            Sizing::Bytes(_) | Sizing::Blocks => return Ok(()),
             Sizing::Share(_) | Sizing::Unread => scenario.sizing = Sizing::Share(share),
         }
         self.needs_model(name)
@@ -272,7 +263,13 @@ impl Forecaster<'_> {
             .present
             .machine
             .cache_held(self.present.max_model_len.unwrap_or(self.present.workload.context));
-        let most = Scenario { sizing: Sizing::Share(1.0), ..scenario.clone() }.pool(&self.present, measured);
+        let free = |of: &Scenario| {
+            Scenario { sizing: Sizing::Share(1.0), ..of.clone() }.pool(&self.present, measured)
+        };
+        // A pool of a fixed size does not give way. The present one fits, whatever the estimate says.
+        let is_fixed = matches!(scenario.sizing, Sizing::Bytes(_) | Sizing::Blocks);
+        let most = (free(scenario).zip(free(&self.present)))
+            .map(|(then, now)| then + (measured.bytes - now).max(Bytes(0.0)));
         if pool <= Bytes(0.0) {
             refuse(format!("the weights ({} a GPU) would leave no memory for the KV cache", gib(weights)))
         } else if pool < needed && pool / needed < measured.bytes / needed_now {
@@ -282,10 +279,8 @@ impl Forecaster<'_> {
                 gib(needed),
                 gib(pool)
             ))
-        } else if let Some(most) =
-            most.filter(|most| given(Flag::KvCacheMemoryBytes) && pool > most.max(measured.bytes))
-        {
-            refuse(format!("only about {} of each GPU is free for the KV cache", gib(most)))
+        } else if let Some(most) = most.filter(|most| is_fixed && pool > *most + Bytes::MIB) {
+            refuse(format!("only about {} of each GPU is free for the KV cache", gib(most.max(Bytes(0.0)))))
         } else {
             Ok(())
         }

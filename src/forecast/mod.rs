@@ -3,6 +3,7 @@
 //! The steady state is solved twice, for the present flags and for the new ones, and what was measured
 //! is scaled by the ratio of the two. Whatever the model gets equally wrong in both cancels out.
 
+pub mod bounds;
 mod flags;
 pub mod headroom;
 pub mod range;

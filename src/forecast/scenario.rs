@@ -33,7 +33,9 @@ pub enum Sizing {
     /// What is left of this share of the GPU's memory.
     Share(f64),
     Bytes(Bytes),
-    /// A number of blocks, or whatever else was not read: the pool stays as it is.
+    /// As many tokens as were measured, whatever each of them takes.
+    Blocks,
+    /// The pool stays as it is.
     Unread,
 }
 
@@ -51,7 +53,7 @@ impl Scenario {
         let unset = (setup.cache.block_size.is_some() || setup.arguments.is_some())
             .then(|| defaults::memory_share(setup.version, setup.can_extend_cache()));
         let sizing = match (setup.cache.fixed_bytes, setup.memory_share.map(|share| share.value).or(unset)) {
-            _ if setup.cache.fixed_blocks.is_some() => Sizing::Unread,
+            _ if setup.cache.fixed_blocks.is_some() => Sizing::Blocks,
             (Some(bytes), _) => Sizing::Bytes(bytes),
             (None, share) => share.map_or(Sizing::Unread, Sizing::Share),
         };
@@ -84,6 +86,10 @@ impl Scenario {
         let freed = measured.overhead() - self.overhead();
         match (measured.sizing, self.sizing, pool.gpu_memory) {
             (_, Sizing::Bytes(bytes), _) => Some(bytes),
+            (_, Sizing::Blocks, _) => {
+                let held = |scenario: &Self| scenario.machine.cache_held(measured.workload.context);
+                Some(pool.bytes * (held(self) / held(measured)))
+            }
             (Sizing::Share(was), Sizing::Share(share), Some(memory)) => {
                 Some(pool.bytes + memory * (share - was) + freed)
             }
@@ -95,7 +101,7 @@ impl Scenario {
                 let taken = pool.bytes + measured.overhead() + WORKING_MEMORY;
                 Some(pool.bytes + taken * (share / was - 1.0) + freed)
             }
-            (Sizing::Bytes(_) | Sizing::Unread, Sizing::Share(_), None) => None,
+            (Sizing::Bytes(_) | Sizing::Blocks | Sizing::Unread, Sizing::Share(_), None) => None,
             (_, Sizing::Unread, _) => Some(pool.bytes),
         }
     }

@@ -89,7 +89,8 @@ fn smaller_pieces(evidence: &Evidence, budget: Tokens) -> Option<Candidate> {
     let (setup, flag) = (evidence.setup, Flag::LongPrefillTokenThreshold);
     let piece = PIECE.min(budget / 2.0).0.floor();
     let present = setup.long_prefill_threshold.map(|tokens| tokens.value.0);
-    (setup.takes(flag) && present.is_none_or(|present| present > piece)).then(|| {
+    let is_allowed = setup.takes(flag) && setup.upper_bound(flag).is_none_or(|most| piece <= most);
+    (is_allowed && present.is_none_or(|present| present > piece)).then(|| {
         Candidate::new(setup.change(flag, Some(&piece)), Price::LongPrompts)
             .unmodelled("it shortens the others' wait, and their lengths do not show until they end")
     })
