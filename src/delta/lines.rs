@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::chance::Chance;
 use crate::observe::Observation;
 use crate::observe::histogram::Bounds;
 use crate::observe::stats::{Estimate, NOISE_FLOOR};
@@ -92,26 +93,47 @@ impl Figure {
                 if !(plain || spans_lives(old, before) && spans_lives(new, after)) {
                     return Some(Movement::WindowTooShort);
                 }
-                rise(old, new)
+                self.rise((before, old), (after, new))
             }
-            (_, Value::Estimate(old), Value::Estimate(new)) => rise(old, new),
+            (_, Value::Estimate(old), Value::Estimate(new)) => self.rise((before, old), (after, new)),
             (Self::P95(latency), ..) => {
                 let (old, new) = (plausible_tail(before, latency)?, plausible_tail(after, latency)?);
                 (new.low >= old.high || new.high <= old.low).then_some(new.low >= old.high)
             }
             _ => return None,
         };
+        let is_first_token = matches!(self, Self::Mean(Latency::FirstToken) | Self::P95(Latency::FirstToken));
         Some(match rose {
+            Some(rose) if is_first_token && is_chance_wait(before, after, rose) => Movement::WithinNoise,
             None => Movement::WithinNoise,
             Some(rose) if rose == (self == Self::Throughput) => Movement::Better,
             Some(_) => Movement::Worse,
         })
     }
+
+    /// Whether it rose or fell, if it moved by more than its errors and the traffic's chance explain.
+    fn rise(
+        self,
+        (before, old): (&Observation, Estimate),
+        (after, new): (&Observation, Estimate),
+    ) -> Option<bool> {
+        let rose = new.value > old.value;
+        let chance = Chance::between(before, after, rose);
+        let explained = match self {
+            Self::Throughput => chance.in_throughput(),
+            Self::Cost | Self::Energy => chance.reversed().in_throughput(),
+            Self::Mean(Latency::EndToEnd) => chance.in_life(),
+            _ => chance.in_step_time(),
+        };
+        new.differs_from(old, explained * (1.0 + NOISE_FLOOR) - 1.0).then_some(rose)
+    }
 }
 
-/// Whether it rose or fell, if it moved.
-fn rise(old: Estimate, new: Estimate) -> Option<bool> {
-    new.differs_from(old, NOISE_FLOOR).then_some(new.value > old.value)
+/// A first token is little but the wait, so beside a queue of chance it counts only where the whole life does.
+fn is_chance_wait(before: &Observation, after: &Observation, rose: bool) -> bool {
+    let alike = if rose { Movement::Worse } else { Movement::Better };
+    Chance::between(before, after, rose).is_in_first_token()
+        && Figure::Mean(Latency::EndToEnd).movement(before, after) != Some(alike)
 }
 
 /// The buckets that the true quantile may lie in: two standard errors of its rank either way.

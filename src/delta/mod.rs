@@ -1,5 +1,6 @@
 //! What changed between two measurements, and whether the change can be credited to the server.
 
+mod chance;
 pub mod demand;
 pub mod lines;
 

@@ -1,0 +1,125 @@
+//! How much of a difference the traffic's own chance explains.
+//!
+//! A measurement's error is taken from its own seconds, which cannot show what wanders more slowly than
+//! they do: the load, the answers' lengths, and above all a queue. So those are held against the other run's.
+
+use crate::observe::Observation;
+use crate::observe::stats::{Estimate, NOISE_FLOOR, Trend};
+use crate::observe::traffic::Kind;
+use crate::observe::window::Activity;
+use crate::units::ratio;
+use crate::vllm::metrics::{Counter, Latency};
+
+/// Two runs, by which has the higher value of a figure. Each method gives the factor between the two
+/// values that one and the same server could have shown.
+#[derive(Clone, Copy)]
+pub struct Chance<'a> {
+    low: &'a Observation,
+    high: &'a Observation,
+}
+
+impl<'a> Chance<'a> {
+    pub fn between(before: &'a Observation, after: &'a Observation, rose: bool) -> Self {
+        if rose { Self { low: before, high: after } } else { Self { low: after, high: before } }
+    }
+
+    pub fn reversed(self) -> Self {
+        Self { low: self.high, high: self.low }
+    }
+
+    /// A server that was ever short of requests delivers up to that much more with more of them.
+    pub fn in_throughput(self) -> f64 {
+        let total = &self.low.server.total;
+        let was_full = total.queue.waiting.count() >= total.in_flight.count();
+        if was_full { 1.0 } else { self.growth(|run| run.server.total.in_flight.mean()) }
+    }
+
+    /// A larger batch makes longer steps. While it takes under half of a step, they grow less than the
+    /// throughput does. Beyond that, the runs' own seconds show by how much.
+    pub fn in_step_time(self) -> f64 {
+        if self.has_same_clients() {
+            return 1.0;
+        }
+        let by_batch = self.growth(|run| run.server.total.decoding()).powf(self.share_of_batch_in_step());
+        self.growth(|run| Some(run.measured.throughput?.value)).max(by_batch)
+    }
+
+    pub fn in_life(self) -> f64 {
+        let length = |pick: fn(&Observation) -> Option<Estimate>| self.growth(|run| Some(pick(run)?.value));
+        let lengths = length(|run| run.measured.output_tokens).max(length(|run| run.measured.prompt_tokens));
+        let queue = if self.may_be_queue() { self.growth(|run| ratio(1.0, 1.0 - delay(run))) } else { 1.0 };
+        lengths * self.in_step_time() * queue
+    }
+
+    /// Whether such a queue is most of what `high`'s first tokens took longer.
+    pub fn is_in_first_token(self) -> bool {
+        let mean = |run: &Observation, latency| run.measured.mean(latency).map_or(0.0, |mean| mean.value);
+        let wait = |run| delay(run) * mean(run, Latency::EndToEnd);
+        let longer = mean(self.high, Latency::FirstToken) - mean(self.low, Latency::FirstToken);
+        self.may_be_queue() && wait(self.high) - wait(self.low) > longer / 2.0
+    }
+
+    /// Whether `high` had a queue that the other may merely have been spared. Near saturation one comes and
+    /// goes over minutes, and is as often empty as several times its mean.
+    fn may_be_queue(self) -> bool {
+        delay(self.high) > delay(self.low) && !self.has_same_clients() && !self.low_has_more_room()
+    }
+
+    fn has_same_clients(self) -> bool {
+        let clients = |run: &Observation| Some(run.traffic.filter(|it| it.kind == Kind::Clients)?.in_flight);
+        // A client is between two of its requests for an instant only, so a true count hardly varies.
+        (clients(self.low).zip(clients(self.high)))
+            .is_some_and(|(one, other)| (one - other).abs() <= NOISE_FLOOR / 2.0 * one)
+    }
+
+    fn low_has_more_room(self) -> bool {
+        // An unread cap is at least as high as the requests that ran.
+        let cap = |run: &Observation| Some(run.setup.seats?.value);
+        let seats = cap(self.low).or_else(|| self.low.busiest_engine()?.total.running.peak());
+        let rooms: [fn(&Observation) -> Option<f64>; 4] = [
+            |run| Some(run.setup.kv_pool?.value.0),
+            |run| Some(run.setup.token_budget.filter(|budget| !budget.origin.is_estimate())?.value.0),
+            |run| Some(run.setup.lora_slots?.value.into()),
+            |run| Some(run.mean_engines),
+        ];
+        cap(self.high).is_some_and(|cap| seats > Some(cap))
+            || rooms.into_iter().any(|room| self.reversed().growth(room) > 1.0 + NOISE_FLOOR)
+    }
+
+    /// The slope of a step's time against its batch, both as logarithms, within the two runs. It is taken
+    /// a standard error higher, since a slope that is too low credits the server with the traffic's doing.
+    fn share_of_batch_in_step(self) -> f64 {
+        /// Few and long, because the batch follows the arrivals only after a request's life.
+        const STRETCHES: usize = 5;
+        let offsets = [&self.low.server, &self.high.server].into_iter().flat_map(|series| {
+            let stretches = series.windows.chunks(series.windows.len().div_ceil(STRETCHES).max(1));
+            stretches.map(Activity::total).filter_map(|stretch| {
+                let batch = stretch.decoding()? / series.total.decoding()?;
+                Some((batch.ln(), (stretch.step_time()? / series.total.step_time()?).ln()))
+            })
+        });
+        let offsets: Vec<_> = offsets.collect();
+        // The slope and each run's own level take a degree of freedom each.
+        let freedom = offsets.len() as f64 - 3.0;
+        let high = |Trend { slope, fit }| {
+            Some(slope + slope.abs() * ratio((1.0 - fit).max(0.0), fit * freedom)?.sqrt())
+        };
+        Trend::through(&offsets).and_then(high).unwrap_or(0.0).clamp(0.0, 1.0)
+    }
+
+    /// From `low` to `high`, and 1 where it fell or was not read.
+    fn growth(self, figure: impl Fn(&Observation) -> Option<f64>) -> f64 {
+        figure(self.high)
+            .zip(figure(self.low))
+            .and_then(|(high, low)| ratio(high, low))
+            .unwrap_or(1.0)
+            .max(1.0)
+    }
+}
+
+/// The share of the finished requests' lives that they spent in the queue.
+fn delay(run: &Observation) -> f64 {
+    let total = &run.server.total;
+    let by_gauges = || ratio(total.waiting.mean()?, total.in_flight.mean()?);
+    total.per(Counter::QueueSeconds, Counter::CompletionSeconds).or_else(by_gauges).unwrap_or(0.0)
+}
