@@ -3,7 +3,7 @@
 use super::levers::Candidate;
 use super::rules::Confidence;
 use crate::forecast::Forecaster;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::observe::stats::{Estimate, Level, NOISE_FLOOR};
 use crate::observe::window::Activity;
 use crate::observe::{Observation, Series};
 use crate::roofline::budget::{Budget, Part};
@@ -18,6 +18,8 @@ use crate::vllm::setup::Setup;
 /// A condition must hold in this share of the windows with traffic. Less is a passing burst, and
 /// leaves three requests in four untouched.
 pub const PERSISTENT: f64 = 0.25;
+/// Standard deviations, which chance passes in one direction one time in forty.
+pub const BEYOND_CHANCE: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub struct Evidence<'a> {
@@ -56,6 +58,8 @@ pub struct Queue {
     pub kv_usage: Option<f64>,
     /// The share of a request's life spent in it, by Little's law.
     pub delay: f64,
+    /// A server with room enough could have had it, from the way that arrivals bunch up.
+    pub may_be_chance: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -116,21 +120,39 @@ impl<'a> Evidence<'a> {
 
     pub fn queue(&self, blocker: Blocker) -> Queue {
         let blocked = |window: &Activity| self.blocker(window) == Some(blocker);
-        let mut meanwhile = Activity::total(self.windows.iter().filter(|window| blocked(window)));
-        if blocker == Blocker::Adapter {
+        let queue = Activity::total(self.windows.iter().filter(|window| blocked(window))).queue;
+        let waits = |window: &Activity| match blocker {
+            _ if !blocked(window) => Level::default(),
             // From 0.20 these count as deferred, and not as waiting for room.
-            meanwhile.queue.waiting = meanwhile.waiting;
-        }
-        let queue = meanwhile.queue;
-        let waiting = queue.waiting.mean().unwrap_or(0.0);
-        let in_flight = self.total.in_flight.mean().unwrap_or(0.0) * self.total.in_flight.count();
+            Blocker::Adapter => window.waiting,
+            _ => window.queue.waiting,
+        };
+        let waiting = self.windows.iter().map(waits).sum::<Level>().mean().unwrap_or(0.0);
+        let delay = self.delay(waits);
         Queue {
             windows: self.windows_where(blocked),
             waiting,
             running: queue.running.mean().unwrap_or(0.0),
             kv_usage: queue.kv_usage.mean(),
-            delay: ratio(waiting * queue.waiting.count(), in_flight).unwrap_or(0.0),
+            delay: delay.value,
+            may_be_chance: self.may_be_chance(delay, waiting),
         }
+    }
+
+    /// The share of the requests in flight that `waiting` counts.
+    fn delay(&self, waiting: impl Fn(&'a Activity) -> Level) -> Estimate {
+        let sum = |level: Level| level.mean().unwrap_or(0.0) * level.count();
+        let pairs: Vec<_> =
+            self.windows.iter().map(|window| (sum(waiting(window)), sum(window.in_flight))).collect();
+        Estimate::of_ratio(&pairs).unwrap_or(Estimate { value: 0.0, error: 0.0 })
+    }
+
+    /// Independent arrivals make the requests in flight wander by the root of their number, so any server
+    /// queues now and then, and for a request's life or longer. One such spell is one draw, however many
+    /// windows it fills: the wait must be sure to pass the noise floor, or the queue be longer than that wander.
+    fn may_be_chance(&self, delay: Estimate, waiting: f64) -> bool {
+        let wander = self.total.running.peak().unwrap_or(0.0).sqrt();
+        delay.value - BEYOND_CHANCE * delay.error < NOISE_FLOOR && waiting < BEYOND_CHANCE * wander
     }
 
     /// The share of a request's life spent waiting, for whatever reason.
@@ -141,7 +163,16 @@ impl<'a> Evidence<'a> {
 
     pub fn has_lasting_queue(&self) -> bool {
         let queued = self.windows_where(|window| window.waiting.mean().is_some_and(|waiting| waiting >= 1.0));
-        queued.share() > 0.5 && self.queue_delay() >= NOISE_FLOOR
+        queued.share() > 0.5 && self.has_harmful_queue()
+    }
+
+    /// For whatever reason, chance spells at the seats or the KV cache aside.
+    pub fn has_harmful_queue(&self) -> bool {
+        let spells =
+            [Blocker::Seats, Blocker::Kv].map(|at| Some(at).filter(|at| self.queue(*at).may_be_chance));
+        let is_spell = |window| self.blocker(window).is_some_and(|blocker| spells.contains(&Some(blocker)));
+        let delay = self.delay(|window| if is_spell(window) { Level::default() } else { window.waiting });
+        delay.value >= NOISE_FLOOR
     }
 
     /// The share of the time between tokens that went to other requests' prompts, at the least.

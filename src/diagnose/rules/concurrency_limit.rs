@@ -9,8 +9,9 @@ pub const RULE: Rule = Rule {
         although the KV cache has room for more. A step reads the weights once whatever its batch, so each \
         empty place in it is throughput given away.",
     fires: "In a quarter of the windows or more, requests wait while the running ones sit at the cap and the \
-        KV cache has room, and that wait is at least 5% of a request's life. A cap that was not read shows as \
-        a plateau of running requests.",
+        KV cache has room, and that wait is at least 5% of a request's life. It must be so by two standard \
+        errors, unless the queue is longer than chance arrivals make one. A cap that was not read shows as a \
+        plateau of running requests.",
     remedy: "Raise `--max-num-seqs` to the demand plus a quarter, within what the KV pool holds. Throughput \
         rises and the first token comes sooner; each stream gets slower, because the steps are larger.",
     scope: Scope::Engine,

@@ -8,8 +8,8 @@ pub const RULE: Rule = Rule {
     title: "Close to the seat cap",
     meaning: "Nothing is wrong yet. The running requests are close to `--max-num-seqs`, so the next few \
         clients will queue, although the GPU has room for many more.",
-    fires: "In a quarter of the windows or more, four fifths of the seats are taken, hardly anything waits, \
-        and the KV pool would hold half as many requests again.",
+    fires: "In a quarter of the windows or more, four fifths of the seats are taken, no more waits than \
+        chance explains, and the KV pool would hold half as many requests again.",
     remedy: "Double `--max-num-seqs` at the next planned restart, within what the KV pool holds. It changes \
         nothing until the traffic grows.",
     scope: Scope::Engine,
@@ -23,7 +23,7 @@ const ROOM: f64 = 1.5;
 
 fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     let seats = evidence.setup.seats.ok_or("the seat cap is not known")?.value;
-    require(evidence.queue_delay() < NOISE_FLOOR, || "requests already wait".into())?;
+    require(!evidence.has_harmful_queue(), || "requests already wait".into())?;
     let windows =
         evidence.windows_where(|window| window.running.mean().is_some_and(|running| running > CLOSE * seats));
     let peak = evidence.total.running.peak().unwrap_or(0.0);
@@ -37,9 +37,13 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     require(evidence.gain_from_batch(ROOM).is_none_or(|gain| gain > 1.0 + NOISE_FLOOR), || {
         "a larger batch would deliver no more".into()
     })?;
+    let waits = match evidence.queue_delay() < NOISE_FLOOR {
+        true => "nothing waits yet",
+        false => "some requests waited, perhaps by chance",
+    };
     Ok(Finding {
         evidence: format!(
-            "{} of {} seats are taken and nothing waits yet. The KV cache has room for about {}.",
+            "{} of {} seats are taken and {waits}. The KV cache has room for about {}.",
             count(peak),
             count(seats),
             count(rounded(capacity, 2)),

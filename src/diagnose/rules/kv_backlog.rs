@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
         request only when its whole prompt fits, so with long prompts this happens well under 100% and with \
         hardly any preemption.",
     fires: "In a quarter of the windows or more, requests wait while the free KV cache is less than two mean \
-        prompts, and that wait is at least 5% of a request's life.",
+        prompts, and that wait is at least 5% of a request's life, beyond chance as for `concurrency-limit`.",
     remedy: "The same as for `kv-pressure`: give the pool the GPU's unused memory, then halve the cache with \
         `--kv-cache-dtype fp8` or the weights with `--quantization fp8`.",
     scope: Scope::Engine,

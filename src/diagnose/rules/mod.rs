@@ -96,6 +96,9 @@ impl Queue {
         })?;
         require(self.delay >= NOISE_FLOOR, || {
             format!("the wait for {awaited} is only {} of a request's life", percent(self.delay))
+        })?;
+        require(!self.may_be_chance, || {
+            format!("the wait for {awaited} may be a chance spell; a longer --duration would tell")
         })
     }
 

@@ -1,5 +1,5 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
+use crate::diagnose::evidence::{BEYOND_CHANCE, Evidence, PERSISTENT};
 use crate::observe::stats::NOISE_FLOOR;
 use crate::observe::window::Activity;
 use crate::words::{count, counted, percent};
@@ -16,10 +16,6 @@ pub const RULE: Rule = Rule {
     scope: Scope::Engine,
     check,
 };
-
-/// Requests dealt at random differ between two engines by about the root of their sum, and by twice
-/// that one time in twenty.
-const BEYOND_CHANCE: f64 = 2.0;
 
 fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     let (engines, total) = (&evidence.observation.engines, evidence.total);
@@ -66,6 +62,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 /// How many of `full`'s requests `other` could take on. `full` shows what an engine holds.
 fn room(other: &Activity, full: &Activity) -> Option<f64> {
     let (held, crowd) = (other.in_flight.mean()?, full.in_flight.mean()?);
+    // Requests dealt at random differ between two engines by about the root of their sum.
     let is_emptier = crowd - held > BEYOND_CHANCE * (crowd + held).sqrt();
     let by_kv = full.kv_capacity().zip(other.kv_usage.mean()).map(|(capacity, used)| capacity * (1.0 - used));
     let room = (full.running.mean()? - held).min(by_kv.unwrap_or(f64::MAX));
