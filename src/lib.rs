@@ -6,7 +6,11 @@ mod delta;
 mod diagnose;
 mod exposition;
 mod forecast;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod observe;
+#[cfg(test)]
+mod properties;
 mod report;
 mod roofline;
 mod sample;

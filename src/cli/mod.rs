@@ -7,6 +7,8 @@ mod compare;
 mod console;
 mod demo;
 mod forecast;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod inputs;
 mod lookups;
 mod measure;

@@ -37,11 +37,16 @@ fn precedence(one: &Found, other: &Found) -> Ordering {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{select, subsequence};
+
     use super::*;
     use crate::diagnose::evidence::Windows;
     use crate::diagnose::rules::Confidence;
+    use crate::properties::check;
 
-    fn ranked(causes: &[(Cause, f64)]) -> Vec<Cause> {
+    /// Each cause with the one that silences it.
+    fn ranked(causes: &[(Cause, f64)]) -> Vec<(Cause, Option<Cause>)> {
         let found = |&(cause, harm)| Found {
             cause,
             finding: Finding {
@@ -57,25 +62,35 @@ mod tests {
             engine: None,
             silenced_by: None,
         };
-        rank(causes.iter().map(found).collect()).iter().map(|found| found.cause).collect()
+        let ranked = rank(causes.iter().map(found).collect());
+        ranked.iter().map(|found| (found.cause, found.silenced_by)).collect()
     }
 
     #[test]
-    fn layer_then_silence_then_harm_decide_in_any_order() {
+    fn layer_then_silence_then_harm_decide() {
         use Cause::*;
-        let mut causes = [
+        let causes = [
             (UnderBatching, 0.0),
             (PrefillBound, 0.9),
             (KvBacklog, 0.8),
             (KvPressure, 0.1),
             (ConcurrencyLimit, 0.2),
         ];
-        for _ in 0..causes.len() {
-            causes.rotate_left(1);
-            assert_eq!(
-                ranked(&causes),
-                [ConcurrencyLimit, KvPressure, KvBacklog, PrefillBound, UnderBatching]
-            );
-        }
+        let order: Vec<_> = ranked(&causes).into_iter().map(|(cause, _)| cause).collect();
+        assert_eq!(order, [ConcurrencyLimit, KvPressure, KvBacklog, PrefillBound, UnderBatching]);
+    }
+
+    #[test]
+    fn the_order_of_the_rules_changes_nothing() {
+        // Few values, so that harms tie.
+        let harm = || select(&[0.0, 0.25, 1.0, f64::NAN]);
+        let all: Vec<_> = Cause::all().map(|cause| (Just(cause), harm())).collect();
+        let fired = all.prop_flat_map(|all| subsequence(all.clone(), 1..=all.len()));
+        let two_orders = fired.prop_flat_map(|fired| (Just(fired.clone()), Just(fired).prop_shuffle()));
+        check(500, two_orders, |(one, other)| {
+            prop_assert_eq!(ranked(&one), ranked(&other));
+            prop_assert_eq!(ranked(&other)[0].1, None, "a symptom leads");
+            Ok(())
+        });
     }
 }

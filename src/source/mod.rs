@@ -6,6 +6,8 @@ mod amdgpu;
 pub mod capture;
 mod config_file;
 mod cpu;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod host;
 pub mod http;
 pub mod live;

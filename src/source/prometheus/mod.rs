@@ -3,6 +3,8 @@
 //! It asks `/api/v1/query` for range selectors, which give the stored samples. `query_range` would
 //! repeat and skip them to fit its own step, which distorts a short rate.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod roster;
 pub mod selector;
 mod series;
@@ -112,42 +114,43 @@ impl Prometheus {
             let servers = series::parse(&reply)?;
             let gpus: Vec<_> =
                 gpu_replies.iter().map(|reply| series::parse(reply)).collect::<Result<_, _>>()?;
-            self.sort(&plan.roster, &servers, gpus.iter().flatten()).emit(start, &mut each);
+            let scrapes = sort(&plan.roster, &servers, gpus.iter().flatten(), !self.exporters.is_empty());
+            scrapes.emit(start, &mut each);
         }
         Ok(())
-    }
-
-    /// Gives each series to its replica or exporter, with the labels that it had there.
-    fn sort<'a>(
-        &self,
-        roster: &'a Roster,
-        servers: &'a [Series<'a>],
-        gpus: impl Iterator<Item = &'a Series<'a>>,
-    ) -> Scrapes<'a> {
-        let mut scrapes = Scrapes::default();
-        for series in servers {
-            match roster.replica_of(series) {
-                Some(replica) if series.name() == UP => scrapes.add_failures(replica, series),
-                Some(replica) => scrapes.add(Source::Metrics, replica, series.head(own_label), series),
-                None => {}
-            }
-        }
-        for gpu in gpus {
-            let exporter = gpu.label("instance");
-            if let Some(replica) = roster.holder_of(gpu) {
-                let head = gpu.head(|label| own_label(label).filter(|label| !label.starts_with("exported_")));
-                scrapes.add(Source::Dcgm, replica, head, gpu);
-            } else if !self.exporters.is_empty() || roster.has_host(exporter) {
-                let head = gpu.head(|label| label.strip_prefix("exported_").or(own_label(label)));
-                scrapes.add(Source::Dcgm, exporter, head, gpu);
-            }
-        }
-        scrapes
     }
 
     async fn query(&self, query: &str, time: Seconds, patience: Duration) -> Result<String, String> {
         self.http.ask(QUERY_PATH, &[("query", query), ("time", &format!("{:.3}", time.0))], patience).await
     }
+}
+
+/// Gives each series to its replica or exporter, with the labels that it had there.
+fn sort<'a>(
+    roster: &'a Roster,
+    servers: &'a [Series<'a>],
+    gpus: impl Iterator<Item = &'a Series<'a>>,
+    exporters_are_named: bool,
+) -> Scrapes<'a> {
+    let mut scrapes = Scrapes::default();
+    for series in servers {
+        match roster.replica_of(series) {
+            Some(replica) if series.name() == UP => scrapes.add_failures(replica, series),
+            Some(replica) => scrapes.add(Source::Metrics, replica, series.head(own_label), series),
+            None => {}
+        }
+    }
+    for gpu in gpus {
+        let exporter = gpu.label("instance");
+        if let Some(replica) = roster.holder_of(gpu) {
+            let head = gpu.head(|label| own_label(label).filter(|label| !label.starts_with("exported_")));
+            scrapes.add(Source::Dcgm, replica, head, gpu);
+        } else if exporters_are_named || roster.has_host(exporter) {
+            let head = gpu.head(|label| label.strip_prefix("exported_").or(own_label(label)));
+            scrapes.add(Source::Dcgm, exporter, head, gpu);
+        }
+    }
+    scrapes
 }
 
 fn own_label(label: &str) -> Option<&str> {

@@ -1,0 +1,37 @@
+//! The files that people name.
+
+use super::{as_file, print, sections};
+use crate::catalog::{self, Model};
+use crate::roofline::plan::{Plan, Requests};
+use crate::roofline::step::Machine;
+use crate::source::server_log;
+use crate::units::Tokens;
+use crate::vllm::setup::{Setup, Statements};
+use crate::{report, trace, vllm};
+
+/// With its encodings, prefixes and Python literals.
+pub fn log(input: &[u8]) {
+    if let Ok(essentials) = as_file(input, server_log::read) {
+        let setup =
+            Setup::resolve(Statements { log: vllm::log::parse(&essentials), ..Default::default() }, 1);
+        setup.comparable_settings(&setup);
+    }
+}
+
+/// A config.json and perhaps its side file, through to the ceiling.
+pub fn model(input: &[u8]) {
+    let files = sections(input);
+    let file = |at: usize| files.get(at).map(|(_, body)| body.as_str());
+    let Ok(model) = Model::from_config("model", file(0).unwrap_or_default(), file(1)) else { return };
+    let gpu = catalog::gpu_named("B200").expect("it is listed");
+    let tensor_parallel = if model.attention_heads.is_multiple_of(2) { 2 } else { 1 };
+    let requests = Requests { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
+    let plan = Plan::new(Machine { gpu, model, tensor_parallel, kv_bytes_per_element: 2.0 }, requests);
+    print(report::plan::document(&plan, None), &report::plan::json(&plan, None));
+}
+
+pub fn trace(input: &[u8]) {
+    let Ok(trace) = as_file(input, trace::read) else { return };
+    let judged = trace.pacesetter().expect("a trace has a device");
+    print(report::trace::document(&trace, judged), &report::trace::json(&trace, judged));
+}

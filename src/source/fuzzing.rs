@@ -1,0 +1,31 @@
+//! The fuzzer's way to the files of `/proc`, cgroups and amdgpu.
+
+use std::fs;
+
+use super::amdgpu::Gpus;
+use super::cpu::Cpus;
+use super::process::{self, procfs::Procfs};
+use crate::fuzzing::sections;
+
+/// Each section is a file of a made-up host, or with a body `-> TARGET` a link.
+pub fn host(input: &[u8]) {
+    let root = tempfile::tempdir().expect("a temporary folder");
+    for (name, body) in sections(input) {
+        // No path may lead out of the folder, and links are only of open files, which are never followed.
+        let leaves = |text: &str| text.contains("..") || text.contains("//");
+        let path = root.path().join(name.trim_start_matches('/'));
+        if leaves(&name) || leaves(&body) || path.ancestors().any(|part| part.is_symlink()) {
+            continue;
+        }
+        let folder = path.parent().filter(|folder| folder.starts_with(root.path()));
+        let _ = folder.map(fs::create_dir_all);
+        let _ = match body.strip_prefix("-> ").filter(|_| name.starts_with("proc/10/fd/")) {
+            Some(target) => std::os::unix::fs::symlink(target, &path),
+            None => fs::write(&path, body),
+        };
+    }
+    let (proc, sys) = (root.path().join("proc"), root.path().join("sys"));
+    let Some(server) = process::find(&proc, 8000) else { return };
+    Cpus::open(&proc, &server.pids).map(|cpus| cpus.read());
+    Gpus::open(&sys, Procfs(&proc), &server).and_then(Result::ok).map(|gpus| gpus.read());
+}

@@ -1,0 +1,18 @@
+//! The fuzzer's way to Prometheus's replies, with no connection.
+
+use super::roster::Roster;
+use super::{scrape_interval, series, sort};
+use crate::fuzzing;
+use crate::units::Seconds;
+
+/// One reply stands for the answer to every query.
+pub fn replies(input: &[u8]) {
+    let reply = String::from_utf8_lossy(input);
+    let Ok(all) = series::parse(&reply) else { return };
+    scrape_interval(&all);
+    let roster = Roster::new(&all, &all);
+    roster.gpu_selectors();
+    let mut samples = Vec::new();
+    sort(&roster, &all, all.iter(), false).emit(Seconds(0.0), |sample| samples.push(sample));
+    fuzzing::judge(&samples);
+}
