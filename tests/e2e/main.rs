@@ -16,6 +16,7 @@ mod forecasts;
 mod formats;
 mod gateways;
 mod html;
+mod installer;
 mod live;
 mod local_server;
 mod lookups;
