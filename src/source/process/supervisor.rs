@@ -18,7 +18,7 @@ pub fn of(proc: Procfs, pid: u32, environment: &BTreeMap<String, String>) -> Opt
         Some(container)
     } else if group == own_group {
         None
-    } else if group.contains("kubepods") || CONTAINER_GROUPS.iter().any(|name| group.contains(name)) {
+    } else if is_pod || CONTAINER_GROUPS.iter().any(|name| group.contains(name)) {
         Some(container)
     } else {
         let unit = group.rsplit('/').next().filter(|unit| unit.ends_with(".service"))?;

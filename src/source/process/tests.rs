@@ -180,6 +180,14 @@ fn the_control_group_names_the_supervisor() {
 }
 
 #[test]
+fn a_sidecar_knows_its_pod_although_it_sees_no_group_above_its_own() {
+    let host = Host::serving("vllm serve M");
+    host.write("10/environ", "KUBERNETES_SERVICE_HOST=10.0.0.1\0");
+    host.write("10/cgroup", "0::/../0a1b\n");
+    assert_eq!(host.find().unwrap().process.supervisor, Some(Supervisor::Kubernetes));
+}
+
+#[test]
 fn a_shell_inside_a_service_is_no_supervisor() {
     let host = Host::serving("vllm serve M");
     host.spawn(5, 1, "jupyter");
