@@ -50,7 +50,7 @@ fn machine(args: &CeilingArgs, gpu: catalog::Gpu, mut model: Model) -> anyhow::R
                 })?);
     }
     anyhow::ensure!(
-        !model.weight_formats().contains(FP8) || defaults::newest_has_fp8_weights(&gpu),
+        !model.weight_formats().contains(FP8) || defaults::has_fp8_weights(Some(&gpu), Some(Version::NEWEST)),
         "vLLM has no kernel for fp8 weights on the {}. Try 16-bit weights, or another GPU",
         gpu.name
     );

@@ -149,7 +149,8 @@ pub fn fp8_cache(evidence: &Evidence) -> Option<Candidate> {
 /// Needs to know the checkpoint: vLLM refuses to quantize one that is quantized already.
 pub fn fp8_weights(evidence: &Evidence) -> Option<Candidate> {
     let deployment = &evidence.observation.deployment;
-    let possible = !deployment.model()?.is_quantized() && defaults::has_fp8_weights(deployment.gpu());
+    // It is advised only where every version runs it.
+    let possible = !deployment.model()?.is_quantized() && defaults::has_fp8_weights(deployment.gpu(), None);
     possible
         .then(|| Candidate::new(evidence.setup.change(Flag::Quantization, Some(&FP8)), Price::OutputQuality))
 }

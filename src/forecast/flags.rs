@@ -187,7 +187,10 @@ impl Forecaster<'_> {
                     checkpoint.weight_formats()
                 ));
             }
-            (Some(_), format) if format == fp8 && !defaults::has_fp8_weights(deployment.gpu()) => {
+            (Some(_), format)
+                if format == fp8
+                    && !defaults::has_fp8_weights(deployment.gpu(), self.observation.setup.version) =>
+            {
                 return refuse("this GPU has no kernel for fp8 weights");
             }
             (Some(_), Some(format)) if Some(format) == fp8 => checkpoint.quantized(format),

@@ -62,14 +62,10 @@ pub fn has_fp8_cache(gpu: Option<&Gpu>, version: Option<Version>) -> bool {
     }
 }
 
-/// Marlin runs fp8 weights on Turing too from 0.14, and no version runs them on Volta.
-pub fn newest_has_fp8_weights(gpu: &Gpu) -> bool {
-    gpu.compute_capability.is_none_or(|capability| capability >= 7.5)
-}
-
-/// In every version. Ampere has no fp8 units, but runs fp8 weights through Marlin.
-pub fn has_fp8_weights(gpu: Option<&Gpu>) -> bool {
-    gpu.and_then(|gpu| gpu.compute_capability).is_none_or(|capability| capability >= 8.0)
+/// Without fp8 units, Marlin runs them: on Ampere in every version, on Turing from 0.14, and never on Volta.
+pub fn has_fp8_weights(gpu: Option<&Gpu>, version: Option<Version>) -> bool {
+    let least = if version >= Some(Version::new(14, 0)) { 7.5 } else { 8.0 };
+    gpu.and_then(|gpu| gpu.compute_capability).is_none_or(|capability| capability >= least)
 }
 
 /// Whether naming this method could keep vLLM from Marlin, which needs Ampere or later. In 0.35 the two
