@@ -18,8 +18,6 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          # cargo cannot install from a shallow clone.
-          fetch-depth: 0
           persist-credentials: false
       # git trusts only a repository that its user owns.
       - run: chown -R root .
