@@ -88,8 +88,9 @@ mod tests {
     fn a_series_under_two_names_counts_once() {
         let scrape = parse(
             "vllm:time_per_output_token_seconds_count 7\nvllm:inter_token_latency_seconds_count 7\n\
-             vllm:gpu_cache_usage_perc 0.5\n",
+             vllm:gpu_cache_usage_perc 0.5\nvllm:admission_rejections_total 3\nvllm_admission_rejections_total 3\n",
         );
+        assert_eq!(scrape.total(|engine| engine.counters[Counter::Rejections]), 3.0);
         assert_eq!(scrape.total(|engine| engine.counters[Counter::TokenGaps]), 7.0);
         assert_eq!(scrape.total(|engine| engine.kv_usage), 0.5);
     }

@@ -25,33 +25,32 @@ pub(super) enum Meaning {
 }
 
 pub(super) enum Series {
-    /// One series may come under several spellings, which must not be added. The lowest is taken.
     OfEngine(Meaning, Spelling),
-    OfApiServer(Meaning),
+    OfApiServer(Meaning, Spelling),
     StartTime,
     CacheConfig,
 }
 
+/// One series may come under several, which must not be added. The lowest is taken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Spelling {
     is_former: bool,
-    prefix: usize,
+    /// Its place in `PREFIXES`.
+    prefix: Option<usize>,
 }
 
 /// `None` for a series that we have no use for.
 pub(super) fn series(name: &str) -> Option<Series> {
-    let own = PREFIXES.iter().zip(0..).find_map(|(prefix, index)| Some((name.strip_prefix(prefix)?, index)));
-    match own {
-        Some(("cache_config_info", _)) => Some(Series::CacheConfig),
-        Some((name, prefix)) => {
-            let of_engine =
-                |is_former| move |meaning| Series::OfEngine(meaning, Spelling { is_former, prefix });
-            (current_name(name).map(of_engine(false)))
-                .or_else(|| former_name(name).map(of_engine(true)))
-                .or_else(|| api_server_name(name).map(Series::OfApiServer))
-        }
+    let prefix = PREFIXES.iter().position(|prefix| name.starts_with(prefix));
+    let (current, former) = (Spelling { is_former: false, prefix }, Spelling { is_former: true, prefix });
+    let of_api_server = |name| Some(Series::OfApiServer(api_server_name(name)?, current));
+    match prefix.map(|index| &name[PREFIXES[index].len()..]) {
+        Some("cache_config_info") => Some(Series::CacheConfig),
+        Some(name) => (current_name(name).map(|meaning| Series::OfEngine(meaning, current)))
+            .or_else(|| former_name(name).map(|meaning| Series::OfEngine(meaning, former)))
+            .or_else(|| of_api_server(name)),
         None if name == "process_start_time_seconds" => Some(Series::StartTime),
-        None => api_server_name(name).map(Series::OfApiServer),
+        None => of_api_server(name),
     }
 }
 

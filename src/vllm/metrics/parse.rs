@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::names::{self, MODEL_LABEL, Meaning, Series};
+use super::names::{self, MODEL_LABEL, Meaning, Series, Spelling};
 use super::{Adapters, Counter, EngineScrape, Scrape};
 use crate::exposition::{self, Labels, Line};
 use crate::vllm::cache::CacheConfig;
@@ -18,24 +18,22 @@ const MOST_BUCKETS: usize = 1000;
 
 /// The values of the labels that tell one engine from another.
 type EngineKey<'a> = [&'a str; 4];
+type Readings<'a> = BTreeMap<EngineKey<'a>, BTreeMap<Spelling, EngineScrape>>;
 
 impl Scrape {
     /// The error says why the reply cannot be diagnosed, and the next step.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut scrape = Self::default();
-        let mut engines = BTreeMap::<_, BTreeMap<_, EngineScrape>>::new();
-        let mut api_servers = BTreeMap::<_, EngineScrape>::new();
+        let (mut engines, mut api_servers) = (Readings::new(), Readings::new());
         for (index, line) in exposition::lines(text).enumerate() {
             within(index + 1, MOST_SERIES, "series")?;
             within(line.length(), LONGEST_LINE, "bytes in one line")?;
             within(engines.len().max(api_servers.len()), MOST_ENGINES, "engines")?;
             let Some(series) = names::series(line.name) else { continue };
             let Some((key, labels, value)) = parse_line(line) else { continue };
-            let (engine, meaning) = match series {
-                Series::OfEngine(meaning, spelling) => {
-                    (engines.entry(key).or_default().entry(spelling).or_default(), meaning)
-                }
-                Series::OfApiServer(meaning) => (api_servers.entry(key).or_default(), meaning),
+            let (readings, meaning, spelling) = match series {
+                Series::OfEngine(meaning, spelling) => (&mut engines, meaning, spelling),
+                Series::OfApiServer(meaning, spelling) => (&mut api_servers, meaning, spelling),
                 Series::StartTime => {
                     scrape.started_at = Some(value).filter(|time| time.is_finite());
                     continue;
@@ -45,7 +43,7 @@ impl Scrape {
                     continue;
                 }
             };
-            engine.note(meaning, labels, value)?;
+            readings.entry(key).or_default().entry(spelling).or_default().note(meaning, labels, value)?;
             if scrape.model_name.is_none() {
                 scrape.model_name = labels.get(MODEL_LABEL).map(String::from);
             }
@@ -54,10 +52,10 @@ impl Scrape {
             let engine = scrape.engines.entry(key.concat()).or_default();
             spellings.into_values().for_each(|series| engine.fill_from(series));
         }
-        for (key, series) in api_servers {
+        for (key, spellings) in api_servers {
             let process = key.concat();
             if let Some((_, first)) = scrape.engines.iter_mut().find(|(name, _)| name.ends_with(&process)) {
-                first.fill_from(series);
+                spellings.into_values().for_each(|series| first.fill_from(series));
             }
         }
         if scrape.engines.is_empty() { Err(why_no_engine(text).into()) } else { Ok(scrape) }
