@@ -23,7 +23,7 @@ use crate::session::wait::{Event, Pulse, Wait, Waits};
 use crate::source::live::{Feed, Task};
 use crate::source::pace::POLL;
 use crate::units::{Seconds, Tokens};
-use crate::vllm::metrics::{Counter, Scrape};
+use crate::vllm::metrics::Scrape;
 use crate::words::counted;
 
 pub struct Poller {
@@ -256,5 +256,5 @@ impl Progress {
 
 fn output_so_far(server: &ServerObserver) -> Option<(Seconds, Tokens)> {
     let (time, scrape) = server.latest()?;
-    Some((*time, Tokens(scrape.total(|engine| engine.counters[Counter::OutputTokens]))))
+    Some((*time, scrape.output_tokens()?))
 }

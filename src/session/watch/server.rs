@@ -1,8 +1,8 @@
 //! The life of one watched server: its outages, restarts and warm-ups.
 
 use crate::session::wait::{Event, Pulse, Wait};
-use crate::units::{Seconds, Tokens, TokensPerSecond};
-use crate::vllm::metrics::{Counter, Scrape};
+use crate::units::{Seconds, TokensPerSecond};
+use crate::vllm::metrics::Scrape;
 
 /// Even where a third of the scrapes fail, fifteen in a row do so less than once in half a year.
 const OUTAGE: Seconds = Seconds(15.0);
@@ -78,9 +78,10 @@ impl Server {
         if self.failures.take().is_some() || self.warm_up == Wait::Over {
             self.restarts = 0;
         }
-        let output = |scrape: &Scrape| Tokens(scrape.total(|engine| engine.counters[Counter::OutputTokens]));
         self.throughput = (self.latest.as_ref().filter(|_| !pulse.restarted && time > self.heard_at))
-            .map(|earlier| (output(&scrape) - output(earlier)) / (time - self.heard_at));
+            .and_then(|earlier| {
+                Some((scrape.output_tokens()? - earlier.output_tokens()?) / (time - self.heard_at))
+            });
         (self.latest, self.heard_at) = (Some(scrape), time);
 
         // One that was there when the watch began is taken to be warm.
@@ -122,5 +123,21 @@ impl Server {
         let is_warming_up = matches!(self.warm_up, Wait::WarmUp { .. });
         let is_mixed = self.restarts > 1 && self.warm_up != Wait::Over;
         self.latest.is_some() && !self.is_down && !is_warming_up && !is_mixed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_with_no_reading_gives_no_throughput() {
+        let mut server = Server::new(Seconds(0.0));
+        let seen = [(0.0, "9000"), (1.0, "NaN"), (2.0, "9200"), (3.0, "9300")].map(|(second, tokens)| {
+            let scrape = Scrape::parse(&format!("vllm:generation_tokens_total {tokens}"));
+            server.take(Seconds(second), scrape, Seconds(30.0));
+            server.throughput
+        });
+        assert_eq!(seen, [None, None, None, Some(TokensPerSecond(100.0))]);
     }
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 pub use self::counters::{Counter, Counters};
 pub use self::names::{IN_EVERY_SCRAPE, MODEL_LABEL, UNPREFIXED, is_read, name_pattern};
 use super::cache::CacheConfig;
+use crate::units::Tokens;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Latency {
@@ -62,6 +63,11 @@ impl Scrape {
 
     pub fn total(&self, pick: impl Fn(&EngineScrape) -> Option<f64>) -> f64 {
         self.engines.values().filter_map(pick).fold(0.0, |sum, value| sum + value)
+    }
+
+    /// `None` if any engine has no reading.
+    pub fn output_tokens(&self) -> Option<Tokens> {
+        self.engines.values().map(|engine| engine.counters[Counter::OutputTokens].map(Tokens)).sum()
     }
 
     /// With several API servers there is no start time, so a counter that fell is a sign too.
