@@ -39,7 +39,9 @@ impl Http {
         let headers = credentials.header_map();
         let otherwise_authorized =
             address.url("").password().is_some() || headers.contains_key(AUTHORIZATION);
-        let api_key = credentials.api_key.clone().filter(|_| !otherwise_authorized);
+        // One from a file comes with its line's end, which no header can hold.
+        let api_key =
+            credentials.api_key.as_ref().filter(|_| !otherwise_authorized).map(|key| key.trim().into());
         Self { clients: clients.clone(), address: address.clone(), api_key, headers }
     }
 

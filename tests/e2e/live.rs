@@ -69,6 +69,13 @@ fn the_api_key_opens_the_model_list_and_no_secret_is_kept() {
 }
 
 #[test]
+fn a_key_may_come_with_the_end_of_its_line() {
+    let (server, _) = CAPPED.serve();
+    profile(&arguments(&server, "--api-key 'typed\r\n'")).success();
+    assert_eq!(server.requests()[0].header("authorization"), Some("Bearer typed"));
+}
+
+#[test]
 fn a_password_in_the_address_is_sent_and_not_kept() {
     let server = CAPPED.serve_except(|request, _| {
         (request.header("authorization") != Some("Basic bWU6aHVudGVyMg==")).then_some(Reply::Status(401))
