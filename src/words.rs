@@ -1,4 +1,6 @@
-//! Figures as people read them: three significant digits at most, and no more than were measured.
+//! Figures and names as people read them. A figure has no more digits than were measured.
+
+use std::borrow::Borrow;
 
 use crate::units::{Bytes, Seconds, TokensPerSecond};
 
@@ -71,6 +73,15 @@ pub fn counted(value: f64, noun: &str) -> String {
     let number = count(value);
     let plural = if number == "1" { "" } else { "s" };
     format!("{number} {noun}{plural}")
+}
+
+/// `a, b, c, d and 3 more`.
+pub fn some_of(names: &[impl Borrow<str>]) -> String {
+    /// Two lines of addresses. JSON holds the rest.
+    const MOST_NAMES: usize = 4;
+    let (named, rest) = names.split_at(names.len().min(MOST_NAMES));
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    named.join(", ") + &more
 }
 
 /// Control characters, and those that hide or reorder text.

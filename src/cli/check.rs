@@ -9,6 +9,7 @@ use crate::report::html::Page;
 use crate::session::Round;
 use crate::session::survey::Survey;
 use crate::targets::Outcome;
+use crate::words::some_of;
 use crate::{delta, diagnose, report};
 
 pub fn run(args: &RoundArgs) -> Result<Exit, Failure> {
@@ -48,7 +49,7 @@ fn judge_fleet(survey: &Survey, has_baseline: bool) -> (Exit, String) {
         .filter(|replica| matches!(replica.presence, Presence::Silent(_)))
         .map(|replica| &replica.name);
     let down: Vec<_> = survey.caveats.unread.keys().chain(silent).map(String::as_str).collect();
-    let down = (!down.is_empty()).then(|| format!("{} did not answer", report::fleet::some_of(&down)));
+    let down = (!down.is_empty()).then(|| format!("{} did not answer", some_of(&down)));
     let vanished = survey.vanished.first().map(|model| format!("{model} is only in the baseline"));
     let gaps = down.into_iter().chain(vanished).map(|reason| (Exit::CouldNotMeasure, reason));
     let gravity = |exit: &Exit| {

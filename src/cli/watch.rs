@@ -20,11 +20,11 @@ use super::console::Console;
 use super::inputs::{self, Given};
 use super::{Failure, output, rounds};
 use crate::observe::server::NO_SCRAPE;
-use crate::report::fleet;
 use crate::session::watch::Watch;
 use crate::source::live::Task;
 use crate::source::pace::POLL;
 use crate::source::recording;
+use crate::words::some_of;
 
 /// A capture of one server takes about half of this.
 const LEAST_CAPTURE_LIMIT: ByteSize = ByteSize::mb(1);
@@ -83,7 +83,7 @@ async fn follow(args: &WatchArgs, desk: &mut Desk) -> anyhow::Result<()> {
     let mut console = Console::open(has_view && stdin().is_terminal())?;
     let mut feeds = inputs::feeds(&args.server)?;
     let names: Vec<_> = feeds.iter().filter(|feed| feed.is_server()).map(|feed| feed.target()).collect();
-    let whom = fleet::some_of(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    let whom = some_of(&names);
     console.status(&format!("Reading {whom}"));
 
     let mut reads: FuturesUnordered<_> = feeds.iter_mut().map(|feed| feed.run(Task::Poll)).collect();

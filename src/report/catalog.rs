@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::{Block, Cell, Document};
+use super::document::{Block, Document};
 use super::figures::or_unread;
 use super::json::SCHEMA;
 use crate::catalog::{Gpu, Model, Precision};
@@ -31,20 +31,11 @@ pub fn document(gpus: &[Gpu], models: &[Model]) -> Document {
         ]
     };
     let mut document = Document::default();
-    document.push(table(["GPU", "GiB", "GB/s", "16-bit TFLOPS", "$/hour"], gpus.iter().map(gpu)));
-    document.push(table(["Model", "Size", "GiB", "KV KiB/token"], models.iter().map(model)));
+    document.push(Block::table(["GPU", "GiB", "GB/s", "16-bit TFLOPS", "$/hour"], gpus.iter().map(gpu)));
+    document.push(Block::table(["Model", "Size", "GiB", "KV KiB/token"], models.iter().map(model)));
     document.then(Document::remark(
         "Any other model works from its config.json. `--format json` adds the sources.",
     ))
-}
-
-fn table<const COLUMNS: usize>(
-    head: [&str; COLUMNS],
-    rows: impl Iterator<Item = [String; COLUMNS]>,
-) -> Block {
-    Block::Table(
-        [head.map(String::from)].into_iter().chain(rows).map(|row| row.map(Cell::from).to_vec()).collect(),
-    )
 }
 
 pub fn json(gpus: &[Gpu], models: &[Model]) -> Value {

@@ -34,9 +34,9 @@ pub fn section(round: &Round) -> Document {
         document.text(caveat);
     }
     let price_mark = after.deployment.price.as_ref().map_or("", figures::estimate_mark);
-    let head = ["", "before", "", "after", ""].map(Cell::from).to_vec();
-    document.push(Block::Table(
-        [head].into_iter().chain(delta.lines.iter().map(|line| row(line, price_mark))).collect(),
+    document.push(Block::table(
+        ["", "before", "", "after", ""],
+        delta.lines.iter().map(|line| row(line, price_mark)),
     ));
 
     if let Some(forecast) = &round.forecast {
@@ -51,7 +51,7 @@ pub fn section(round: &Round) -> Document {
             command.iter().flat_map(|command| fix::preparations(command, after.setup.process.as_ref())),
         );
         document.push(Block::Rows(rows));
-        command.into_iter().for_each(|command| document.push(Block::Command(command)));
+        document.command(command);
     }
     document
 }
@@ -107,7 +107,7 @@ pub fn caveat(delta: &Delta) -> Option<String> {
     Some(format!("{what}, so nothing below is credited to a setting. Measure both under the same load."))
 }
 
-fn row(line: &Line, price_mark: &str) -> Vec<Cell> {
+fn row(line: &Line, price_mark: &str) -> [Cell; 5] {
     let label = match line.figure {
         Figure::Throughput => "Throughput".to_owned(),
         Figure::Mean(Latency::FirstToken) => "First token".to_owned(),
@@ -142,7 +142,7 @@ fn row(line: &Line, price_mark: &str) -> Vec<Cell> {
         Some(Movement::WindowTooShort) => "window too short".into(),
         None => Cell::default(),
     };
-    vec![label.into(), show(line.before).into(), "→".into(), show(line.after).into(), judgement]
+    [label.into(), show(line.before).into(), "→".into(), show(line.after).into(), judgement]
 }
 
 pub fn bucket(bounds: Bounds) -> String {

@@ -57,9 +57,7 @@ fn verdict(observation: &Observation, diagnosis: &Diagnosis, verbose: bool) -> D
             document.text(format!(
                 "No request came, so there is nothing to judge. Measure under your real traffic{end}"
             ));
-            if let Some(command) = command {
-                document.push(Block::Command(command));
-            }
+            document.command(command);
         }
         other => {
             document.verdict(Tone::Plain, title(other), "");

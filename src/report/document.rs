@@ -65,6 +65,11 @@ impl Document {
         self.push(Block::Text(text.into()));
     }
 
+    /// Nothing, where there is none that can be printed.
+    pub fn command(&mut self, command: Option<String>) {
+        self.0.extend(command.map(Block::Command));
+    }
+
     pub fn remark(text: impl Into<String>) -> Self {
         Self(vec![Block::Remark(text.into())])
     }
@@ -79,6 +84,16 @@ impl Document {
     pub fn then(mut self, more: Self) -> Self {
         self.0.extend(more.0);
         self
+    }
+}
+
+impl Block {
+    pub fn table<const COLUMNS: usize>(
+        head: [&str; COLUMNS],
+        rows: impl IntoIterator<Item = [impl Into<Cell>; COLUMNS]>,
+    ) -> Self {
+        let rows = rows.into_iter().map(|row| row.map(Into::into));
+        Self::Table([head.map(Cell::from)].into_iter().chain(rows).map(Vec::from).collect())
     }
 }
 

@@ -28,7 +28,7 @@ pub fn subject(observation: &Observation) -> String {
         .unwrap_or_default();
     let gpu = deployment.gpu_name.as_ref().map(|name| format!(" on {several}{name}")).unwrap_or_default();
     let parts = [
-        Some(format!("{}{gpu}", setup.model.as_ref().unwrap_or(&observation.target))),
+        Some(format!("{}{gpu}", observation.model())),
         match observation.replicas.len() {
             1 => None,
             all if all == setup.replicas => Some(format!("{all} replicas")),

@@ -1,14 +1,14 @@
 //! The fix: its flags, its price, and how to restart with it.
 
 use super::document::{Block, Document, Row};
-use super::{fleet, forecast, notes};
+use super::{forecast, notes};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::levers::{Benefit, Price};
 use crate::diagnose::{Diagnosis, Found};
 use crate::observe::Observation;
 use crate::vllm::flag::Change;
 use crate::vllm::launch::{self, Process, Supervisor};
-use crate::words::counted;
+use crate::words::{counted, some_of};
 
 /// `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`, `remove --gpu-memory-utilization 0.45`.
 pub fn movement(name: &str, from: Option<&str>, to: Option<&str>) -> String {
@@ -85,7 +85,7 @@ pub fn with_restart(mut rows: Vec<Row>, fix: Option<&Fix>, observation: &Observa
     }
     let mut document = Document::default();
     document.push(Block::Rows(rows));
-    command.into_iter().for_each(|command| document.push(Block::Command(command)));
+    document.command(command);
     document
 }
 
@@ -138,8 +138,7 @@ pub fn preparations(command: &str, process: Option<&Process>) -> Vec<Row> {
         ));
     }
     if let Some(process) = process.filter(|process| !process.environment_left_out.is_empty()) {
-        let names: Vec<_> = process.environment_left_out.iter().map(String::as_str).collect();
-        let (names, pid) = (fleet::some_of(&names), process.pid);
+        let (names, pid) = (some_of(&process.environment_left_out), process.pid);
         let advice = format!(
             "the command leaves out the server's {names}: copy any that it needs from /proc/{pid}/environ"
         );

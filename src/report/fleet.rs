@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::document::{Block, Cell, Document, Row, Tone};
+use super::document::{Block, Document, Row, Tone};
 use super::figures::or_unread;
 use super::{delta, diagnosis, fix, json, replicas, rounds};
 use crate::observe::Observation;
@@ -15,13 +15,11 @@ use crate::session::survey::Survey;
 use crate::session::wait::Waits;
 use crate::source::prometheus::INTERVALS_WANTED;
 use crate::units::ratio;
-use crate::words::count;
+use crate::words::{count, some_of};
 
-/// Two lines of addresses. JSON holds the rest.
-const MOST_NAMES: usize = 4;
 /// Leaves the verdict half of the line.
 const MODEL_WIDTH: usize = 26;
-/// Scrapes further apart than this are not our own, and how many a window holds is not our choice.
+/// Scrapes this far apart are Prometheus's or those of a slow server, and a usual window holds few.
 const COARSE_SECONDS: f64 = 5.0;
 
 /// With `verbose`, every group in full. The most pressing comes last, next to the prompt.
@@ -55,7 +53,7 @@ pub(super) fn overview(survey: &Survey, last_heading: &str) -> Document {
             }
             None => json::status(&round.diagnosis.verdict).into(),
         };
-        vec![
+        [
             replicas::shortened(observation.model(), MODEL_WIDTH).into(),
             observation.replicas.len().to_string().into(),
             or_unread(observation.measured.throughput, |throughput| count(throughput.value)).into(),
@@ -64,8 +62,10 @@ pub(super) fn overview(survey: &Survey, last_heading: &str) -> Document {
     };
     let mut document = Document::default();
     if survey.rounds().len() > 1 {
-        let head = ["Model", "Replicas", "tok/s", last_heading].map(Cell::from).to_vec();
-        document.push(Block::Table([head].into_iter().chain(survey.rounds().iter().map(row)).collect()));
+        document.push(Block::table(
+            ["Model", "Replicas", "tok/s", last_heading],
+            survey.rounds().iter().map(row),
+        ));
     }
     document
 }
@@ -91,12 +91,6 @@ fn absences(survey: &Survey) -> Vec<Row> {
     (absent.into_iter())
         .map(|((_, label, detail), names)| Row::new(label, format!("{}: {detail}", some_of(&names))))
         .collect()
-}
-
-pub fn some_of(names: &[&str]) -> String {
-    let (named, rest) = names.split_at(names.len().min(MOST_NAMES));
-    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-    named.join(", ") + &more
 }
 
 fn notes(survey: &Survey) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::{Block, Cell, Document, Row, Tone};
+use super::document::{Block, Document, Row, Tone};
 use super::figures::{self, or_unread, seconds};
 use super::json::SCHEMA;
 use super::{delta, notes};
@@ -81,16 +81,15 @@ pub fn score(forecast: &Forecast, after: &Observation) -> Block {
                 if off > 0.0 { "higher" } else { "lower" }
             )),
         };
-        Some(vec![label.into(), band(range, show).into(), show(outcome).into(), judgement])
+        Some([label.into(), band(range, show).into(), show(outcome).into(), judgement])
     };
     let measured = &after.measured;
     let rows = [
-        Some(["", "forecast", "measured", ""].map(Cell::from).to_vec()),
         row("Throughput", Some(forecast.throughput), measured.throughput, speed),
         row("First token", forecast.first_token, measured.mean(Latency::FirstToken), time),
         row("Between tokens", Some(forecast.between_tokens), measured.mean(Latency::BetweenTokens), time),
     ];
-    Block::Table(rows.into_iter().flatten().collect())
+    Block::table(["", "forecast", "measured", ""], rows.into_iter().flatten())
 }
 
 /// The report of `profile forecast`.
@@ -120,7 +119,6 @@ pub fn document(round: &Round, settings: &[Setting], forecast: &Result<Forecast,
     let first_token =
         if forecast.overloaded { GROWING_QUEUE.into() } else { or_unread(forecast.first_token, latency) };
     let rows = [
-        ["".into(), "now".into(), "forecast (est), 9 times in 10".into()],
         [
             "Throughput".into(),
             or_unread(measured.throughput, |now| speed(now.value)),
@@ -139,8 +137,7 @@ pub fn document(round: &Round, settings: &[Setting], forecast: &Result<Forecast,
             or_unread(forecast.dollars_per_million_tokens, |range| band(range, figure)),
         ],
     ];
-    document
-        .push(Block::Table(rows.into_iter().map(|row: [String; 3]| row.map(Cell::from).to_vec()).collect()));
+    document.push(Block::table(["", "now", "forecast (est), 9 times in 10"], rows));
     let mut rows: Vec<_> =
         forecast.missed.iter().map(|target| Row::new("Target", format!("would miss {target}"))).collect();
     rows.extend(

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::catalog::model_json;
-use super::document::{Block, Cell, Document, Row, Tone};
+use super::document::{Block, Document, Row, Tone};
 use super::figures::{estimate_mark, or_unread};
 use super::json::SCHEMA;
 use crate::roofline::plan::{self, Fit, Outlook, Plan, Point};
@@ -81,12 +81,10 @@ fn points(plan: &Plan, outlook: Outlook, price: Option<Known<DollarsPerHour>>) -
             cost,
         ]
     };
-    let head = ["At once", "Floor/token", "Likely (est)", "Ceiling tok/s", "Likely (est)", "$/1M (est)"]
-        .map(String::from);
+    let head = ["At once", "Floor/token", "Likely (est)", "Ceiling tok/s", "Likely (est)", "$/1M (est)"];
     let fullest = Some(&outlook.fullest).filter(|fullest| fullest.batch > outlook.asked.batch);
-    let rows = [head, row(&outlook.asked)].into_iter().chain(fullest.map(row));
     let mut document = Document::default();
-    document.push(Block::Table(rows.map(|row| row.map(Cell::from).to_vec()).collect()));
+    document.push(Block::table(head, [&outlook.asked].into_iter().chain(fullest).map(row)));
     if outlook.asked.batch < plan.requests.concurrency {
         document.text(format!(
             "Of {} clients, those beyond {} would wait.",

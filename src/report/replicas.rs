@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::{Block, Cell, Document, Row};
+use super::document::{Block, Document, Row};
 use super::figures::or_unread;
 use super::fix;
 use crate::observe::fleet::{Presence, Replica};
@@ -52,9 +52,9 @@ impl Engine<'_> {
         Some(self.did.step_time()?.0 / self.did.tokens_per_gap())
     }
 
-    fn cells(&self) -> Vec<Cell> {
+    fn cells(&self) -> [String; 7] {
         let time = |seconds| or_unread(seconds, |seconds| duration(Seconds(seconds)));
-        let cells = [
+        [
             shortened(&self.name, NAME_WIDTH),
             or_unread(self.throughput(), count),
             or_unread(self.did.running.mean(), count),
@@ -62,8 +62,7 @@ impl Engine<'_> {
             or_unread(self.did.kv_usage.mean(), percent),
             time(self.first_token()),
             time(self.per_token()),
-        ];
-        cells.map(Cell::from).to_vec()
+        ]
     }
 }
 
@@ -78,10 +77,9 @@ pub fn shortened(name: &str, width: usize) -> String {
 pub fn table(round: &Round) -> Document {
     let found_in = round.diagnosis.primary().and_then(|found| found.engine.as_deref());
     let (shown, rest) = choose(engines(round), found_in);
-    let head =
-        ["Replica", "tok/s", "Running", "Waiting", "KV", "1st token", "Per token"].map(Cell::from).to_vec();
+    let head = ["Replica", "tok/s", "Running", "Waiting", "KV", "1st token", "Per token"];
     let mut document = Document::default();
-    document.push(Block::Table([head].into_iter().chain(shown.iter().map(Engine::cells)).collect()));
+    document.push(Block::table(head, shown.iter().map(Engine::cells)));
     if !rest.is_empty() {
         let range = |figure: Measure, unit: &str| {
             let values = || rest.iter().filter_map(figure);

@@ -1,7 +1,7 @@
 //! The loop's own words: its progress line, what it waits for, and the table of rounds.
 
 use super::delta;
-use super::document::{Block, Cell, Document, SEPARATOR};
+use super::document::{Block, Document, SEPARATOR};
 use super::figures::{or_unread, seconds};
 use crate::diagnose::Verdict;
 use crate::session::wait::Wait;
@@ -51,8 +51,7 @@ pub fn prompt(next: Next) -> &'static str {
 }
 
 pub fn table(rounds: &[&Round]) -> Document {
-    let head =
-        ["Round", "tok/s", "First token", "Per token", "Change, result and cause"].map(Cell::from).to_vec();
+    let head = ["Round", "tok/s", "First token", "Per token", "Change, result and cause"];
     let row = |(index, round): (usize, &Round)| {
         let measured = &round.observation.measured;
         let found = match &round.diagnosis.verdict {
@@ -64,20 +63,17 @@ pub fn table(rounds: &[&Round]) -> Document {
             let result = delta::verdict(delta.verdict).1.to_lowercase();
             format!("{}: {result}; {found}", changed.as_deref().unwrap_or("no change seen"))
         });
-        let cells = [
+        [
             (index + 1).to_string(),
             or_unread(measured.throughput, |throughput| count(throughput.value)),
             or_unread(measured.mean(Latency::FirstToken), seconds),
             or_unread(measured.mean(Latency::BetweenTokens), seconds),
             story,
-        ];
-        cells.map(Cell::from).to_vec()
+        ]
     };
     let mut document = Document::default();
     if !rounds.is_empty() {
-        document.push(Block::Table(
-            [head].into_iter().chain(rounds.iter().copied().enumerate().map(row)).collect(),
-        ));
+        document.push(Block::table(head, rounds.iter().copied().enumerate().map(row)));
     }
     document
 }

@@ -6,7 +6,7 @@ mod finding;
 use serde_json::{Value, json};
 
 use self::finding::Finding;
-use super::document::{Block, Cell, Document, Row, SEPARATOR};
+use super::document::{Block, Document, Row, SEPARATOR};
 use super::json::SCHEMA;
 use crate::trace::class::Class;
 use crate::trace::device::Device;
@@ -52,7 +52,7 @@ fn devices(devices: &[Device]) -> Block {
             device.verdict().map_or("", finding::title).to_owned(),
         ]
     };
-    table(["GPU", "Span", "Busy", "Idle", "Transfers", "Verdict"], devices.iter().map(row))
+    Block::table(["GPU", "Span", "Busy", "Idle", "Transfers", "Verdict"], devices.iter().map(row))
 }
 
 fn account(device: &Device) -> Vec<Row> {
@@ -108,12 +108,7 @@ fn kernels(device: &Device) -> Block {
             clipped(&kernel.name, 44),
         ]
     });
-    table(["Work", "Calls", "Class", "Kernel"], rows)
-}
-
-fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Block {
-    let rows = [head.map(String::from)].into_iter().chain(rows);
-    Block::Table(rows.map(|row| row.map(Cell::from).to_vec()).collect())
+    Block::table(["Work", "Calls", "Class", "Kernel"], rows)
 }
 
 /// Generated kernels begin alike and differ in their tiles, such as `128x64`, so a cut skips ahead to those.

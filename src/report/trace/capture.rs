@@ -2,7 +2,7 @@
 
 use crate::diagnose::Diagnosis;
 use crate::observe::Observation;
-use crate::report::document::{Block, Document};
+use crate::report::document::Document;
 use crate::vllm::profiler::{Capture, FOLDER, START_PATH, STOP_PATH};
 
 pub fn of(observation: &Observation, diagnosis: &Diagnosis) -> Option<Capture> {
@@ -22,6 +22,6 @@ pub fn section(observation: &Observation, diagnosis: &Diagnosis) -> Document {
         "To see inside the steps, start vLLM with `{start_with}` and {action} under load; requests stall \
          while it writes. Then give `profile trace` a file from {FOLDER}."
     ));
-    command.into_iter().for_each(|command| document.push(Block::Command(command)));
+    document.command(command);
     document
 }

@@ -91,9 +91,7 @@ impl<'a> Finding<'a> {
             self.inspection.as_ref().map(|inspection| Row::new("Go deeper", &inspection.instruction)),
         ];
         document.push(Block::Rows(rows.into_iter().flatten().collect()));
-        if let Some(inspection) = self.inspection {
-            document.push(Block::Command(inspection.command));
-        }
+        document.command(self.inspection.map(|inspection| inspection.command));
         document
     }
 

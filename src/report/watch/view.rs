@@ -7,12 +7,13 @@ use crate::diagnose::Verdict;
 use crate::observe::Doubt;
 use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone};
 use crate::report::rounds::{self, Glimpse};
-use crate::report::{diagnosis, figures, fix, fleet, notes};
+use crate::report::{diagnosis, figures, fix, notes};
 use crate::session::Round;
 use crate::session::watch::Watch;
 use crate::session::watch::server::Server;
 use crate::session::watch::standing::Standing;
 use crate::vllm::metrics::EngineScrape;
+use crate::words::some_of;
 
 /// What a tall terminal has room for below the rest.
 const MOST_CHANGES: usize = 10;
@@ -161,7 +162,7 @@ fn down(watch: &Watch) -> Option<(String, &str)> {
         .filter(|(_, server)| server.is_down())
         .map(|(name, server)| (name.as_str(), server))
         .unzip();
-    Some((fleet::some_of(&names), servers.first()?.failure()?))
+    Some((some_of(&names), servers.first()?.failure()?))
 }
 
 /// The bottom line, which changes with each scrape.
