@@ -2,9 +2,9 @@
 
 use anyhow::anyhow;
 
-use super::Failure;
 use super::args::CompareArgs;
-use super::inputs::{self, Given};
+use super::inputs::Given;
+use super::{Failure, replay};
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{fleet, rounds};
@@ -13,9 +13,9 @@ use crate::session::Session;
 pub fn run(args: &CompareArgs) -> Result<(), Failure> {
     let given = Given::read(&args.hints, None)?;
     let mut session = Session::new(args.targets.slo.clone());
-    session.keep(session.judge(inputs::replay(&args.before, &given)?));
+    session.keep(session.judge(replay::file(&args.before, &given)?));
     for path in [&args.after].into_iter().chain(&args.more) {
-        let survey = session.judge(inputs::replay(path, &given)?);
+        let survey = session.judge(replay::file(path, &given)?);
         if survey.rounds().iter().all(|round| round.delta.is_none()) {
             let path = path.display();
             return Err(anyhow!("{path} and the recording before it have no model in common").into());

@@ -1,7 +1,8 @@
 //! `profile demo`: two built-in recordings, through the same code as a live server.
 
 use super::args::OutputArgs;
-use super::inputs::{self, Given};
+use super::inputs::Given;
+use super::replay;
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};
@@ -17,10 +18,10 @@ const CLOSING: &str = "Now try `profile diagnose` on a host that runs vLLM.";
 
 pub fn run(output: OutputArgs) -> anyhow::Result<()> {
     let mut session = Session::default();
-    let before = session.judge(inputs::observe(BEFORE, &Given::default())?);
+    let before = session.judge(replay::observe(BEFORE, &Given::default())?);
     let first = Document::remark(OPENING).then(report::fleet::diagnosis(&before, false));
     session.keep(before);
-    let after = session.judge(inputs::observe(AFTER, &Given::default())?);
+    let after = session.judge(replay::observe(AFTER, &Given::default())?);
     session.keep(after.clone());
     let story = [
         Document::remark(RESTART),

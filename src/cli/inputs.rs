@@ -1,25 +1,17 @@
 //! The names and files that the user gave, checked once and turned into samples.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow};
 
-use super::args::{HintArgs, RoundArgs, ServerArgs};
-use super::{Failure, output};
+use super::Failure;
+use super::args::HintArgs;
 use crate::catalog;
-use crate::observe::fleet::{Fleet, Observer};
 use crate::sample::{Hints, Sample, Source};
-use crate::source::access::{Authorities, Credentials};
-use crate::source::http::{Clients, Http};
-use crate::source::live::Feed;
 use crate::source::model_files::{self, ModelFiles};
-use crate::source::{otlp, recording, server_log};
+use crate::source::server_log;
 use crate::units::Seconds;
-use crate::words::counted;
 
 #[derive(Default)]
 pub struct Given {
@@ -127,77 +119,4 @@ pub fn find_model(typed: &str) -> Result<ModelChoice, Failure> {
             "no model {typed} in the catalog or on this host. Give its config.json, or {choices}"
         ))
     })
-}
-
-pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
-    let mut seen = BTreeSet::new();
-    if let Some(again) = args.url.iter().find(|address| !seen.insert(address.to_string())) {
-        return Err(Failure::Usage(anyhow!("--url {again} is given twice. Give each replica once")));
-    }
-    Ok(())
-}
-
-/// The servers, then the exporters.
-pub fn feeds(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
-    let (clients, window) = (clients(args)?, args.window());
-    let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
-    let mut feeds = Vec::new();
-    for address in &args.url {
-        feeds.push(Feed::server(
-            Http::new(&clients, address, &credentials),
-            window,
-            !args.gpu_url.is_empty(),
-        ));
-    }
-    for address in &args.gpu_url {
-        // The headers are for the servers' gateway, and no other address gets them.
-        let same_gateway = args.url.iter().any(|server| server.shares_origin_with(address));
-        let headers = if same_gateway { args.header.clone() } else { Vec::new() };
-        feeds.push(Feed::exporter(
-            Http::new(&clients, address, &Credentials { api_key: None, headers }),
-            window,
-        ));
-    }
-    Ok(feeds)
-}
-
-pub fn clients(args: &ServerArgs) -> anyhow::Result<Clients> {
-    Ok(Clients::new(args.ca_cert.as_deref().map(Authorities::read).transpose()?.unwrap_or_default()))
-}
-
-/// Read after the measurement, as the application is still writing them. A file that was sound before
-/// a live run and is cut off now does not cost that run its report.
-pub fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
-    let Some(path) = &args.spans else { return Ok(()) };
-    let windows = fleet.groups.iter().map(|group| group.start()..group.end);
-    let whole = windows.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
-    match otlp::read(path, whole.unwrap_or_default()) {
-        Ok(spans) => fleet.groups.iter_mut().for_each(|group| group.add_spans(&spans)),
-        Err(error) if args.server.from.is_some() => return Err(error),
-        Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
-    }
-    Ok(())
-}
-
-pub fn replay(path: &Path, given: &Given) -> anyhow::Result<Fleet> {
-    let file = File::open(path).map_err(anyhow::Error::from);
-    file.and_then(|file| observe(file, given)).with_context(|| format!("cannot read {}", path.display()))
-}
-
-pub fn observe(recording: impl Read, given: &Given) -> anyhow::Result<Fleet> {
-    let mut observer = Observer::default();
-    let damaged = recording::read(recording, |sample| observer.push(sample))?;
-    given.samples(Seconds::default()).for_each(|sample| observer.push(sample));
-    let fleet = observer.finish().map_err(anyhow::Error::msg)?;
-    mention_damage(damaged);
-    Ok(fleet)
-}
-
-pub fn mention_damage(damaged: usize) {
-    if damaged > 0 {
-        output::aside(format!(
-            "The recording is damaged or cut off: {} left out.",
-            counted(damaged as f64, "line")
-        ));
-    }
 }

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::args::ServerArgs;
 use super::console::{Console, Key};
-use super::inputs::{self, Given};
-use super::output;
+use super::inputs::Given;
 use super::tee::Tee;
+use super::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::observe::server::ServerObserver;
 use crate::report::fleet;
@@ -57,7 +57,7 @@ struct Progress {
 
 impl Poller {
     pub fn new(args: &ServerArgs, given: Given, interactive: bool) -> anyhow::Result<Self> {
-        let feeds = inputs::feeds(args)?;
+        let feeds = feeds::all(args)?;
         let duration = args.window();
         Ok(Self { console: Console::open(interactive)?, feeds, given, duration, latest: BTreeMap::new() })
     }

@@ -6,6 +6,7 @@ mod check;
 mod compare;
 mod console;
 mod demo;
+mod feeds;
 mod forecast;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -14,6 +15,7 @@ mod lookups;
 mod measure;
 mod output;
 mod page_file;
+mod replay;
 mod rounds;
 mod stored;
 mod tee;

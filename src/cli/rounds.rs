@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 
 use super::args::{Format, RoundArgs};
-use super::inputs::{self, Given};
+use super::inputs::Given;
 use super::measure::{Ending, Poller};
 use super::page_file::PageFile;
-use super::{Failure, output, stored};
+use super::{Failure, feeds, output, replay, stored};
+use crate::observe::fleet::Fleet;
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};
@@ -54,28 +55,42 @@ pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
     }
     let (session, given) = prepare(args)?;
     let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
-        (Some(path), _) => (inputs::replay(path, &given)?, Ending::Complete),
+        (Some(path), _) => (replay::file(path, &given)?, Ending::Complete),
         (_, Some(address)) => (block_on(stored::measure(address, args, &given))?, Ending::Complete),
         _ => block_on(async {
             Poller::new(&args.server, given, false)?.measure(args.record.as_deref(), false).await
         })?,
     };
-    inputs::add_spans(&mut fleet, args)?;
+    add_spans(&mut fleet, args)?;
     Ok((session.judge(fleet), ending))
 }
 
 /// Everything that can be wrong with the arguments shows before the server is measured.
 fn prepare(args: &RoundArgs) -> Result<(Session, Given), Failure> {
-    inputs::refuse_repeats(&args.server)?;
+    feeds::refuse_repeats(&args.server)?;
     if let Some(path) = args.spans.as_ref().filter(|_| args.server.from.is_none()) {
         otlp::read(path, Seconds(0.0)..Seconds(0.0))?;
     }
     let given = Given::read(&args.hints, args.server.server_log.as_deref())?;
     let mut session = Session::new(args.targets.slo.clone());
     if let Some(path) = &args.baseline {
-        session.keep(session.judge(inputs::replay(path, &given.lasting())?));
+        session.keep(session.judge(replay::file(path, &given.lasting())?));
     }
     Ok((session, if args.at.is_some() { given.of_the_past() } else { given }))
+}
+
+/// Read after the measurement, as the application is still writing them. A file that was sound before
+/// a live run and is cut off now does not cost that run its report.
+fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
+    let Some(path) = &args.spans else { return Ok(()) };
+    let windows = fleet.groups.iter().map(|group| group.start()..group.end);
+    let whole = windows.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
+    match otlp::read(path, whole.unwrap_or_default()) {
+        Ok(spans) => fleet.groups.iter_mut().for_each(|group| group.add_spans(&spans)),
+        Err(error) if args.server.from.is_some() => return Err(error),
+        Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
+    }
+    Ok(())
 }
 
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -116,7 +131,7 @@ async fn repeat(
                 (Wait::ForServer { expected: true }, poller.servers().collect())
             }
             Some((mut fleet, ending)) => {
-                inputs::add_spans(&mut fleet, args)?;
+                add_spans(&mut fleet, args)?;
                 let survey = session.judge(fleet);
                 let (next, group) = (survey.lead().next(), &survey.lead().observation);
                 let replicas = group.present_replicas().map(|replica| replica.name.clone()).collect();

@@ -6,21 +6,17 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 
 use super::args::RoundArgs;
-use super::inputs::{self, Given};
-use super::output;
+use super::inputs::Given;
 use super::tee::Tee;
+use super::{feeds, output};
 use crate::observe::fleet::Fleet;
-use crate::source::access::Credentials;
 use crate::source::address::Address;
-use crate::source::http::Http;
 use crate::source::prometheus::Prometheus;
 use crate::units::Seconds;
 
 pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyhow::Result<Fleet> {
-    // vLLM's key may come from the environment, and is not for Prometheus.
-    let credentials = Credentials { api_key: None, headers: args.server.header.clone() };
     let prometheus = Prometheus {
-        http: Http::new(&inputs::clients(&args.server)?, address, &credentials),
+        http: feeds::prometheus(address, &args.server)?,
         selector: args.selector.clone().unwrap_or_default(),
         exporters: args.server.gpu_url.clone(),
     };

@@ -17,8 +17,8 @@ use tokio::time::Instant;
 use self::desk::Desk;
 use super::args::{HintArgs, ServerArgs, TargetArgs};
 use super::console::Console;
-use super::inputs::{self, Given};
-use super::{Failure, output, rounds};
+use super::inputs::Given;
+use super::{Failure, feeds, output, replay, rounds};
 use crate::observe::server::NO_SCRAPE;
 use crate::session::watch::Watch;
 use crate::source::live::Task;
@@ -64,13 +64,13 @@ fn size(typed: &str) -> Result<ByteSize, String> {
 }
 
 pub fn run(args: &WatchArgs) -> Result<(), Failure> {
-    inputs::refuse_repeats(&args.server)?;
+    feeds::refuse_repeats(&args.server)?;
     let mut desk = Desk::new(args, Given::read(&args.hints, args.server.server_log.as_deref())?)?;
     Ok(rounds::block_on(async {
         match &args.server.from {
-            Some(path) => {
-                replay(path, &mut desk).await.with_context(|| format!("cannot read {}", path.display()))
-            }
+            Some(path) => follow_recording(path, &mut desk)
+                .await
+                .with_context(|| format!("cannot read {}", path.display())),
             None => follow(args, &mut desk).await,
         }
     })?)
@@ -81,7 +81,7 @@ async fn follow(args: &WatchArgs, desk: &mut Desk) -> anyhow::Result<()> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     let has_view = args.format == Format::Text && stdout().is_terminal() && !is_dumb;
     let mut console = Console::open(has_view && stdin().is_terminal())?;
-    let mut feeds = inputs::feeds(&args.server)?;
+    let mut feeds = feeds::all(&args.server)?;
     let names: Vec<_> = feeds.iter().filter(|feed| feed.is_server()).map(|feed| feed.target()).collect();
     let whom = some_of(&names);
     console.status(&format!("Reading {whom}"));
@@ -125,7 +125,7 @@ async fn follow(args: &WatchArgs, desk: &mut Desk) -> anyhow::Result<()> {
 }
 
 /// The file is read on a thread of its own, so that a signal is heard while a pipe is silent.
-async fn replay(path: &Path, desk: &mut Desk) -> anyhow::Result<()> {
+async fn follow_recording(path: &Path, desk: &mut Desk) -> anyhow::Result<()> {
     let mut console = Console::open(false)?;
     let (sender, mut samples) = mpsc::channel(READ_AHEAD);
     let path = path.to_owned();
@@ -143,7 +143,7 @@ async fn replay(path: &Path, desk: &mut Desk) -> anyhow::Result<()> {
         let damaged = reader.await??;
         anyhow::ensure!(desk.watch.has_made_contact(), "{}", why_unread(&desk.watch));
         desk.end_replay();
-        inputs::mention_damage(damaged);
+        replay::mention_damage(damaged);
         Ok(())
     };
     tokio::select! {

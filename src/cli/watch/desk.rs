@@ -8,7 +8,6 @@ use jiff::tz::TimeZone;
 use super::screen::Screen;
 use super::{Format, WatchArgs};
 use crate::cli::inputs::Given;
-
 use crate::cli::output;
 use crate::report::document::harmless_json;
 use crate::report::watch::Change;

@@ -1,0 +1,53 @@
+//! The addresses that the user gave, each with the secrets that it may be sent.
+
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
+
+use super::Failure;
+use super::args::ServerArgs;
+use crate::source::access::{Authorities, Credentials};
+use crate::source::address::Address;
+use crate::source::http::{Clients, Http};
+use crate::source::live::Feed;
+
+pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
+    let mut seen = BTreeSet::new();
+    if let Some(again) = args.url.iter().find(|address| !seen.insert(address.to_string())) {
+        return Err(Failure::Usage(anyhow!("--url {again} is given twice. Give each replica once")));
+    }
+    Ok(())
+}
+
+/// The servers, then the exporters.
+pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
+    let (clients, window) = (clients(args)?, args.window());
+    let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
+    let mut feeds = Vec::new();
+    for address in &args.url {
+        feeds.push(Feed::server(
+            Http::new(&clients, address, &credentials),
+            window,
+            !args.gpu_url.is_empty(),
+        ));
+    }
+    for address in &args.gpu_url {
+        // The headers are for the servers' gateway, and no other address gets them.
+        let same_gateway = args.url.iter().any(|server| server.shares_origin_with(address));
+        let headers = if same_gateway { args.header.clone() } else { Vec::new() };
+        feeds.push(Feed::exporter(
+            Http::new(&clients, address, &Credentials { api_key: None, headers }),
+            window,
+        ));
+    }
+    Ok(feeds)
+}
+
+pub fn prometheus(address: &Address, args: &ServerArgs) -> anyhow::Result<Http> {
+    // vLLM's key may come from the environment, and is not for Prometheus.
+    Ok(Http::new(&clients(args)?, address, &Credentials { api_key: None, headers: args.header.clone() }))
+}
+
+fn clients(args: &ServerArgs) -> anyhow::Result<Clients> {
+    Ok(Clients::new(args.ca_cert.as_deref().map(Authorities::read).transpose()?.unwrap_or_default()))
+}
