@@ -85,7 +85,7 @@ impl ServerObserver {
                 *running_since = time;
                 self.recoveries.push(Window::since_start(&scrape, time - *then).ending_at(time));
             }
-            // Passed over, the interval grows and no count is lost.
+            // The next whole scrape closes a longer interval, so no count is lost.
             Some((_, earlier))
                 if scrape.lacks_a_counter_of(earlier) && self.passed_over < MOST_PASSED_OVER =>
             {

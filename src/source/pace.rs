@@ -12,7 +12,7 @@ pub const POLL: Duration = Duration::from_secs(1);
 const REST_PER_WAIT: u32 = 3;
 /// vLLM closes a connection that is idle for 5 s.
 const LONGEST_REST: Duration = Duration::from_secs(4);
-/// The rests alone then never leave a measurement with fewer than ten windows.
+/// A rest takes at most this much of `--duration`, so that a short measurement keeps enough scrapes.
 const LONGEST_SHARE_OF_WINDOW: f64 = 0.1;
 
 pub struct Pace {

@@ -1,4 +1,4 @@
-//! Recordings: a header line, then one sample a line as JSON, plain or zstd. See docs/recordings.md.
+//! Recordings: a header line, then one sample a line as JSON, plain or packed. See docs/recordings.md.
 
 mod limits;
 mod redaction;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use zstd::stream::raw::{self, CParameter};
 
 use self::limits::{LONGEST_LINE, Limits};
+use super::text::GZIP_MAGIC;
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
 use crate::vllm::secrets::redact_line;
@@ -21,7 +22,6 @@ use crate::vllm::secrets::redact_line;
 const FORMAT: &str = "profile-recording";
 const VERSION: u64 = 1;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// 512 KB reach back to the scrape before, even with eight engines, and keep the encoder small.
 const ZSTD_WINDOW_LOG: u32 = 19;
 /// A quarter of the default match tables, which saves over half a megabyte of memory.
@@ -48,15 +48,7 @@ struct Line<'a> {
 /// Hands each sample to `each`, up to the end or to where the recording was cut off.
 /// Returns how many lines were damaged.
 pub fn read(input: impl Read, mut each: impl FnMut(Sample)) -> anyhow::Result<usize> {
-    let mut input = BufReader::new(input);
-    let mut input: Box<dyn BufRead> = if input.fill_buf()?.starts_with(&ZSTD_MAGIC) {
-        Box::new(BufReader::new(zstd::Decoder::with_buffer(input)?))
-    } else if input.fill_buf()?.starts_with(&GZIP_MAGIC) {
-        Box::new(BufReader::new(MultiGzDecoder::new(input)))
-    } else {
-        Box::new(input)
-    };
-    let mut line = Vec::new();
+    let (mut input, mut line) = (unpacked(input)?, Vec::new());
     input.by_ref().take(4096).read_until(b'\n', &mut line).context("it is damaged at its start")?;
     check_header(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))?;
 
@@ -76,6 +68,17 @@ pub fn read(input: impl Read, mut each: impl FnMut(Sample)) -> anyhow::Result<us
             Err(_) => damaged += usize::from(!line.trim_ascii().is_empty() && !is_foreign(&line)),
         }
     }
+}
+
+fn unpacked<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    let mut input = BufReader::new(input);
+    Ok(if input.fill_buf()?.starts_with(&ZSTD_MAGIC) {
+        Box::new(BufReader::new(zstd::Decoder::with_buffer(input)?))
+    } else if input.fill_buf()?.starts_with(GZIP_MAGIC) {
+        Box::new(BufReader::new(MultiGzDecoder::new(input)))
+    } else {
+        Box::new(input)
+    })
 }
 
 /// Another release's source may hold any kind of body.

@@ -13,7 +13,7 @@ use bytesize::ByteSize;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-const GZIP: &[u8] = b"\x1f\x8b";
+pub(super) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// A rotated log or export holds some hundred megabytes. A megabyte of gzip can claim a thousand.
 const LARGEST_UNPACKED: ByteSize = ByteSize::gib(1);
 /// `docker logs -f` never ends. Its history comes at once, so after this long only live lines follow.
@@ -47,7 +47,7 @@ pub fn standard_input() -> io::Result<Box<dyn BufRead>> {
 /// A byte-order mark picks the encoding: PowerShell's `>` writes UTF-16.
 fn decode(input: impl Read + 'static) -> io::Result<Box<dyn BufRead>> {
     let mut input = BufReader::new(input);
-    let unpacked: Box<dyn Read> = if input.fill_buf()?.starts_with(GZIP) {
+    let unpacked: Box<dyn Read> = if input.fill_buf()?.starts_with(GZIP_MAGIC) {
         let refusal = format!("it unpacks to over {LARGEST_UNPACKED}. Unpack it first");
         let room = Cell::new(LARGEST_UNPACKED.as_u64());
         Box::new(Limited { input: MultiGzDecoder::new(input), room, refusal })
@@ -62,8 +62,8 @@ fn decode(input: impl Read + 'static) -> io::Result<Box<dyn BufRead>> {
     Ok(Box::new(BufReader::new(text)))
 }
 
-/// Its header has NULs before any line ends. A log that was truncated under its writer starts with a run of
-/// them, and a stray one spoils no text.
+/// A binary file has NULs before any line ends. A log that was truncated under its writer starts with a
+/// run of them, and a stray one spoils no text.
 fn is_binary(head: &[u8]) -> bool {
     let is_utf16 = matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     let first_line = head.iter().skip_while(|byte| **byte == 0).take_while(|byte| **byte != b'\n');
@@ -73,7 +73,7 @@ fn is_binary(head: &[u8]) -> bool {
 /// Fails where [`Read::take`] would feign an end.
 pub struct Limited<R, Room> {
     pub input: R,
-    /// The bytes that may still come. Whoever lends it can renew it.
+    /// The bytes that may still come. A caller that lends a `&Cell` can refill it between reads.
     pub room: Room,
     pub refusal: String,
 }

@@ -27,7 +27,7 @@ pub struct Process {
     pub environment: Vec<(String, String)>,
     /// The environment belongs to another user, so a restart command lacks its variables.
     pub environment_hidden: bool,
-    /// The names of its other variables, where the shell that runs `profile` has not the same.
+    /// The names of its other variables that the shell running `profile` lacks, or has with another value.
     pub environment_left_out: Vec<String>,
     pub directory: Option<String>,
     /// A word of the command names something in `directory`. Only the disk tells `models/a` from a hub id.

@@ -56,13 +56,18 @@ struct Reply {
 
 /// The reply without the server's environment, and without any text that could be a secret.
 pub fn essentials(reply: &str) -> Option<String> {
+    Some(json!({ "vllm_config": harmless_config(reply)? }).to_string())
+}
+
+/// A line of text or an object.
+fn harmless_config(reply: &str) -> Option<Value> {
     let mut config = serde_json::from_str::<Reply>(reply).ok()?.vllm_config;
     match &mut config {
         Value::String(line) => *line = redact_line(log::without_compiler_settings(line)),
         Value::Object(_) => keep_harmless(&mut config),
         _ => return None,
     }
-    Some(json!({ "vllm_config": config }).to_string())
+    Some(config)
 }
 
 fn keep_harmless(config: &mut Value) {
@@ -89,11 +94,10 @@ fn is_kept_text(name: &str) -> bool {
 /// The settings as flags. The text form is the engine's line in the log, which lacks the scheduler's limits.
 pub fn parse(reply: &str) -> Option<Arguments> {
     // Another tool may have recorded the whole reply.
-    match serde_json::from_str::<Reply>(&essentials(reply)?).ok()?.vllm_config {
-        Value::String(line) => Some(log::resolved_arguments(&line)),
-        config @ Value::Object(_) => Some(from_json(&config)),
-        _ => None,
-    }
+    Some(match harmless_config(reply)? {
+        Value::String(line) => log::resolved_arguments(&line),
+        config => from_json(&config),
+    })
 }
 
 fn from_json(config: &Value) -> Arguments {

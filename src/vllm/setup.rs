@@ -104,7 +104,7 @@ pub struct Setup {
     pub memory_share: Option<Known<f64>>,
     pub offloaded_weights: Option<Bytes>,
     pub unjudged: Option<Unjudged>,
-    /// As it was at an earlier time, which says nothing of the requests that it has now.
+    /// It was read for an earlier time (`--at`), so its requests in flight are long gone.
     pub is_past: bool,
     pub cache: CacheConfig,
     pub log: StartupLog,

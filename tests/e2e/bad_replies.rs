@@ -1,11 +1,8 @@
 //! What no vLLM sends is refused with its cause, under a cap on memory and time.
 
-use std::io::Write;
 use std::time::Duration;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
-
+use crate::support::gzip;
 use crate::support::sandbox::{Run, Sandbox};
 use crate::support::server::{Reply, Server};
 use crate::support::vllm::CAPPED;
@@ -38,10 +35,7 @@ fn a_body_without_end() {
 #[test]
 fn a_body_that_unpacks_to_gigabytes_or_not_at_all() {
     let megabyte = vec![b'#'; 1 << 20];
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
-    gzip.write_all(&megabyte).unwrap();
-    for (encoding, part) in
-        [("gzip", gzip.finish().unwrap()), ("zstd", zstd::encode_all(&megabyte[..], 1).unwrap())]
+    for (encoding, part) in [("gzip", gzip(&megabyte)), ("zstd", zstd::encode_all(&megabyte[..], 1).unwrap())]
     {
         first_contact(move || Reply::Encoded(encoding, part.repeat(4000))).could_not_measure("over 64 MB");
     }

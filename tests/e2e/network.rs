@@ -6,12 +6,12 @@ use std::thread;
 use std::time::Duration;
 
 use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use flate2::write::ZlibEncoder;
 
 use crate::support::sandbox::{Run, Sandbox, profile};
 use crate::support::server::{Reply, Server};
 use crate::support::vllm::{CAPPED, MODEL};
-use crate::support::{assert_near, assert_says};
+use crate::support::{assert_near, assert_says, gzip};
 
 fn arguments(server: &Server, seconds: u32) -> String {
     format!("diagnose --url {} --duration {seconds}s --gpu h100 --format json", server.address())
@@ -63,13 +63,10 @@ fn a_redirect_takes_no_secret_to_another_port_and_no_request_to_another_host() {
 fn a_compressed_reply_is_read_and_never_asked_of_vllm() {
     let server = CAPPED.serve_except(|request, live| {
         let Reply::Body(text) = live.answer(request) else { return None };
-        let (mut gzip, mut zlib) = (
-            GzEncoder::new(Vec::new(), Compression::fast()),
-            ZlibEncoder::new(Vec::new(), Compression::fast()),
-        );
-        gzip.write_all(text.as_bytes()).and(zlib.write_all(text.as_bytes())).unwrap();
+        let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
+        zlib.write_all(text.as_bytes()).unwrap();
         Some(match request.turn % 3 {
-            0 => Reply::Encoded("gzip", gzip.finish().unwrap()),
+            0 => Reply::Encoded("gzip", gzip(&text)),
             1 => Reply::Encoded("deflate", zlib.finish().unwrap()),
             _ => Reply::Encoded("zstd", zstd::encode_all(text.as_bytes(), 1).unwrap()),
         })

@@ -1,18 +1,15 @@
 //! Recordings that are damaged, cut off, or from another release.
 
 use std::fs;
-use std::io::Write;
 use std::process::Stdio;
 use std::sync::mpsc;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use serde_json::json;
 
 use crate::support::recording::{HEADER, case};
 use crate::support::sandbox::{Run, Sandbox, diagnose, profile};
 use crate::support::vllm::CAPPED;
-use crate::support::{PATIENCE, assert_says};
+use crate::support::{PATIENCE, assert_says, gzip};
 
 fn replay(contents: impl AsRef<[u8]>) -> Run {
     let sandbox = Sandbox::new();
@@ -71,9 +68,8 @@ fn two_scrapes_are_measured_but_not_judged() {
 
 #[test]
 fn gzip_a_byte_order_mark_and_windows_line_ends_change_nothing() {
-    let (text, mut gzip) = (CAPPED.recording().text(), GzEncoder::new(Vec::new(), Compression::fast()));
-    gzip.write_all(text.as_bytes()).unwrap();
-    for bytes in [gzip.finish().unwrap(), format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes()] {
+    let text = CAPPED.recording().text();
+    for bytes in [gzip(&text), format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes()] {
         assert_eq!(replay(bytes).success().json(), diagnose(&CAPPED.recording()));
     }
 }

@@ -31,7 +31,7 @@ pub async fn read(mut response: Response) -> Result<String, Failure> {
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
-/// A gateway may compress what it was asked not to. It stops one byte past the limit.
+/// A gateway may compress what it was asked not to. Unpacking stops one byte past the limit.
 fn unpack(packed: &[u8], encoding: &[u8]) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> = match encoding {
         b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(packed)),

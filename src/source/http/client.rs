@@ -37,7 +37,7 @@ impl Clients {
     }
 
     fn make(&self, kind: Kind) -> reqwest::Result<Client> {
-        // This fails only if it was done before.
+        // Installing a provider fails only if there is one already.
         #[expect(
             deprecated,
             reason = "ring has no post-quantum key exchange, but aws-lc costs every run memory"

@@ -1,5 +1,5 @@
-//! What no recording does, however long it is. A day of a large fleet unpacks to a terabyte, so the size
-//! as a whole has no limit.
+//! Limits that hold for a recording of any length. A day of a large fleet unpacks to a terabyte, so the size
+//! as a whole has none.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::units::Seconds;
 pub const LONGEST_LINE: usize = 128 << 20;
 /// Servers and exporters. Each takes up to 400 KB to judge.
 const MOST_TARGETS: usize = 10_000;
-/// Ten for each target.
+/// Lines that share one `t`: ten for each target.
 const MOST_LINES_AT_ONE_TIME: usize = 10 * MOST_TARGETS;
 const MOST_BYTES_AT_ONE_TIME: usize = 2 * LONGEST_LINE;
 /// Samples wait in memory until their target is scraped. In real use they are a config.json and a log.

@@ -51,7 +51,8 @@ const COUNTERS: usize = Counter::ApiServerCpuSeconds as usize + 1;
 pub struct Counters([Option<f64>; COUNTERS]);
 
 impl Counters {
-    /// A series may appear only with its first event, so one that does not count still starts it at 0.
+    /// Without `counts` it adds 0: a series may appear only with its first event, and its siblings show
+    /// that there was none.
     pub(super) fn add(&mut self, counter: Counter, value: f64, counts: bool) {
         *self.0[counter as usize].get_or_insert(0.0) += if counts { value } else { 0.0 };
     }

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 pub struct Request {
     pub method: String,
     pub path: String,
-
     /// With their names in lower case.
     pub headers: Vec<(String, String)>,
     /// Connections are numbered from 0.
