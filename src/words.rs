@@ -18,8 +18,8 @@ pub fn count(value: f64) -> String {
 
 /// A modelled figure, cut to `digits` significant ones.
 pub fn rounded(value: f64, digits: i32) -> f64 {
-    if value <= 0.0 {
-        return 0.0;
+    if !value.is_normal() || value < 0.0 {
+        return value.max(0.0);
     }
     let unit = 10_f64.powi(value.log10().floor() as i32 + 1 - digits);
     (value / unit).round() * unit

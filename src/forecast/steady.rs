@@ -89,7 +89,7 @@ impl Engine<'_> {
                 (
                     state,
                     Some(clients - state.running)
-                        .filter(|waiting| *waiting > clients * TOLERANCE.sqrt())
+                        .filter(|waiting| *waiting > clients * LEAST_SHARE_WAITING)
                         .unwrap_or(0.0),
                 )
             }
@@ -149,12 +149,15 @@ fn erlang_queue(utilisation: f64, places: f64) -> f64 {
     }
 }
 
-const TOLERANCE: f64 = 1e-6;
+/// To a millionth.
+const HALVINGS: u32 = 20;
+/// Far above the error of [`solve`], and far under a queue that matters.
+const LEAST_SHARE_WAITING: f64 = 1e-3;
 
 /// The least value up to `most` from which `reached` holds, or `most` if it never does.
 pub fn solve(most: f64, reached: impl Fn(f64) -> bool) -> f64 {
     let (mut low, mut high) = (0.0, most);
-    while high - low > most * TOLERANCE {
+    for _ in 0..HALVINGS {
         let middle = f64::midpoint(low, high);
         *if reached(middle) { &mut high } else { &mut low } = middle;
     }

@@ -116,7 +116,7 @@ fn few_scrapes(observation: &Observation) -> Option<String> {
     let windows = observation.server.windows.len();
     // The two intervals that the ends of the window cut are lost at any duration.
     (windows as f64 + 2.0 < INTERVALS_WANTED).then(|| {
-        let enough = humantime::format_duration(Duration::from_secs_f64(interval * INTERVALS_WANTED));
+        let enough = humantime::format_duration(Duration::from_secs((interval * INTERVALS_WANTED) as u64));
         let enough = enough.to_string().replace(' ', "");
         format!("With a scrape every {interval} s, this window holds few. Use --duration {enough} or more.")
     })

@@ -67,7 +67,7 @@ impl Budget {
         let mut budget = Self::default();
         let mut left = load.occupied;
         let mut charge = |part: Part, share: f64| {
-            budget.0[part as usize] = share.clamp(0.0, left);
+            budget.0[part as usize] = share.max(0.0).min(left);
             left -= budget.0[part as usize];
         };
         let mut so_far = Seconds(0.0);

@@ -9,7 +9,8 @@ use crate::vllm::version::Version;
 /// What vLLM needs on a GPU besides weights and cache: its CUDA context, activations and graphs.
 /// Servers' start-up logs put it between 1 and 5 GiB; a model that leaves less than this cannot start.
 pub const WORKING_MEMORY: Bytes = Bytes(1.5 * Bytes::GIB.0);
-const MOST_GPUS: u32 = 64;
+/// The largest tensor-parallel size that is ever proposed.
+pub const MOST_GPUS: u32 = 64;
 /// vLLM's defaults. Which one a GPU gets is no limit of the GPU's, so a ceiling takes the best.
 const TOKEN_BUDGETS: [f64; 3] = [2048.0, 8192.0, 16384.0];
 

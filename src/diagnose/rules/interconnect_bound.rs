@@ -3,6 +3,7 @@ use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers::{Candidate, Price};
 use crate::observe::stats::NOISE_FLOOR;
 use crate::roofline::budget::Part;
+use crate::roofline::plan::MOST_GPUS;
 use crate::vllm::flag::Flag;
 use crate::words::{counted, percent};
 
@@ -32,11 +33,11 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     require(share >= LARGE_SHARE, || format!("all-reduce is about {} of the GPUs' time", percent(share)))?;
 
     let split = |smaller: u32| {
-        let replicas = setup.data_parallel() as u32 * (size / smaller);
+        let replicas = (size / smaller).saturating_mul(setup.data_parallel() as u32);
         Candidate::new(setup.change(Flag::TensorParallelSize, Some(&smaller)), Price::KvCache)
             .and(setup.change(Flag::DataParallelSize, Some(&replicas)))
     };
-    let helpful: Vec<_> = (1..size)
+    let helpful: Vec<_> = (1..size.min(MOST_GPUS + 1))
         .filter(|smaller| size.is_multiple_of(*smaller))
         .filter_map(|smaller| Some((smaller, evidence.gain_from(&split(smaller))?)))
         .filter(|(_, gain)| *gain > 1.0 + NOISE_FLOOR)

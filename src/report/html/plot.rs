@@ -49,7 +49,8 @@ impl LogAxis {
     /// Holds the values, with `margin` times as much room at either end.
     pub fn around(values: impl Iterator<Item = f64> + Clone, margin: f64) -> Option<Self> {
         let values = values.filter(|value| value.is_normal() && *value > 0.0);
-        Some(Self { low: values.clone().reduce(f64::min)? / margin, high: values.reduce(f64::max)? * margin })
+        let (least, most) = (values.clone().reduce(f64::min)?, values.reduce(f64::max)?);
+        Some(Self { low: least / margin, high: (most * margin).min(f64::MAX) })
     }
 
     pub fn low(self) -> f64 {
