@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 const MOST_NAMES: usize = 8192;
 /// In characters. Enough to tell two generated kernels apart by their tile sizes.
 const LONGEST_NAME: usize = 160;
-pub const UNLISTED: &str = "(further names)";
+const UNLISTED: &str = "(further names)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NameId(u16);

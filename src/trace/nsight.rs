@@ -26,9 +26,7 @@ struct Export(Connection);
 pub fn read(path: &Path, collector: &mut Collector) -> anyhow::Result<()> {
     Export::open(path).and_then(|export| export.collect(collector)).map_err(|error| {
         match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                anyhow!(DAMAGED)
-            }
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => anyhow!(DAMAGED),
             _ => error,
         }
     })

@@ -19,7 +19,8 @@ pub enum Resource {
 /// 150 to 400 for each byte that they read. Between these counts it depends on the GPU and the weights.
 const FEW_TOKENS: u32 = 128;
 const MANY_TOKENS: u32 = 512;
-/// A token visits between a quarter and a thirty-second of the experts, so each sees fewer tokens.
+/// A token visits between a quarter and a thirty-second of the experts. Up to the first count no model's
+/// experts see more than [`FEW_TOKENS`] each, and from the second none see fewer.
 const FEW_TOKENS_FOR_EXPERTS: u32 = 4 * FEW_TOKENS;
 const MANY_TOKENS_FOR_EXPERTS: u32 = 32 * FEW_TOKENS;
 
