@@ -49,10 +49,7 @@ pub fn diagnose(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(
 }
 
 pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
-    let real = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
-    if real(&args.record).is_some() && real(&args.record) == real(&args.baseline) {
-        return Err(Failure::Usage(anyhow!("--record would overwrite the --baseline. Give it another name")));
-    }
+    refuse_to_record_over(args, &args.baseline, "--baseline")?;
     let (session, given) = prepare(args)?;
     let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
         (Some(path), _) => (replay::file(path, &given)?, Ending::Complete),
@@ -68,6 +65,8 @@ pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
 /// Everything that can be wrong with the arguments shows before the server is measured.
 fn prepare(args: &RoundArgs) -> Result<(Session, Given), Failure> {
     feeds::refuse_repeats(&args.server)?;
+    refuse_to_record_over(args, &args.server.server_log, "--server-log")?;
+    refuse_to_record_over(args, &args.spans, "--spans")?;
     if let Some(path) = args.spans.as_ref().filter(|_| args.server.from.is_none()) {
         otlp::read(path, Seconds(0.0)..Seconds(0.0))?;
     }
@@ -77,6 +76,14 @@ fn prepare(args: &RoundArgs) -> Result<(Session, Given), Failure> {
         session.keep(session.judge(replay::file(path, &given.lasting())?));
     }
     Ok((session, if args.at.is_some() { given.of_the_past() } else { given }))
+}
+
+fn refuse_to_record_over(args: &RoundArgs, input: &Option<PathBuf>, flag: &str) -> Result<(), Failure> {
+    let real = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
+    if real(input).is_some() && real(input) == real(&args.record) {
+        return Err(Failure::Usage(anyhow!("--record would overwrite the {flag}. Give it another name")));
+    }
+    Ok(())
 }
 
 /// Read after the measurement, as the application is still writing them. A file that was sound before

@@ -36,13 +36,15 @@ fn a_bad_address_is_refused_without_repeating_its_password() {
 }
 
 #[test]
-fn the_baseline_is_never_recorded_over() {
+fn no_input_is_recorded_over() {
     let (server, _) = CAPPED.serve();
     let sandbox = Sandbox::with(&CAPPED.recording());
-    sandbox
-        .run(&format!("check --url {} --baseline run.jsonl --record ./run.jsonl", server.address()))
-        .exits(2);
-    assert_eq!(sandbox.read("run.jsonl"), CAPPED.recording().text());
+    for flag in ["--baseline", "--server-log", "--spans"] {
+        let run =
+            sandbox.run(&format!("check --url {} {flag} run.jsonl --record ./run.jsonl", server.address()));
+        assert!(run.exits(2).stderr.contains(&format!("would overwrite the {flag}")));
+        assert_eq!(sandbox.read("run.jsonl"), CAPPED.recording().text());
+    }
 }
 
 #[test]
