@@ -45,9 +45,9 @@ fn a_body_that_unpacks_to_gigabytes_or_not_at_all() {
 #[test]
 fn too_many_series_engines_or_buckets_or_too_long_a_line() {
     let lines = |count, line: fn(u32) -> String| body((0..count).map(|index| line(index) + "\n").collect());
-    lines(500_001, |_| "a 1".into()).could_not_measure("over 500000 series");
+    lines(1_000_001, |_| "a 1".into()).could_not_measure("over 1000000 series");
     lines(9000, |engine| format!("vllm:num_requests_running{{engine=\"{engine}\"}} 1"))
-        .could_not_measure("over 512 engines");
+        .could_not_measure("over 2000 engines");
     lines(9000, |edge| format!("vllm:e2e_request_latency_seconds_bucket{{le=\"{edge}\"}} 1"))
         .could_not_measure("over 1000 buckets");
     lines(1, |_| format!("vllm:num_requests_running{{model_name=\"{}\"}} 1", "m".repeat(2 << 20)))

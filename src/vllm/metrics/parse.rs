@@ -7,12 +7,12 @@ use super::{Adapters, Counter, EngineScrape, Scrape};
 use crate::exposition::{self, Labels, Line};
 use crate::vllm::cache::CacheConfig;
 
-/// An engine writes 500 series and a Ray head passes on those of a cluster.
-const MOST_SERIES: usize = 500_000;
+/// An engine writes 500 series, and a Ray head passes on those of a cluster.
+const MOST_SERIES: usize = 500 * MOST_ENGINES;
 /// The longest in real use holds the cache's settings, in about a kilobyte.
 const LONGEST_LINE: usize = 1 << 20;
-/// An engine has a GPU or more, and each is kept for up to 128 windows.
-const MOST_ENGINES: usize = 512;
+/// Twice as many as the largest reply has room for, with all their series.
+const MOST_ENGINES: usize = 2000;
 /// vLLM's histograms have about 20.
 const MOST_BUCKETS: usize = 1000;
 
