@@ -113,3 +113,28 @@ fn every_command_meets_the_conditions_of_a_start() {
     let changed = changed.into_inner();
     assert!(changed.values().sum::<u32>() >= 200 && changed.len() >= 15, "too few commands: {changed:?}");
 }
+
+#[test]
+fn a_smaller_cache_type_is_no_fix_for_a_fixed_number_of_blocks() {
+    let (gpu, model) = (catalog::gpu_named("H100 SXM").unwrap(), catalog::model_named("Qwen3-8B").unwrap());
+    let load = Circumstances {
+        clients: 190.0,
+        prompt: 500.0,
+        output: 200.0,
+        adapters: 1,
+        busy: 0.99,
+        front_end: 0.0,
+        oddity: None,
+    };
+    let advises_fp8_cache = |sizing: &str| {
+        let words =
+            shlex::split(&format!("vllm serve {} --max-model-len 4096 {sizing}", model.name)).unwrap();
+        let observation = Start::new((35, 0), gpu.clone(), model.clone(), &words[3..]).measure(&words, load);
+        let diagnosis = diagnose(&observation, &History::default(), &[]);
+        let mut changes =
+            diagnosis.primary().unwrap().choice.fixes.iter().flat_map(|fix| &fix.candidate.changes);
+        changes.any(|change| change.flag.name() == "--kv-cache-dtype")
+    };
+    assert!(advises_fp8_cache("--kv-cache-memory-bytes 2G"));
+    assert!(!advises_fp8_cache("--num-gpu-blocks-override 1024"));
+}
