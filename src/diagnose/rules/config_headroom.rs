@@ -39,11 +39,11 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     })?;
     let waits = match evidence.queue_delay() < NOISE_FLOOR {
         true => "nothing waits yet",
-        false => "some requests waited, perhaps by chance",
+        false => "some requests waited, perhaps by chance (a longer --duration would tell)",
     };
     Ok(Finding {
         evidence: format!(
-            "{} of {} seats are taken and {waits}. The KV cache has room for about {}.",
+            "Up to {} of {} seats are taken and {waits}. The KV cache has room for about {}.",
             count(peak),
             count(seats),
             count(rounded(capacity, 2)),
