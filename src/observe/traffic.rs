@@ -92,7 +92,23 @@ fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Op
         return Some(if ends_queued { drift } else { Kind::Shifted });
     }
     let bursty = total.in_flight.variance()? > DISPERSION * total.in_flight.mean()?;
-    Some(if bursty { Kind::Bursts } else { Kind::Arrivals })
+    Some(if bursty {
+        Kind::Bursts
+    } else if only_dips(total.in_flight) {
+        Kind::Clients
+    } else {
+        Kind::Arrivals
+    })
+}
+
+/// Answers of one length end together, and a scrape may find many clients between two requests. But they are
+/// never more than all: their peak is within a standard deviation of the mean, and that of arrivals two above.
+fn only_dips(in_flight: Level) -> bool {
+    let (Some(mean), Some(variance), Some(peak)) = (in_flight.mean(), in_flight.variance(), in_flight.peak())
+    else {
+        return false;
+    };
+    in_flight.count() >= FEWEST_WINDOWS as f64 && peak > 1.0 && peak - mean < variance.sqrt()
 }
 
 /// Whether a level held for most of the measurement and the other end stands well apart from it.
@@ -144,6 +160,7 @@ mod tests {
     #[test]
     fn each_kind_of_demand_has_its_signature() {
         assert_eq!(kind(|second| 96 - second % 2), Kind::Clients);
+        assert_eq!(kind(|second| if second % 4 == 0 { 80 } else { 96 }), Kind::Clients);
         assert_eq!(kind(|second| 10 + second * 7 % 13), Kind::Arrivals);
         assert_eq!(kind(|second| 70 + 2 * second), Kind::Overload);
         assert_eq!(kind(|second| 1900 - 3 * second), Kind::Draining);

@@ -39,6 +39,18 @@ fn too_few_seats() {
 }
 
 #[test]
+fn a_benchmark_whose_answers_end_together_is_still_a_fixed_number_of_clients() {
+    let waiting = |second: f64| if second % 4.0 == 2.0 { 16.0 } else { 32.0 };
+    let lockstep =
+        Vllm { clients: 48.0, ..CAPPED }.recording().with_series("vllm:num_requests_waiting", waiting);
+    let report = lockstep.shows("concurrency-limit");
+    assert_fix(&report, &[("--max-num-seqs", Some("64"))]);
+    assert!(
+        report["fix"]["forecast"]["output_tokens_per_s"]["low"].as_f64() > Some(1.2 * CAPPED.throughput())
+    );
+}
+
+#[test]
 fn a_stream_starves_during_another_requests_prefill() {
     let report = long_prefill(8192.0, 1.0, 0.0).shows("prefill-bound");
     assert_says(&report["cause"]["evidence"], "a token every 3.41 s");
