@@ -18,7 +18,14 @@ impl FromStr for Address {
     fn from_str(typed: &str) -> Result<Self, String> {
         const EXPECTED: &str = "expected HOST:PORT or an http(s) URL, such as localhost:8000";
         let typed = typed.trim();
-        let whole = if typed.contains("://") { typed.to_owned() } else { format!("http://{typed}") };
+        let whole = match typed.trim_start_matches(':') {
+            // A URL would take a lone number for an IPv4 address.
+            port if port.bytes().all(|byte| byte.is_ascii_digit()) && !port.is_empty() => {
+                format!("http://localhost:{port}")
+            }
+            _ if typed.contains("://") => typed.to_owned(),
+            _ => format!("http://{typed}"),
+        };
         let mut url = Url::parse(&whole).map_err(|_| EXPECTED)?;
         if !matches!(url.scheme(), "http" | "https") || url.host_str().is_none() {
             return Err(EXPECTED.into());
@@ -93,6 +100,8 @@ mod tests {
             assert_eq!(metrics(typed), "http://gpu:8000/metrics");
         }
         assert_eq!(metrics("https://gate/llm/v1"), "https://gate/llm/metrics");
+        assert_eq!([metrics("8000"), metrics(":8000")], ["http://localhost:8000/metrics"; 2]);
+        assert!("80000".parse::<Address>().is_err());
         assert!("ftp://gpu".parse::<Address>().is_err());
     }
 
