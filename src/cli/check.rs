@@ -77,6 +77,8 @@ fn judge(round: &Round) -> (Exit, &'static str) {
         (Exit::CouldNotMeasure, "it cannot be compared with the baseline")
     } else if any_target(Outcome::Inconclusive) {
         (Exit::CouldNotMeasure, "a target can be neither confirmed nor refuted")
+    } else if change.is_some() && round.diagnosis.has_bottleneck() {
+        (Exit::Ran, "it has a bottleneck, but did not fall behind the baseline")
     } else if change.is_some() {
         (Exit::Ran, "it did not fall behind the baseline")
     } else if !round.targets.is_empty() {

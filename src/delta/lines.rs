@@ -104,7 +104,10 @@ impl Figure {
         };
         let is_first_token = matches!(self, Self::Mean(Latency::FirstToken) | Self::P95(Latency::FirstToken));
         Some(match rose {
-            Some(rose) if is_first_token && is_chance_wait(before, after, rose) => Movement::WithinNoise,
+            Some(rose) if is_first_token && is_chance_wait(before, after, rose) => {
+                let life = Self::Mean(Latency::EndToEnd).movement(before, after);
+                life.filter(|life| *life == Movement::WindowTooShort).unwrap_or(Movement::WithinNoise)
+            }
             None => Movement::WithinNoise,
             Some(rose) if rose == (self == Self::Throughput) => Movement::Better,
             Some(_) => Movement::Worse,

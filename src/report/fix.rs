@@ -126,23 +126,21 @@ fn steps(observation: &Observation, command: Option<&str>) -> Vec<Row> {
 
 /// What `command` needs in the shell that runs it.
 pub fn preparations(command: &str, process: Option<&Process>) -> Vec<Row> {
-    let mut rows = Vec::new();
     let secrets = launch::secrets_needed(command);
-    if !secrets.is_empty() {
-        rows.push(Row::new("First", format!("export {}: secrets are not printed", secrets.join(" and "))));
-    }
-    if process.is_some_and(|process| process.environment_hidden) {
-        rows.push(Row::new(
-            "First",
-            "set the server's environment, API key included: it is another user's, and unread",
-        ));
-    }
-    if let Some(process) = process.filter(|process| !process.environment_left_out.is_empty()) {
+    let export =
+        (!secrets.is_empty()).then(|| format!("export {}: secrets are not printed", secrets.join(" and ")));
+    let hidden = (process.filter(|process| process.environment_hidden)).map(|_| {
+        "set the server's environment, API key included: it is another user's, and unread".to_owned()
+    });
+    let left_out = process.filter(|process| !process.environment_left_out.is_empty()).map(|process| {
         let (names, pid) = (some_of(&process.environment_left_out), process.pid);
-        let advice = format!(
+        format!(
             "the command leaves out the server's {names}: copy any that it needs from /proc/{pid}/environ"
-        );
-        rows.push(Row::new("First", advice));
-    }
-    rows
+        )
+    });
+    let labels = std::iter::once("First").chain(std::iter::repeat("And"));
+    labels
+        .zip([export, hidden, left_out].into_iter().flatten())
+        .map(|(label, step)| Row::new(label, step))
+        .collect()
 }
