@@ -63,7 +63,13 @@ impl Prometheus {
             .spawn()
             .unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let start_up: Vec<_> = log.by_ref().take_while(|line| !line.contains("Server is ready")).collect();
+        // The two lines come from different threads, in either order.
+        let (mut start_up, awaited) = (Vec::<String>::new(), ["Listening on", "Server is ready"]);
+        while !awaited.iter().all(|words| start_up.iter().any(|line| line.contains(words)))
+            && let Some(line) = log.next()
+        {
+            start_up.push(line);
+        }
         thread::spawn(|| log.for_each(drop));
         let listening = start_up.iter().find(|line| line.contains("Listening on"));
         let address = listening.and_then(|line| line.split("address=").nth(1));
