@@ -33,8 +33,11 @@ impl Load {
             engine.decoding().unwrap_or(0.0) + engine.per_second(Counter::PrefillSeconds).unwrap_or(0.0);
         let occupied = engine.occupied.mean()?.max(served / engine.running.peak()?.max(1.0)).min(1.0);
         let running = ratio(engine.running.mean()?, occupied)?.max(1.0);
-        // A preempted request counts as decoding while it waits, so the running ones are the bound.
-        let batch = engine.decoding().map_or(running, |decoding| (decoding / occupied).clamp(1.0, running));
+        // A preempted request counts as decoding while it waits, so then the running ones are the bound.
+        // Otherwise the counters know better, as a scrape may fall between two waves of requests.
+        let preempts = observation.server.total.counts[Counter::Preemptions] != Some(0.0);
+        let most = if preempts { running } else { f64::INFINITY };
+        let batch = engine.decoding().map_or(running, |decoding| (decoding / occupied).clamp(1.0, most));
 
         let computed = engine.computed_prompt_tokens().unwrap_or_default();
         let computed_share = 1.0 - engine.prefix_hits().unwrap_or(0.0);
@@ -55,7 +58,7 @@ impl Load {
         Some(Self {
             workload,
             occupied,
-            running,
+            running: running.max(batch),
             batch,
             steps_per_second: decoded / tokens_per_step / batch / engine.duration.0,
             capacity: engine.kv_capacity(),

@@ -1,10 +1,10 @@
 //! Who gets into a step: clients, seats, adapters, long prompts and replicas.
 
 use super::{H100, SOUND, assert_fix, assert_no_flag_but};
-use crate::support::assert_says;
 use crate::support::recording::Recording;
 use crate::support::sandbox::diagnose;
 use crate::support::vllm::{self, CAPPED, POOL_TOKENS, Vllm};
+use crate::support::{assert_near, assert_says};
 
 /// A prompt that does not end within the recording is computed at 2,400 tok/s, beside `decoding` streams.
 fn long_prefill(budget: f64, decoding: f64, waiting: f64) -> Recording {
@@ -40,14 +40,16 @@ fn too_few_seats() {
 
 #[test]
 fn a_benchmark_whose_answers_end_together_is_still_a_fixed_number_of_clients() {
-    let waiting = |second: f64| if second % 4.0 == 2.0 { 16.0 } else { 32.0 };
-    let lockstep =
-        Vllm { clients: 48.0, ..CAPPED }.recording().with_series("vllm:num_requests_waiting", waiting);
-    let report = lockstep.shows("concurrency-limit");
-    assert_fix(&report, &[("--max-num-seqs", Some("64"))]);
-    assert!(
-        report["fix"]["forecast"]["output_tokens_per_s"]["low"].as_f64() > Some(1.2 * CAPPED.throughput())
-    );
+    let dips = |usual: f64| move |second: f64| if second % 7.0 == 2.0 { usual / 2.0 } else { usual };
+    let steady = Vllm { clients: 48.0, ..CAPPED }.recording().on(H100);
+    let lockstep = (steady.clone().with_series("vllm:num_requests_waiting", dips(32.0)))
+        .with_series("vllm:num_requests_running", dips(16.0));
+    let reports = [steady, lockstep].map(|recording| recording.shows("concurrency-limit"));
+    assert_fix(&reports[1], &[("--max-num-seqs", Some("64"))]);
+    let [expected, found] =
+        reports.map(|report| report["fix"]["forecast"]["output_tokens_per_s"]["mid"].clone());
+    // The dips hide 6% of the clients.
+    assert_near(&found, expected.as_f64().unwrap(), 0.1);
 }
 
 #[test]
