@@ -8,7 +8,7 @@ use super::Failure;
 use super::args::ServerArgs;
 use crate::source::access::{Authorities, Credentials};
 use crate::source::address::Address;
-use crate::source::http::{Clients, Http};
+use crate::source::http::{Clients, Http, Peer};
 use crate::source::live::Feed;
 
 pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
@@ -26,7 +26,7 @@ pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
     let mut feeds = Vec::new();
     for address in &args.url {
         feeds.push(Feed::server(
-            Http::new(&clients, address, &credentials),
+            Http::new(&clients, address, Peer::Server, &credentials),
             window,
             !args.gpu_url.is_empty(),
         ));
@@ -36,7 +36,7 @@ pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
         let same_gateway = args.url.iter().any(|server| server.shares_origin_with(address));
         let headers = if same_gateway { args.header.clone() } else { Vec::new() };
         feeds.push(Feed::exporter(
-            Http::new(&clients, address, &Credentials { api_key: None, headers }),
+            Http::new(&clients, address, Peer::Exporter, &Credentials { api_key: None, headers }),
             window,
         ));
     }
@@ -45,7 +45,8 @@ pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
 
 pub fn prometheus(address: &Address, args: &ServerArgs) -> anyhow::Result<Http> {
     // vLLM's key may come from the environment, and is not for Prometheus.
-    Ok(Http::new(&clients(args)?, address, &Credentials { api_key: None, headers: args.header.clone() }))
+    let credentials = Credentials { api_key: None, headers: args.header.clone() };
+    Ok(Http::new(&clients(args)?, address, Peer::Prometheus, &credentials))
 }
 
 fn clients(args: &ServerArgs) -> anyhow::Result<Clients> {

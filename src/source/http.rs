@@ -22,48 +22,48 @@ const MOST_ATTEMPTS: usize = 3;
 pub struct Http {
     clients: Clients,
     pub address: Address,
+    peer: Peer,
     api_key: Option<String>,
     headers: HeaderMap,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Peer {
+pub enum Peer {
     /// Asked not to compress. One of vLLM's two metrics routes would, on the thread that streams its tokens.
     Server,
+    Exporter,
     /// Its replies are large, and it explains in the body why it refuses a query.
-    Database,
+    Prometheus,
 }
 
 impl Http {
-    pub fn new(clients: &Clients, address: &Address, credentials: &Credentials) -> Self {
+    pub fn new(clients: &Clients, address: &Address, peer: Peer, credentials: &Credentials) -> Self {
         let headers = credentials.header_map();
         let otherwise_authorized =
             address.url("").password().is_some() || headers.contains_key(AUTHORIZATION);
         // One from a file comes with its line's end, which no header can hold.
         let api_key =
             credentials.api_key.as_ref().filter(|_| !otherwise_authorized).map(|key| key.trim().into());
-        Self { clients: clients.clone(), address: address.clone(), api_key, headers }
+        Self { clients: clients.clone(), address: address.clone(), peer, api_key, headers }
     }
 
     /// The body, or why there is none.
     pub async fn get(&self, path: &str, patience: Duration) -> Result<String, String> {
-        self.fetch(self.address.url(path), Peer::Server, patience)
-            .await
-            .map_err(|failure| failure.explain(path))
+        self.fetch(self.address.url(path), patience).await.map_err(|failure| failure.explain(self.peer, path))
     }
 
     /// As `get`, for what is read only once, so that a passing fault does not lose it for the whole run.
     pub async fn insist(&self, path: &str, patience: Duration) -> Result<String, String> {
         let mut attempts = 1;
         loop {
-            match self.fetch(self.address.url(path), Peer::Server, patience).await {
+            match self.fetch(self.address.url(path), patience).await {
                 Err(failure) if failure.may_pass() && attempts < MOST_ATTEMPTS => attempts += 1,
-                reply => return reply.map_err(|failure| failure.explain(path)),
+                reply => return reply.map_err(|failure| failure.explain(self.peer, path)),
             }
         }
     }
 
-    /// As `get`, for Prometheus's API.
+    /// As `get`, with a query.
     pub async fn ask(
         &self,
         path: &str,
@@ -72,17 +72,17 @@ impl Http {
     ) -> Result<String, String> {
         let mut url = self.address.url(path);
         url.query_pairs_mut().extend_pairs(query);
-        self.fetch(url, Peer::Database, patience).await.map_err(|failure| failure.explain(path))
+        self.fetch(url, patience).await.map_err(|failure| failure.explain(self.peer, path))
     }
 
-    async fn fetch(&self, url: Url, peer: Peer, patience: Duration) -> Result<String, Failure> {
+    async fn fetch(&self, url: Url, patience: Duration) -> Result<String, Failure> {
         let deadline = Instant::now() + patience;
         let response =
-            timeout_at(deadline, self.follow(url, peer)).await.map_err(|_| Failure::Silent(patience))??;
+            timeout_at(deadline, self.follow(url)).await.map_err(|_| Failure::Silent(patience))??;
         let status = response.status();
         // Read even if it is not wanted, or the connection could not be used again.
         let body = timeout_at(deadline, body::read(response)).await;
-        let is_explained = peer == Peer::Database
+        let is_explained = self.peer == Peer::Prometheus
             && matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
         if !status.is_success() && !is_explained {
             return Err(Failure::Refused(status));
@@ -90,14 +90,14 @@ impl Http {
         let body = body.map_err(|_| Failure::Unfinished(patience))??;
         // A login page holds tokens, and must not reach a recording.
         let is_page = body.trim_start_matches('\u{feff}').trim_start().starts_with('<');
-        if is_page && peer == Peer::Server { Err(Failure::WebPage) } else { Ok(body) }
+        if is_page && self.peer != Peer::Prometheus { Err(Failure::WebPage) } else { Ok(body) }
     }
 
     /// Follows redirects on the given host. Secrets go only to the given port, or on to https.
-    async fn follow(&self, given: Url, peer: Peer) -> Result<Response, Failure> {
+    async fn follow(&self, given: Url) -> Result<Response, Failure> {
         let (mut url, mut is_trusted) = (given.clone(), true);
         for _ in 0..=MOST_REDIRECTS {
-            let response = self.send(&url, peer, is_trusted).await?;
+            let response = self.send(&url, is_trusted).await?;
             let Some(mut next) = redirection(&response) else { return Ok(response) };
             let is_upgrade = (url.scheme(), next.scheme()) == ("http", "https");
             is_trusted &= next.origin() == url.origin() || is_upgrade;
@@ -113,8 +113,8 @@ impl Http {
         Err(Failure::RedirectsForEver)
     }
 
-    async fn send(&self, url: &Url, peer: Peer, is_trusted: bool) -> reqwest::Result<Response> {
-        let encoding = if peer == Peer::Database { "gzip" } else { "identity" };
+    async fn send(&self, url: &Url, is_trusted: bool) -> reqwest::Result<Response> {
+        let encoding = if self.peer == Peer::Prometheus { "gzip" } else { "identity" };
         let mut request = self.clients.to(url)?.get(url.clone()).header(ACCEPT_ENCODING, encoding);
         if is_trusted {
             request = request.headers(self.headers.clone());

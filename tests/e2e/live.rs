@@ -172,6 +172,17 @@ fn an_exporter_that_fails_costs_only_the_gpu() {
 }
 
 #[test]
+fn vllms_key_is_not_asked_for_where_it_would_not_be_sent() {
+    let ((server, _), closed) = (CAPPED.serve(), Server::start(|_| Reply::Status(401)));
+    let exporter = profile(&arguments(&server, &format!("--gpu-url {}", closed.address()))).success().stdout;
+    let prometheus = profile(&format!("diagnose --prometheus {}", closed.address())).exits(3).stderr;
+    for text in [exporter, prometheus] {
+        assert_says(&text, "user:password@");
+        assert!(!text.contains("--api-key"), "{text}");
+    }
+}
+
+#[test]
 fn an_exporter_that_hangs_does_not_hold_up_the_scrapes() {
     let ((server, _), exporter) = (CAPPED.serve(), Server::start(|_| Reply::Silence));
     let url = server.address();

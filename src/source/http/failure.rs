@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
-use super::body;
+use super::{Peer, body};
 
 pub enum Failure {
     Transport(reqwest::Error),
@@ -38,7 +38,7 @@ impl Failure {
     }
 
     /// The cause and the next step.
-    pub fn explain(self, path: &str) -> String {
+    pub fn explain(self, peer: Peer, path: &str) -> String {
         match self {
             Self::Transport(error) => transport(&error),
             Self::Silent(patience) => {
@@ -55,7 +55,7 @@ impl Failure {
             }
             Self::Refused(status) => {
                 let next = match status.as_u16() {
-                    401 | 403 => "Give --api-key (vLLM's own), --header, or user:password@ in the URL",
+                    401 | 403 => way_in(peer),
                     500.. => "It may be starting; try again when it is up",
                     _ => "Check the address and the port",
                 };
@@ -77,6 +77,15 @@ impl Failure {
                 )
             }
         }
+    }
+}
+
+/// Names only what that peer would be sent.
+fn way_in(peer: Peer) -> &'static str {
+    match peer {
+        Peer::Server => "Give --api-key (vLLM's own), --header, or user:password@ in the URL",
+        Peer::Exporter => "Give user:password@ in its URL, or --header if it is behind the server's gateway",
+        Peer::Prometheus => "Give --header, or user:password@ in the URL",
     }
 }
 
