@@ -16,11 +16,11 @@ use crate::words::{count, duration, figure, percent, rate, round_duration, span}
 pub fn comparison(after: &Round) -> Document {
     let mut document = Document::default();
     document.push(figures::title(&after.observation));
-    document.then(section(after))
+    document.then(section(after, true))
 }
 
 /// Empty for a first round.
-pub fn section(round: &Round) -> Document {
+pub fn section(round: &Round, with_command: bool) -> Document {
     let mut document = Document::default();
     let (Some(delta), after) = (&round.delta, &round.observation) else { return document };
     let (tone, title) = verdict(delta.verdict);
@@ -45,11 +45,10 @@ pub fn section(round: &Round) -> Document {
     if delta.verdict.is_regression() && !delta.settings.is_empty() {
         let undo =
             |setting: &Setting| fix::movement(&setting.name, setting.to.as_deref(), setting.from.as_deref());
-        let command = delta.way_back.clone().filter(|_| !fix::is_supervised(after));
+        let command = delta.way_back.clone().filter(|_| with_command && !fix::is_supervised(after));
         let mut rows = vec![Row::of("To go back", delta.settings.iter().map(undo))];
-        rows.extend(
-            command.iter().flat_map(|command| fix::preparations(command, after.setup.process.as_ref())),
-        );
+        let needs = command.as_ref().map(|command| fix::shell_needs(command, after.setup.process.as_ref()));
+        rows.extend(fix::first_rows(needs.unwrap_or_default()));
         document.push(Block::Rows(rows));
         document.command(command);
     }

@@ -7,7 +7,7 @@ use crate::diagnose::limit::Limit;
 use crate::diagnose::rules::Confidence;
 use crate::diagnose::{Diagnosis, Found, Verdict};
 use crate::observe::{Doubt, Observation};
-use crate::session::Round;
+use crate::session::{Next, Round};
 use crate::targets::{Basis, Judged, Outcome, Subject};
 use crate::units::{Known, Origin, Seconds, TokensPerSecond};
 use crate::vllm::bench;
@@ -35,14 +35,17 @@ pub fn round(round: &Round, verbose: bool) -> Document {
                 .collect(),
         ));
     }
-    let document = document.then(delta::section(round)).then(verdict(observation, diagnosis, verbose));
+    // A report has one command to paste: the fix or the way back.
+    let document =
+        document.then(delta::section(round, round.next() != Next::Restart)).then(verdict(round, verbose));
     document.then(trace::capture::section(observation, diagnosis))
 }
 
-fn verdict(observation: &Observation, diagnosis: &Diagnosis, verbose: bool) -> Document {
+fn verdict(round: &Round, verbose: bool) -> Document {
+    let Round { observation, diagnosis, .. } = round;
     let mut document = Document::default();
     match &diagnosis.verdict {
-        Verdict::Found(found) => return finding(found, observation, diagnosis, verbose),
+        Verdict::Found(found) => return finding(found, round, verbose),
         Verdict::Healthy => {
             document.verdict(Tone::Good, title(&diagnosis.verdict), "");
             let limit =
@@ -53,7 +56,11 @@ fn verdict(observation: &Observation, diagnosis: &Diagnosis, verbose: bool) -> D
         Verdict::Doubtful(Doubt::Idle) => {
             document.verdict(Tone::Plain, title(&diagnosis.verdict), "");
             let command = bench::load_command(&observation.setup, &observation.target);
-            let end = if command.is_some() { ", or send some:" } else { "." };
+            let end = if command.is_some() {
+                ", or send some (with the server's API key, if any, in OPENAI_API_KEY):"
+            } else {
+                "."
+            };
             document.text(format!(
                 "No request came, so there is nothing to judge. Measure under your real traffic{end}"
             ));
@@ -117,7 +124,8 @@ pub fn doubt(doubt: Doubt) -> &'static str {
     }
 }
 
-fn finding(found: &Found, observation: &Observation, diagnosis: &Diagnosis, verbose: bool) -> Document {
+fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
+    let Round { observation, diagnosis, .. } = round;
     let finding = &found.finding;
     let confidence = match finding.confidence {
         Confidence::Low => "low",
@@ -134,6 +142,15 @@ fn finding(found: &Found, observation: &Observation, diagnosis: &Diagnosis, verb
     let mut rows = vec![Row::new("Threshold", &finding.threshold)];
     rows.extend(diagnosis.limit.map(|cap| Row::new("Capped by", limit(cap))));
     rows.extend(held(diagnosis));
+    if let Some(later) = diagnosis.fix().filter(|_| round.next() == Next::GoBack) {
+        let changes = fix::changes(&later.candidate.changes).join(", ");
+        rows.push(Row::new(
+            "Next",
+            format!("go back first: the fix ({changes}) would leave that harm in place"),
+        ));
+        document.push(Block::Rows(rows));
+        return document;
+    }
     rows.extend(fix::rows(found, diagnosis, verbose));
     document.then(fix::with_restart(rows, diagnosis.fix(), observation))
 }

@@ -8,6 +8,7 @@ use crate::diagnose::{Diagnosis, Found};
 use crate::observe::Observation;
 use crate::vllm::flag::Change;
 use crate::vllm::launch::{self, Process, Supervisor};
+use crate::vllm::setup::FP8;
 use crate::words::{counted, some_of};
 
 /// `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`, `remove --gpu-memory-utilization 0.45`.
@@ -80,7 +81,8 @@ pub fn with_restart(mut rows: Vec<Row>, fix: Option<&Fix>, observation: &Observa
     let command =
         changes.and_then(|changes| setup.restart_command(changes)).filter(|_| !is_supervised(observation));
     if let Some(changes) = changes {
-        rows.extend(steps(observation, command.as_deref()));
+        rows.extend(first_rows(preparations(changes, command.as_deref(), observation)));
+        rows.push(Row::new("Restart", how_to_restart(observation, command.as_deref())));
         rows.extend(notes::config_file(changes, setup, command.is_some()));
     }
     let mut document = Document::default();
@@ -94,9 +96,9 @@ pub fn is_supervised(observation: &Observation) -> bool {
     observation.setup.process.as_ref().is_some_and(|process| process.supervisor.is_some())
 }
 
-fn steps(observation: &Observation, command: Option<&str>) -> Vec<Row> {
+fn how_to_restart(observation: &Observation, command: Option<&str>) -> String {
     if observation.replicas.len() > 1 {
-        return vec![Row::new("Restart", "make this change in each replica, and restart them one at a time")];
+        return "make this change in each replica, and restart them one at a time".into();
     }
     let process = observation.setup.process.as_ref();
     let how = match (process.map(|process| (process.pid, &process.supervisor)), command) {
@@ -120,12 +122,25 @@ fn steps(observation: &Observation, command: Option<&str>) -> Vec<Row> {
         });
     let cut_off = in_flight
         .map(|requests| format!("; this cuts off {} in flight", counted(requests.round(), "request")));
-    let first = command.into_iter().flat_map(|command| preparations(command, process));
-    first.chain([Row::new("Restart", how + cut_off.as_deref().unwrap_or_default())]).collect()
+    how + cut_off.as_deref().unwrap_or_default()
+}
+
+/// What must be done or checked before a restart with `changes`.
+pub fn preparations(changes: &[Change], command: Option<&str>, observation: &Observation) -> Vec<String> {
+    let turns_to_fp8 = changes.iter().any(|change| change.to.as_deref() == Some(FP8));
+    let gpu = (turns_to_fp8 && observation.deployment.gpu().is_none())
+        .then(|| "check that the GPU is no older than Ampere, or vLLM may not start with fp8".to_owned());
+    let shell = command.map(|command| shell_needs(command, observation.setup.process.as_ref()));
+    gpu.into_iter().chain(shell.into_iter().flatten()).collect()
+}
+
+pub fn first_rows(steps: Vec<String>) -> impl Iterator<Item = Row> {
+    let labels = std::iter::once("First").chain(std::iter::repeat("And"));
+    labels.zip(steps).map(|(label, step)| Row::new(label, step))
 }
 
 /// What `command` needs in the shell that runs it.
-pub fn preparations(command: &str, process: Option<&Process>) -> Vec<Row> {
+pub fn shell_needs(command: &str, process: Option<&Process>) -> Vec<String> {
     let secrets = launch::secrets_needed(command);
     let export =
         (!secrets.is_empty()).then(|| format!("export {}: secrets are not printed", secrets.join(" and ")));
@@ -138,9 +153,5 @@ pub fn preparations(command: &str, process: Option<&Process>) -> Vec<Row> {
             "the command leaves out the server's {names}: copy any that it needs from /proc/{pid}/environ"
         )
     });
-    let labels = std::iter::once("First").chain(std::iter::repeat("And"));
-    labels
-        .zip([export, hidden, left_out].into_iter().flatten())
-        .map(|(label, step)| Row::new(label, step))
-        .collect()
+    [export, hidden, left_out].into_iter().flatten().collect()
 }

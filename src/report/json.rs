@@ -70,6 +70,7 @@ fn cause(found: &Found) -> Value {
 
 fn fix(fix: &Fix, observation: &Observation) -> Value {
     let candidate = &fix.candidate;
+    let command = observation.setup.restart_command(&candidate.changes);
     let flags = candidate
         .changes
         .iter()
@@ -78,7 +79,8 @@ fn fix(fix: &Fix, observation: &Observation) -> Value {
         "flags": flags.collect::<Value>(),
         "price": candidate.price,
         "forecast": forecast::json(&fix.forecast),
-        "command": observation.setup.restart_command(&candidate.changes),
+        "preparations": fix::preparations(&candidate.changes, command.as_deref(), observation),
+        "command": command,
         "supervised": fix::is_supervised(observation),
         "pid": observation.setup.process.as_ref().map(|process| process.pid),
     })

@@ -7,7 +7,7 @@ use super::figures::or_unread;
 use super::fix;
 use crate::observe::fleet::{Presence, Replica};
 use crate::observe::window::Activity;
-use crate::session::Round;
+use crate::session::{Next, Round};
 use crate::units::Seconds;
 use crate::vllm::metrics::Counter;
 use crate::words::{count, duration, percent, span};
@@ -123,15 +123,15 @@ fn choose<'a>(mut rest: Vec<Engine<'a>>, found_in: Option<&str>) -> (Vec<Engine<
 pub fn restarts(round: &Round) -> Document {
     let mut document = Document::default();
     let replicas = &round.observation.replicas;
-    if !(2..=MOST_COMMANDS).contains(&replicas.len()) {
+    if !(2..=MOST_COMMANDS).contains(&replicas.len()) || round.next() == Next::GoBack {
         return document;
     }
     for replica in round.observation.present_replicas() {
         let pid = replica.setup.process.as_ref().filter(|process| process.supervisor.is_none());
         if let Some((process, command)) = pid.zip(command(round, replica)) {
             let how = format!("{}: `kill {}`, and when it has gone run this", replica.name, process.pid);
-            let rows = [vec![Row::new("Replica", how)], fix::preparations(&command, Some(process))];
-            document.push(Block::Rows(rows.concat()));
+            let first = fix::first_rows(fix::shell_needs(&command, Some(process)));
+            document.push(Block::Rows([Row::new("Replica", how)].into_iter().chain(first).collect()));
             document.push(Block::Command(command));
         }
     }

@@ -80,3 +80,28 @@ fn an_idle_run_compares_with_nothing() {
     let after = Vllm { clients: 0.0, ..MENDED }.recording();
     assert_eq!(compare_with_capped(&after, "")["verdict"], "inconclusive");
 }
+
+/// The report on a server that is now slower than it was with 32 seats.
+fn after_a_regression(now: Vllm, flags: &str) -> String {
+    let sandbox = Sandbox::with(&now.started_with(flags));
+    sandbox.write("before.jsonl", Vllm { seats: 32.0, ..CAPPED }.started_with("--max-num-seqs 32").text());
+    let report = sandbox.run("diagnose --from run.jsonl --baseline before.jsonl").success().stdout;
+    assert_says(&report, "Worse");
+    assert_eq!(report.matches("vllm serve").count(), 1, "{report}");
+    report
+}
+
+#[test]
+fn the_one_command_after_a_regression_is_the_way_back() {
+    let slower = Vllm { seats: 32.0, step_seconds: 0.03, ..CAPPED };
+    let report = after_a_regression(slower, "--max-num-seqs 32 --block-size 8");
+    assert_says(&report, &format!("vllm serve {} --max-num-seqs 32 ✗ Concurrency limit", vllm::MODEL));
+    assert_says(&report, "go back first");
+}
+
+#[test]
+fn or_the_fix_if_that_sets_the_harmful_flag_anew() {
+    let report = after_a_regression(CAPPED, "--max-num-seqs 16");
+    assert_says(&report, "To go back --max-num-seqs 16 → 32");
+    assert_says(&report, &format!("vllm serve {} --max-num-seqs 120", vllm::MODEL));
+}

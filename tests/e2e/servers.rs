@@ -59,6 +59,19 @@ fn an_unread_gpu_loses_only_the_ceiling() {
 }
 
 #[test]
+fn fp8_on_an_unread_gpu_comes_with_what_it_needs() {
+    let sandbox =
+        Sandbox::with(&Recording::open(&case("kv-evictions")).only(&["metrics", "version", "cmdline"]));
+    let fix =
+        |flags| sandbox.run(&format!("diagnose --from run.jsonl --format json {flags}")).json()["fix"].take();
+    let (unread, named) = (fix(""), fix("--gpu h100"));
+    assert_eq!([&unread["flags"][0]["to"], &named["flags"][0]["to"]], ["fp8"; 2]);
+    assert_says(&unread["preparations"], "Ampere");
+    assert_eq!(named["preparations"], json!([]));
+    assert_says(sandbox.run("diagnose --from run.jsonl").stdout, "First check that the GPU");
+}
+
+#[test]
 fn an_unknown_gpu_loses_only_the_ceiling() {
     let exporter = r#"DCGM_FI_DEV_GPU_UTIL{gpu="0",UUID="GPU-0",modelName="NVIDIA Z9000"} 99"#;
     assert_diagnosed_without_a_ceiling(&seat_limit().with("dcgm", exporter), "Z9000 is not in the catalog");
