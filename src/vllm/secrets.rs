@@ -8,7 +8,7 @@ use super::arguments::syntax::{self, Argument};
 
 const PLACEHOLDER_START: &str = "<secret:";
 
-/// Endings that mark a secret also where no separator precedes them, as in `clientSecret`.
+/// Endings that mark a secret also where no separator precedes them, as in `CLIENTSECRET`.
 const SECRET_ENDINGS: &[&str] = &[
     "secret",
     "password",
@@ -88,7 +88,7 @@ pub(super) fn split_placeholder(text: &str) -> Option<(&str, &str, &str)> {
 
 /// Whether a flag, variable or JSON key of this name holds a secret.
 pub(super) fn is_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
+    let name = snake_case(name);
     let mut words = name.rsplit(['_', '-', '.']);
     let (last, before) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
     match last {
@@ -97,8 +97,23 @@ pub(super) fn is_secret(name: &str) -> bool {
         "key" | "pass" | "pwd" | "auth" | "sig" | "signature" => true,
         "id" | "keys" => matches!(before, "key" | "api"),
         "credentials" => before != "allow",
+        "word" | "phrase" => before == "pass",
         _ => SECRET_ENDINGS.iter().any(|ending| last.ends_with(ending)),
     }
+}
+
+/// `api_token` for `apiToken`.
+fn snake_case(name: &str) -> String {
+    let mut snake = String::with_capacity(name.len());
+    let mut after_lower_case = false;
+    for c in name.chars() {
+        if after_lower_case && c.is_ascii_uppercase() {
+            snake.push('_');
+        }
+        snake.push(c.to_ascii_lowercase());
+        after_lower_case = c.is_ascii_lowercase();
+    }
+    snake
 }
 
 pub(super) fn is_variable(name: &str) -> bool {

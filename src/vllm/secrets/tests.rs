@@ -33,6 +33,16 @@ fn secrets_are_found_inside_values() {
         ("https://one@host/?sig=two&n=é", "https://<secret:X_PASSWORD>@host/?sig=<secret:X_SIG>&n=é"),
         ("s3://id:o/n+e@bucket/a", "s3://id:<secret:X_PASSWORD>@bucket/a"),
         ("Authorization: Bearer one", "Authorization: Bearer <secret:X_TOKEN>"),
+        ("Authorization: basic one", "Authorization: basic <secret:X_TOKEN>"),
+        (
+            r#"["X-Api-Key: one", "bearer two"]"#,
+            r#"["X-Api-Key: <secret:X_TOKEN>", "bearer <secret:X_TOKEN_2>"]"#,
+        ),
+        (r#"{"sessionToken":"one"}"#, r#"{"sessionToken":"<secret:X_SESSIONTOKEN>"}"#),
+        (r"redis:\/\/:one@cache", r"redis:\/\/:<secret:X_PASSWORD>@cache"),
+        ("passPhrase=one", "passPhrase=<secret:X_PASSPHRASE>"),
+        ("me:one@otel:4317", "me:<secret:X_PASSWORD>@otel:4317"),
+        (&format!("sk-proj-{}", "aB3cD4eF5_".repeat(15)), "<secret:API_KEY>"),
         (&token, "<secret:HF_TOKEN>"),
     ] {
         assert_eq!(redact(&format!("--x '{value}'")), format!("--x {expected}"));
@@ -40,11 +50,17 @@ fn secrets_are_found_inside_values() {
 }
 
 #[test]
+fn a_password_may_hold_a_quote() {
+    assert_eq!(redact(r#"--x "https://me:o'ne@host""#), "--x https://me:<secret:X_PASSWORD>@host");
+}
+
+#[test]
 fn lookalikes_are_kept() {
     let flags = "--max-num-batched-tokens 8 --tokenizer T --ssl-keyfile /k.pem --long-prefill-token-threshold 4 \
-                 --max-prompt-adapter-token 1 --hf-token --x http://host:80/a@b";
+                 --max-prompt-adapter-token 1 --hf-token --x http://host:80/a@b --y image:tag@sha256:12ab";
     assert_eq!(redact(flags), flags);
-    let json = r#"{"eos_token": "</s>", "num_speculative_tokens": 3, "api_key": null}"#;
+    let json =
+        r#"{"eos_token": "</s>", "padToken": "a key: b", "num_speculative_tokens": 3, "api_key": null}"#;
     assert_eq!(redact(&format!("--x '{json}'")), format!("--x {json}"));
 }
 

@@ -9,6 +9,10 @@ use super::{Placeholders, is_secret};
 /// Tokens that give themselves away by how they start, with the variable for each.
 const TOKEN_PREFIXES: &[(&str, &str)] = &[("hf_", "HF_TOKEN"), ("sk-", "API_KEY")];
 const SHORTEST_TOKEN: usize = 30;
+/// A token in base64 may have a `-` or `_` anywhere, and no model's name is as long as this.
+const LONGEST_NAME: usize = 80;
+/// What may stand before the secret in a header.
+const SCHEMES: &[&str] = &["bearer ", "basic ", "token ", "apikey "];
 
 /// `owner` is the flag or variable that holds `text`. It starts the name of each placeholder.
 pub fn redact(text: &str, owner: &str, placeholders: &mut Placeholders) -> String {
@@ -41,10 +45,14 @@ fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbe
         }
         let (name, secrets) = if after.starts_with(['=', '"', '\'', '\\']) && is_secret(word) {
             (word, assigned_values(after, numbers))
-        } else if word == "Bearer" {
+        } else if word.eq_ignore_ascii_case("bearer") {
             ("TOKEN", bearer_token(after).into_iter().collect())
+        } else if after.starts_with(": ") {
+            ("TOKEN", header_value(word, after).into_iter().collect())
         } else {
-            ("PASSWORD", url_password(word, after).into_iter().collect())
+            let is_placeholder = gap.ends_with('<');
+            let bare = || bare_password(after).filter(|_| !is_placeholder);
+            ("PASSWORD", url_password(word, after).or_else(bare).into_iter().collect())
         };
         let mut copied = 0;
         for secret in secrets {
@@ -63,7 +71,8 @@ fn is_word_char(c: char) -> bool {
 
 fn token_variable(word: &str) -> Option<&'static str> {
     let (_, variable) = TOKEN_PREFIXES.iter().find(|(prefix, _)| word.starts_with(prefix))?;
-    word.split(['_', '-']).any(|run| run.len() >= SHORTEST_TOKEN).then_some(variable)
+    let has_long_run = word.split(['_', '-']).any(|run| run.len() >= SHORTEST_TOKEN);
+    (has_long_run || word.len() > LONGEST_NAME).then_some(variable)
 }
 
 /// Where the values lie in the text after a name: `=value`, `": "value"` or `': ['one', 'two']`.
@@ -98,6 +107,16 @@ fn bearer_token(text: &str) -> Option<Range<usize>> {
     Some(1..1 + bare_value(text.strip_prefix(' ')?).len())
 }
 
+/// In prose a colon follows `key` and `token` too, so only a header's name counts.
+fn header_value(name: &str, text: &str) -> Option<Range<usize>> {
+    let is_header = name.contains('-') || name.eq_ignore_ascii_case("authorization");
+    let value = text.strip_prefix(": ").filter(|_| is_header && is_secret(name))?;
+    let opens =
+        |scheme: &&&str| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
+    let start = text.len() - value.len() + SCHEMES.iter().find(opens).map_or(0, |scheme| scheme.len());
+    Some(start..start + bare_value(&text[start..]).len())
+}
+
 fn bare_value(text: &str) -> &str {
     let value = text.split(|c: char| c.is_whitespace() || ",;&)]}\"'".contains(c)).next();
     // A backslash at its end belongs to the quote that follows.
@@ -123,10 +142,13 @@ fn quoted(text: &str) -> Option<(&str, usize, &str)> {
 
 /// Where the password lies in the text after a URL's scheme. Over HTTP, a lone user name is a token.
 fn url_password(scheme: &str, text: &str) -> Option<Range<usize>> {
-    const SEPARATOR: &str = "://";
-    let url = text.strip_prefix(SEPARATOR)?.split(|c: char| c.is_whitespace() || "\"'".contains(c)).next()?;
-    let authority = url.split('/').next()?;
-    // What follows the colon is no port, so it is a password with a slash in it, as AWS's keys have.
+    // JSON may escape a slash.
+    let separator = ["://", r":\/\/"].into_iter().find(|separator| text.starts_with(separator))?;
+    // Ending at the next URL keeps a long line of them from being scanned once for each.
+    let url = text.strip_prefix(separator)?.split(separator).next()?;
+    let url = url.split(|c: char| c.is_whitespace() || c == '"').next()?;
+    let authority = url.split(['/', '\'']).next()?;
+    // What follows the colon is no port, so it is a password with a quote or, as AWS's keys have, a slash in it.
     let is_cut_short = !authority.contains(['@', '['])
         && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
     let authority = if is_cut_short { url } else { authority };
@@ -137,5 +159,14 @@ fn url_password(scheme: &str, text: &str) -> Option<Range<usize>> {
         None if scheme.starts_with("http") => 0,
         None => return None,
     };
-    Some(SEPARATOR.len() + start..SEPARATOR.len() + user_info.len())
+    Some(separator.len() + start..separator.len() + user_info.len())
+}
+
+/// Where the password lies in the text after the user of `user:password@host:port`. The port tells it from
+/// the likes of `image:tag@sha256:digest`.
+fn bare_password(text: &str) -> Option<Range<usize>> {
+    let mut parts = text.strip_prefix(':')?.splitn(2, |c: char| c.is_whitespace() || ":\"'/".contains(c));
+    let (password, _host) = parts.next()?.rsplit_once('@')?;
+    let port = parts.next()?.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+    port.parse::<u16>().is_ok().then_some(1..1 + password.len())
 }
