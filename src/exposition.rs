@@ -13,7 +13,7 @@ pub struct Line<'a> {
 }
 
 /// The text between a series' braces.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels<'a>(&'a str);
 
 pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
@@ -49,7 +49,7 @@ impl<'a> Line<'a> {
                 while let Some((name, value)) = rest.take() {
                     visit(name, value);
                 }
-                (Labels(inside), after_separator(rest.0).strip_prefix('}')?)
+                (Labels(&inside[..inside.len() - rest.0.len()]), after_separator(rest.0).strip_prefix('}')?)
             }
             None => (Labels::default(), self.rest),
         };

@@ -133,3 +133,20 @@ fn a_counter_that_stays_away_does_not_end_the_measurement() {
     assert_eq!(report["cause"]["id"], "concurrency-limit");
     assert_eq!(report["measured"]["duration_s"], PLAIN.1["measured"]["duration_s"]);
 }
+
+#[test]
+fn a_repeated_series_counts_once() {
+    assert_same(|scrape| scrape.repeat(2));
+}
+
+#[test]
+fn a_scrape_that_is_cut_off_within_a_number_is_no_restart() {
+    let report = report_with(|second, scrape| {
+        let series = scrape.find("\nvllm:generation_tokens_total").unwrap();
+        let first_digit = series + scrape[series..].find("} ").unwrap() + 2;
+        scrape[..if second.round() == 7.0 { first_digit + 1 } else { scrape.len() }].to_owned()
+    });
+    assert_eq!(report["cause"]["id"], "concurrency-limit");
+    let throughput = |report: &Value| report["measured"]["output_tokens_per_s"].clone();
+    assert_near(&throughput(&report), throughput(&PLAIN.1).as_f64().unwrap(), 1e-9);
+}

@@ -72,9 +72,12 @@ impl Scrape {
 
     /// With several API servers there is no start time, so a counter that fell is a sign too.
     pub fn follows_restart_of(&self, earlier: &Self) -> bool {
+        let has_fallen = self.beside(earlier).any(|(now, before)| now.fell_since(before));
+        // A reply that was cut off within a number, or between the parts of a sum, also seems to fall.
+        let is_cut_off = || self.started_at.is_some() && self.lacks_a_counter_of(earlier);
         differ(&self.started_at, &earlier.started_at)
             || differ(&self.cache, &earlier.cache)
-            || self.beside(earlier).any(|(now, before)| now.fell_since(before))
+            || has_fallen && !is_cut_off()
     }
 }
 

@@ -1,6 +1,6 @@
 //! From the text of `/metrics` to a [`Scrape`], or to the reason that it is none.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::names::{self, MODEL_LABEL, Meaning, Series, Spelling};
 use super::{Adapters, Counter, EngineScrape, Scrape};
@@ -25,12 +25,17 @@ impl Scrape {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut scrape = Self::default();
         let (mut engines, mut api_servers) = (Readings::new(), Readings::new());
+        let mut seen = HashSet::new();
         for (index, line) in exposition::lines(text).enumerate() {
             within(index + 1, MOST_SERIES, "series")?;
             within(line.length(), LONGEST_LINE, "bytes in one line")?;
             within(engines.len().max(api_servers.len()), MOST_ENGINES, "engines")?;
             let Some(series) = names::series(line.name) else { continue };
             let Some((key, labels, value)) = parse_line(line) else { continue };
+            // Prometheus too takes the first of a series that is repeated.
+            if !seen.insert((line.name, labels)) {
+                continue;
+            }
             let (readings, meaning, spelling) = match series {
                 Series::OfEngine(meaning, spelling) => (&mut engines, meaning, spelling),
                 Series::OfApiServer(meaning, spelling) => (&mut api_servers, meaning, spelling),
