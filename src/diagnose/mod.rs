@@ -17,6 +17,7 @@ use self::rules::{Quiet, Scope};
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
 use crate::observe::deployment::Unknown;
+use crate::observe::inference::FEWEST_READINGS;
 use crate::observe::{Doubt, Observation};
 use crate::roofline::calibration::StepModel;
 use crate::roofline::{Ceiling, NoCeiling};
@@ -165,7 +166,10 @@ impl Diagnosis {
             // "Room to spare" beside a bottleneck would only confuse.
             ranked.retain(|found| found.cause.is_bottleneck());
         } else if engines.iter().any(Evidence::has_lasting_queue) {
-            self.verdict = Verdict::UnexplainedQueue;
+            let may_be_seats = observation.setup.seats.is_none()
+                && engines.iter().all(|engine| engine.total.queue.running.count() < FEWEST_READINGS);
+            self.verdict =
+                if may_be_seats { Verdict::Doubtful(Doubt::TooShort) } else { Verdict::UnexplainedQueue };
             return;
         } else {
             let budget = self.ceiling.as_ref().ok().map(|ceiling| &ceiling.budget);

@@ -12,7 +12,7 @@ use crate::vllm::setup::Setup;
 /// between a request's end and its successor's admission, and by chance a short window holds more.
 const FLAT: f64 = 2.0 / 3.0;
 /// Fewer readings than this are level by chance too often.
-const FEWEST_READINGS: f64 = 4.0;
+pub const FEWEST_READINGS: f64 = 4.0;
 
 pub fn complete(setup: &mut Setup, engines: &[Series], gpu: Option<&Gpu>, telemetry: Option<&Telemetry>) {
     let reported = telemetry.and_then(|telemetry| telemetry.name.as_deref().zip(telemetry.memory));

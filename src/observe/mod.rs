@@ -7,7 +7,7 @@ pub mod gaps;
 pub mod gpu;
 pub mod histogram;
 pub mod host;
-mod inference;
+pub mod inference;
 pub mod measured;
 pub mod server;
 pub mod stats;

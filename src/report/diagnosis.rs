@@ -90,7 +90,7 @@ pub fn why_inconclusive(verdict: &Verdict) -> Option<&'static str> {
         Verdict::Doubtful(reason) => doubt(*reason),
         Verdict::UnexplainedQueue => {
             "Requests wait, but not for seats, KV cache or prefill. LoRA slots, KV transfers and grammars also \
-             hold requests back; -v shows what each rule saw."
+             hold requests back; `diagnose -v` shows what each rule saw."
         }
         Verdict::NotJudged(Unjudged::Pooling) => {
             "This server's requests generate no stream of tokens (embeddings, scores, or the prefill half of a \
