@@ -14,7 +14,7 @@ pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
     let (survey, _) = rounds::one_round(&args.round)?;
     let round = survey.lead();
     let setup = &round.observation.setup;
-    let settings: Vec<_> = (arguments::overrides(&redact_command(args.flags.clone())).into_iter())
+    let settings: Vec<_> = (arguments::overrides(&redact_command(words(&args.flags))).into_iter())
         .map(|(name, to)| Setting {
             from: Flag::named(&name).and_then(|flag| setup.in_force(flag)),
             name,
@@ -37,4 +37,15 @@ pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
         || report::forecast::json(&forecast),
     )?;
     Ok(if round.observation.doubt().is_some() { Exit::CouldNotMeasure } else { Exit::Ran })
+}
+
+/// Several flags may come as one word, as from `-- "$FLAGS"`.
+fn words(flags: &[String]) -> Vec<String> {
+    let split = |word: &String| {
+        let name = word.trim_start().split('=').next().unwrap_or_default();
+        let is_several =
+            name.starts_with('-') && (name.contains(char::is_whitespace) || word.contains(" --"));
+        shlex::split(word).filter(|_| is_several).unwrap_or_else(|| vec![word.clone()])
+    };
+    flags.iter().flat_map(split).collect()
 }

@@ -80,3 +80,11 @@ fn a_forecast_that_missed_is_called_a_miss() {
     assert_says(compare("token-budget", "8192"), "missed:");
     assert_says(compare("seq-limit", "128"), "as forecast");
 }
+
+#[test]
+fn flags_may_come_as_one_word() {
+    for flags in ["--max-num-seqs 64", "--max-num-seqs=64 --api-key hunter2"] {
+        let (apart, together) = (forecast("seq-limit", flags), forecast("seq-limit", &format!("'{flags}'")));
+        assert_eq!(together.success().stdout, apart.success().stdout);
+    }
+}
