@@ -66,14 +66,15 @@ fn size(typed: &str) -> Result<ByteSize, String> {
 pub fn run(args: &WatchArgs) -> Result<(), Failure> {
     feeds::refuse_repeats(&args.server)?;
     let mut desk = Desk::new(args, Given::read(&args.hints, args.server.server_log.as_deref())?)?;
-    Ok(rounds::block_on(async {
+    rounds::block_on(async {
         match &args.server.from {
             Some(path) => follow_recording(path, &mut desk)
                 .await
                 .with_context(|| format!("cannot read {}", path.display())),
             None => follow(args, &mut desk).await,
         }
-    })?)
+    })?;
+    Ok(desk.outcome()?)
 }
 
 /// Each feed keeps its own pace, so that one that hangs holds up no other.
@@ -88,7 +89,8 @@ async fn follow(args: &WatchArgs, desk: &mut Desk) -> anyhow::Result<()> {
 
     let mut reads: FuturesUnordered<_> = feeds.iter_mut().map(|feed| feed.run(Task::Poll)).collect();
     let mut drawn_at: Option<Instant> = None;
-    while !desk.is_unheard() {
+    // The next line, whose writing would show that the reader has left, may be weeks away.
+    while !desk.is_unheard() && !output::has_lost_its_reader() {
         let (feed, samples) = tokio::select! {
             Some(read) = reads.next() => read,
             () = console.quit() => break,

@@ -1,8 +1,9 @@
 //! Takes each sample, live or replayed, through the watch and on to the captures and the output.
 
-use std::io::{ErrorKind, Write, stdout};
+use std::io::{self, ErrorKind, Write, stdout};
 use std::path::PathBuf;
 
+use anyhow::Context;
 use jiff::tz::TimeZone;
 
 use super::screen::Screen;
@@ -27,6 +28,8 @@ pub struct Desk {
     zone: TimeZone,
     /// Whoever read the lines has closed the pipe.
     is_unheard: bool,
+    /// Why the last line was lost.
+    write_error: Option<io::Error>,
 }
 
 impl Desk {
@@ -44,6 +47,7 @@ impl Desk {
             screen: None,
             zone: TimeZone::system(),
             is_unheard: false,
+            write_error: None,
         })
     }
 
@@ -84,6 +88,10 @@ impl Desk {
         self.watch.finish().into_iter().for_each(|news| self.publish(news));
     }
 
+    pub fn outcome(&mut self) -> anyhow::Result<()> {
+        self.write_error.take().map_or(Ok(()), Err).context("cannot write the report")
+    }
+
     fn publish(&mut self, news: News) {
         let now = self.watch.now();
         let capture = match &news {
@@ -102,9 +110,17 @@ impl Desk {
             (None, Format::Text) => change.line(),
             (None, Format::Json) => harmless_json(&format!("{}\n", change.json())),
         };
-        // Any other failure, such as a log on a full disk, may pass.
-        let written = stdout().write_all(line.as_bytes());
-        self.is_unheard |= written.is_err_and(|error| error.kind() == ErrorKind::BrokenPipe);
+        match stdout().write_all(line.as_bytes()) {
+            Ok(()) => self.write_error = None,
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.is_unheard = true,
+            // A log's disk may get room again, so the watch goes on.
+            Err(error) => {
+                if self.write_error.is_none() {
+                    output::aside(format!("Lines are being lost: {error}."));
+                }
+                self.write_error = Some(error);
+            }
+        }
     }
 
     fn capture(&mut self, incident: Incident) -> Option<Result<PathBuf, String>> {

@@ -1,5 +1,6 @@
 //! A watch as a process: its terminal, its signals and its pipes.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use super::captures::diagnose_capture;
 use super::{CALM, told};
-use crate::support::sandbox::{Sandbox, profile};
+use crate::support::sandbox::{Run, Sandbox, profile};
 use crate::support::server::{Reply, Server};
 use crate::support::story::Story;
 use crate::support::terminal::Terminal;
@@ -105,6 +106,22 @@ fn a_closed_pipe_ends_it_without_a_word() {
         assert_eq!(output.status.code(), Some(0));
         assert!(!String::from_utf8_lossy(&output.stderr).contains("pipe"));
     }
+}
+
+#[test]
+fn a_reader_that_leaves_ends_it_with_no_further_change() {
+    let (sandbox, (server, _)) = (Sandbox::new(), CALM.serve());
+    let mut command = sandbox.capped_command(&format!("watch --url {} --duration 5s", server.address()));
+    let mut watch = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    BufReader::new(watch.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(watch.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn lines_that_are_lost_to_a_full_disk_are_no_success() {
+    let sandbox = told(&[(40, [Some(CALM)])]);
+    let run = Run::of(sandbox.command("watch --from run.jsonl").stdout(File::create("/dev/full").unwrap()));
+    assert_says(run.exits(3).stderr, "Lines are being lost: No space left");
 }
 
 #[test]
