@@ -20,7 +20,8 @@ pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyh
         selector: args.selector.clone().unwrap_or_default(),
         exporters: args.server.gpu_url.clone(),
     };
-    let unreadable = |reason| anyhow!("cannot read Prometheus at {address}: {reason}");
+    let unreadable =
+        |reason| anyhow!("cannot read Prometheus at {address}: {}", prometheus.http.without_secrets(reason));
     let at = args.at.unwrap_or_else(Timestamp::now);
     let end = Seconds(at.as_millisecond() as f64 / 1e3);
     let plan = prometheus.plan(end, args.server.duration).await.map_err(unreadable)?;

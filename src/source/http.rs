@@ -18,6 +18,8 @@ use super::address::{Address, authority};
 const MOST_REDIRECTS: usize = 5;
 /// Where a third of the requests fail, three in a row do so one time in 27.
 const MOST_ATTEMPTS: usize = 3;
+/// A shorter value, such as a tenant's number, is in any text by chance.
+const SHORTEST_SECRET: usize = 4;
 
 pub struct Http {
     clients: Clients,
@@ -91,6 +93,17 @@ impl Http {
         // A login page holds tokens, and must not reach a recording.
         let is_page = body.trim_start_matches('\u{feff}').trim_start().starts_with('<');
         if is_page && self.peer != Peer::Prometheus { Err(Failure::WebPage) } else { Ok(body) }
+    }
+
+    /// For a refusal, which may quote the request.
+    pub fn without_secrets(&self, text: String) -> String {
+        let url = self.address.url("");
+        let in_headers = self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        let in_query = url.query().into_iter().flat_map(|query| query.split('&'));
+        let in_query = in_query.filter_map(|pair| pair.rsplit('=').find(|part| !part.is_empty()));
+        (in_headers.chain(in_query).chain(url.password()))
+            .filter(|secret| secret.len() >= SHORTEST_SECRET)
+            .fold(text, |text, secret| text.replace(secret, "<not shown>"))
     }
 
     /// Follows redirects on the given host. Secrets go only to the given port, or on to https.

@@ -11,6 +11,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use zstd::stream::raw::{self, CParameter};
 
 use self::limits::{LONGEST_LINE, Limits};
@@ -30,7 +31,7 @@ const ZSTD_TABLES: [CParameter; 2] = [CParameter::HashLog(15), CParameter::Chain
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: String,
-    version: u64,
+    version: Value,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,7 +94,9 @@ fn is_foreign(line: &[u8]) -> bool {
 fn check_header(line: &[u8]) -> anyhow::Result<()> {
     match serde_json::from_slice::<Header>(line) {
         _ if line.is_empty() => bail!("it is empty. Make a recording with `profile diagnose --record FILE`"),
-        Ok(Header { format, version }) if format == FORMAT && version > VERSION => {
+        Ok(Header { format, version })
+            if format == FORMAT && version.as_u64().is_none_or(|number| number > VERSION) =>
+        {
             bail!(
                 "it is of format version {version}, and this release reads up to {VERSION}. Upgrade profile"
             )
@@ -150,7 +153,7 @@ pub(super) fn compressor() -> io::Result<raw::Encoder<'static>> {
 }
 
 pub(super) fn header() -> io::Result<Vec<u8>> {
-    json_line(&Header { format: FORMAT.into(), version: VERSION })
+    json_line(&Header { format: FORMAT.into(), version: VERSION.into() })
 }
 
 pub(super) fn line(sample: &Sample) -> io::Result<Vec<u8>> {
@@ -218,7 +221,10 @@ mod tests {
 
     #[test]
     fn a_later_version_is_refused_by_its_number() {
-        let error = samples(br#"{"format": "profile-recording", "version": 7}"#).unwrap_err();
-        assert!(error.to_string().contains("version 7"), "{error}");
+        for version in ["7", "1.1", r#""2""#] {
+            let header = format!(r#"{{"format": "profile-recording", "version": {version}}}"#);
+            let error = samples(header.as_bytes()).unwrap_err();
+            assert!(error.to_string().contains(&format!("version {version}")), "{error}");
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! What no vLLM sends is refused with its cause, under a cap on memory and time.
 
+use std::io::Write;
+use std::net::TcpListener;
+use std::thread;
 use std::time::Duration;
 
 use crate::support::gzip;
@@ -62,6 +65,7 @@ fn a_login_page_a_closed_door_or_no_engine_metrics() {
         .could_not_measure("start it without --disable-log-stats");
     body(String::new()).could_not_measure("no vLLM metrics");
     first_contact(|| Reply::Status(401)).could_not_measure("--api-key");
+    first_contact(|| Reply::Status(429)).could_not_measure("rate limit");
     first_contact(|| Reply::Status(404)).could_not_measure("404");
     first_contact(|| Reply::Status(503)).could_not_measure("may be starting");
     first_contact(|| Reply::HangUp).could_not_measure("Check the address");
@@ -80,4 +84,31 @@ fn a_side_endpoint_that_is_bottomless_or_a_login_page_costs_only_itself() {
         .run_capped(&format!("diagnose --url {} --duration 5s --record run --format json", server.address()));
     assert_eq!(run.success().json()["cause"]["id"], "concurrency-limit");
     assert!(!sandbox.read("run").contains("page-secret"));
+}
+
+#[test]
+fn https_to_a_plain_server_or_a_key_of_two_lines() {
+    let (server, _) = CAPPED.serve();
+    Sandbox::new()
+        .run_capped(&format!("diagnose --url {} --api-key 'a\nb'", server.address()))
+        .could_not_measure("--api-key holds a line break");
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let refusal = thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
+        stream
+    });
+    Sandbox::new().run_capped(&format!("diagnose --url https://{address}")).could_not_measure("with http://");
+    refusal.join().unwrap();
+}
+
+#[test]
+fn a_prometheus_that_never_answers_or_never_ends() {
+    let ask =
+        |server: Server| Sandbox::new().run_capped(&format!("diagnose --prometheus {}", server.address()));
+    ask(Server::start(|_| Reply::Silence)).could_not_measure("no answer within 14 s");
+    ask(Server::start(|_| Reply::Endless(" ".repeat(1 << 20), Duration::ZERO)))
+        .could_not_measure("over 64 MB");
 }

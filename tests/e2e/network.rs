@@ -65,9 +65,12 @@ fn a_compressed_reply_is_read_and_never_asked_of_vllm() {
         let Reply::Body(text) = live.answer(request) else { return None };
         let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
         zlib.write_all(text.as_bytes()).unwrap();
-        Some(match request.turn % 3 {
+        let zlib = zlib.finish().unwrap();
+        Some(match request.turn % 4 {
             0 => Reply::Encoded("gzip", gzip(&text)),
-            1 => Reply::Encoded("deflate", zlib.finish().unwrap()),
+            1 => Reply::Encoded("deflate", zlib),
+            // Without zlib's header and checksum.
+            2 => Reply::Encoded("deflate", zlib[2..zlib.len() - 4].to_vec()),
             _ => Reply::Encoded("zstd", zstd::encode_all(text.as_bytes(), 1).unwrap()),
         })
     });

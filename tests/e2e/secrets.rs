@@ -10,7 +10,7 @@ use crate::support::assert_says;
 use crate::support::recording::Recording;
 use crate::support::sandbox::{Run, Sandbox};
 use crate::support::scene::{self, Scene};
-use crate::support::server::Server;
+use crate::support::server::{Reply, Server};
 use crate::support::vllm::{CAPPED, MENDED, Vllm};
 
 const FORMATS: [&str; 4] = ["text", "json", "markdown", "html"];
@@ -118,4 +118,24 @@ fn a_refusal_repeats_no_secret() {
         assert_no_secret(&run, arguments);
         assert_says(run.stderr, hint);
     }
+}
+
+#[test]
+fn a_gateway_that_repeats_the_request_gives_no_secret_away() {
+    let given = "?code=hunter2-a --header 'X-Gate: Custom hunter2-b' --api-key hunter2-c";
+    let server = CAPPED.serve_except(|request, live| {
+        let echo =
+            json!({ "status": "error", "error": format!("no: {} {:?}", request.path, request.headers) });
+        let is_scrape = request.path.starts_with("/metrics") && request.turn != 2;
+        Some(if is_scrape { live.answer_at("/metrics") } else { Reply::Body(echo.to_string()) })
+    });
+    let (sandbox, address) = (Sandbox::new(), server.address());
+    let live = sandbox.run(&format!("diagnose --duration 5s --record run --url {address}/{given}")).success();
+    assert_no_secret(&live, "vLLM");
+    assert!(!sandbox.read("run").contains("hunter2"));
+    assert_eq!(sandbox.run("diagnose --from run").stdout, live.stdout);
+
+    let stored = sandbox.run(&format!("diagnose --prometheus {address}/{given}")).exits(3);
+    assert_no_secret(&stored, "Prometheus");
+    assert_says(stored.stderr, "code=<not shown>");
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use reqwest::Response;
 use reqwest::header::CONTENT_ENCODING;
 
@@ -35,7 +35,8 @@ pub async fn read(mut response: Response) -> Result<String, Failure> {
 fn unpack(packed: &[u8], encoding: &[u8]) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> = match encoding {
         b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(packed)),
-        b"deflate" => Box::new(ZlibDecoder::new(packed)),
+        b"deflate" if has_zlib_header(packed) => Box::new(ZlibDecoder::new(packed)),
+        b"deflate" => Box::new(DeflateDecoder::new(packed)),
         b"zstd" => Box::new(zstd::Decoder::with_buffer(packed)?),
         b"br" => return Err(io::ErrorKind::Unsupported.into()),
         // Some servers put a character set here.
@@ -44,4 +45,11 @@ fn unpack(packed: &[u8], encoding: &[u8]) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(LARGEST as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// HTTP asks for one, and some servers leave it out. It names method 8, and is a multiple of 31.
+fn has_zlib_header(packed: &[u8]) -> bool {
+    packed.first_chunk().is_some_and(|&header: &[u8; 2]| {
+        header[0] & 0xf == 8 && u16::from_be_bytes(header).is_multiple_of(31)
+    })
 }

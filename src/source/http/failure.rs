@@ -56,6 +56,8 @@ impl Failure {
             Self::Refused(status) => {
                 let next = match status.as_u16() {
                     401 | 403 => way_in(peer),
+                    407 => "Put the proxy's user:password@ in its variable, or this host in NO_PROXY",
+                    429 => "Let one request a second through its rate limit, or give the address behind it",
                     500.. => "It may be starting; try again when it is up",
                     _ => "Check the address and the port",
                 };
@@ -83,7 +85,7 @@ impl Failure {
 /// Names only what that peer would be sent.
 fn way_in(peer: Peer) -> &'static str {
     match peer {
-        Peer::Server => "Give --api-key (vLLM's own), --header, or user:password@ in the URL",
+        Peer::Server => "Give the right --api-key (vLLM's own), --header, or user:password@ in the URL",
         Peer::Exporter => "Give user:password@ in its URL, or --header if it is behind the server's gateway",
         Peer::Prometheus => "Give --header, or user:password@ in the URL",
     }
@@ -97,6 +99,10 @@ fn transport(error: &reqwest::Error) -> String {
         "nothing listens there. Start it, or check the address and the port".into()
     } else if cause.contains("UnknownIssuer") {
         "its certificate is from an unknown authority. Give that authority's with --ca-cert".into()
+    } else if cause.contains("InvalidContentType") {
+        "it does not speak TLS. Give its address with http://".into()
+    } else if error.is_builder() && cause.contains("header value") {
+        "--api-key holds a line break or a control character. Give it anew".into()
     } else {
         format!("{cause}. Check the address and the port")
     }

@@ -10,7 +10,7 @@ use crate::sample::Source;
 use crate::source::address::Address;
 use crate::vllm::launch::Process;
 use crate::vllm::secrets::{redact_command, redact_line, redact_reply};
-use crate::vllm::{environment, server_info};
+use crate::vllm::{endpoints, environment, server_info};
 
 /// Another tool may give the URL as it was typed.
 pub fn target(target: String) -> String {
@@ -30,9 +30,17 @@ pub fn body(source: Source, body: &str) -> String {
         Source::ServerInfo => server_info::essentials(body).unwrap_or_default(),
         // Only this program writes it, and its values are redacted as flags.
         Source::ServerConfig => body.to_owned(),
+        // What answers in vLLM's place may repeat the request, with its key and headers.
+        Source::Version if endpoints::version(body).is_none() => String::new(),
+        Source::Models if endpoints::served_model(body).is_none() => String::new(),
+        Source::Metrics | Source::Dcgm if !has_a_series(body) => String::new(),
         Source::Metrics | Source::Dcgm if has_plain_labels(body) => body.to_owned(),
         _ => redact_reply(body),
     }
+}
+
+fn has_a_series(scrape: &str) -> bool {
+    exposition::lines(scrape).any(|line| line.parse_with(|_, _| {}).is_some())
 }
 
 /// A scrape repeats a few labels hundreds of times, and a look at each once takes a fraction of a full scan.
