@@ -99,16 +99,19 @@ impl<'a> Scrapes<'a> {
     /// Those after `start`, by time. Before version 3 a range holds its start too.
     pub fn emit(mut self, start: Seconds, mut each: impl FnMut(Sample)) {
         // The order of a reply is not promised, and that of a histogram's buckets must not change.
-        self.series.sort_by(|one, other| one.2.cmp(&other.2));
-        let mut scrapes = BTreeMap::<_, Vec<_>>::new();
-        for (source, target, head, series) in &self.series {
-            for (time, value) in series.values.iter().filter(|(time, _)| *time > start) {
-                // Positive numbers sort as their bits do.
-                scrapes
-                    .entry((time.0.to_bits(), *source, *target))
-                    .or_default()
-                    .push((head.as_str(), *value));
+        self.series.sort_by(|one, other| (one.0, one.1, &one.2).cmp(&(other.0, other.1, &other.2)));
+        let mut scrapes = BTreeMap::new();
+        // A target at a time, so that the scrapes being filled stay in the cache however large the fleet.
+        for of_target in self.series.chunk_by(|one, other| (one.0, one.1) == (other.0, other.1)) {
+            let mut by_time = BTreeMap::<_, Vec<_>>::new();
+            for (_, _, head, series) in of_target {
+                for (time, value) in series.values.iter().filter(|(time, _)| *time > start) {
+                    // Positive numbers sort as their bits do.
+                    by_time.entry(time.0.to_bits()).or_default().push((head.as_str(), *value));
+                }
             }
+            let (source, target, ..) = of_target[0];
+            scrapes.extend(by_time.into_iter().map(|(bits, lines)| ((bits, source, target), lines)));
         }
         self.failures.sort_by(|one, other| one.time.0.total_cmp(&other.time.0));
         let mut failures = self.failures.into_iter().filter(|failure| failure.time > start).peekable();
