@@ -26,8 +26,6 @@ pub struct Desk {
     format: Format,
     screen: Option<Screen>,
     zone: TimeZone,
-    /// Whoever read the lines has closed the pipe.
-    is_unheard: bool,
     /// Why the last line was lost.
     write_error: Option<io::Error>,
 }
@@ -46,7 +44,6 @@ impl Desk {
             format: args.format,
             screen: None,
             zone: TimeZone::system(),
-            is_unheard: false,
             write_error: None,
         })
     }
@@ -62,8 +59,9 @@ impl Desk {
         }
     }
 
+    /// Whoever read the lines has closed the pipe.
     pub fn is_unheard(&self) -> bool {
-        self.is_unheard
+        self.write_error.as_ref().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
     }
 
     /// Returns whether the sample is the first of a process.
@@ -89,6 +87,9 @@ impl Desk {
     }
 
     pub fn outcome(&mut self) -> anyhow::Result<()> {
+        if self.is_unheard() {
+            return Ok(());
+        }
         self.write_error.take().map_or(Ok(()), Err).context("cannot write the report")
     }
 
@@ -110,16 +111,11 @@ impl Desk {
             (None, Format::Text) => change.line(),
             (None, Format::Json) => harmless_json(&format!("{}\n", change.json())),
         };
-        match stdout().write_all(line.as_bytes()) {
-            Ok(()) => self.write_error = None,
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.is_unheard = true,
-            // A log's disk may get room again, so the watch goes on.
-            Err(error) => {
-                if self.write_error.is_none() {
-                    output::aside(format!("Lines are being lost: {error}."));
-                }
-                self.write_error = Some(error);
-            }
+        let was_writing = self.write_error.is_none();
+        self.write_error = stdout().write_all(line.as_bytes()).err();
+        // A log's disk may get room again, so the watch goes on.
+        if let Some(error) = self.write_error.as_ref().filter(|_| was_writing && !self.is_unheard()) {
+            output::aside(format!("Lines are being lost: {error}."));
         }
     }
 
