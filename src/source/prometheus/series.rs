@@ -77,13 +77,14 @@ impl Series<'_> {
 /// Every sample of a scrape bears that scrape's time, so sorting by time and target puts it together again.
 #[derive(Default)]
 pub struct Scrapes<'a> {
-    series: Vec<(Source, &'a str, String, &'a Series<'a>)>,
+    /// By source and target, each with its head.
+    series: BTreeMap<(Source, &'a str), Vec<(String, &'a Series<'a>)>>,
     failures: Vec<Sample>,
 }
 
 impl<'a> Scrapes<'a> {
     pub fn add(&mut self, source: Source, target: &'a str, head: String, series: &'a Series<'a>) {
-        self.series.push((source, target, head, series));
+        self.series.entry((source, target)).or_default().push((head, series));
     }
 
     /// `up` is 0 at each scrape that failed.
@@ -98,19 +99,18 @@ impl<'a> Scrapes<'a> {
 
     /// Those after `start`, by time. Before version 3 a range holds its start too.
     pub fn emit(mut self, start: Seconds, mut each: impl FnMut(Sample)) {
-        // The order of a reply is not promised, and that of a histogram's buckets must not change.
-        self.series.sort_by(|one, other| (one.0, one.1, &one.2).cmp(&(other.0, other.1, &other.2)));
         let mut scrapes = BTreeMap::new();
         // A target at a time, so that the scrapes being filled stay in the cache however large the fleet.
-        for of_target in self.series.chunk_by(|one, other| (one.0, one.1) == (other.0, other.1)) {
+        for (&(source, target), of_target) in &mut self.series {
+            // The order of a reply is not promised, and that of a histogram's buckets must not change.
+            of_target.sort_by(|(one, _), (other, _)| one.cmp(other));
             let mut by_time = BTreeMap::<_, Vec<_>>::new();
-            for (_, _, head, series) in of_target {
+            for (head, series) in &*of_target {
                 for (time, value) in series.values.iter().filter(|(time, _)| *time > start) {
                     // Positive numbers sort as their bits do.
                     by_time.entry(time.0.to_bits()).or_default().push((head.as_str(), *value));
                 }
             }
-            let (source, target, ..) = of_target[0];
             scrapes.extend(by_time.into_iter().map(|(bits, lines)| ((bits, source, target), lines)));
         }
         self.failures.sort_by(|one, other| one.time.0.total_cmp(&other.time.0));
