@@ -5,7 +5,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use super::args::Cli;
 use crate::report::document::harmless;
-use crate::vllm::secrets::redact_line;
+use crate::vllm::secrets::{NOT_SHOWN, redact_line};
 
 const SECRET_FLAGS: [&str; 2] = ["--api-key", "--header"];
 
@@ -36,7 +36,7 @@ fn without_stray_secret(mut error: clap::Error) -> clap::Error {
             && !word.starts_with("--")
             && (has_secret || word.contains('@'))
         {
-            error.insert(kind, ContextValue::String("<not shown>".into()));
+            error.insert(kind, ContextValue::String(NOT_SHOWN.into()));
             error.remove(ContextKind::Suggested);
         }
     }

@@ -14,6 +14,7 @@ pub use self::client::Clients;
 use self::failure::Failure;
 use super::access::Credentials;
 use super::address::{Address, authority};
+use crate::vllm::secrets::NOT_SHOWN;
 
 const MOST_REDIRECTS: usize = 5;
 /// Where a third of the requests fail, three in a row do so one time in 27.
@@ -103,7 +104,7 @@ impl Http {
         let in_query = in_query.filter_map(|pair| pair.rsplit('=').find(|part| !part.is_empty()));
         (in_headers.chain(in_query).chain(url.password()))
             .filter(|secret| secret.len() >= SHORTEST_SECRET)
-            .fold(text, |text, secret| text.replace(secret, "<not shown>"))
+            .fold(text, |text, secret| text.replace(secret, NOT_SHOWN))
     }
 
     /// Follows redirects on the given host. Secrets go only to the given port, or on to https.

@@ -6,9 +6,11 @@ mod text;
 
 use super::arguments::syntax::{self, Argument};
 
+/// Stands for a secret in a message, where no variable will be put in its place.
+pub const NOT_SHOWN: &str = "<not shown>";
 const PLACEHOLDER_START: &str = "<secret:";
 
-/// Endings that mark a secret also where no separator precedes them, as in `CLIENTSECRET`.
+/// Endings that mark a secret however its words are parted, as in `CLIENTSECRET` and `passPhrase`.
 const SECRET_ENDINGS: &[&str] = &[
     "secret",
     "password",
@@ -97,8 +99,10 @@ pub(super) fn is_secret(name: &str) -> bool {
         "key" | "pass" | "pwd" | "auth" | "sig" | "signature" => true,
         "id" | "keys" => matches!(before, "key" | "api"),
         "credentials" => before != "allow",
-        "word" | "phrase" => before == "pass",
-        _ => SECRET_ENDINGS.iter().any(|ending| last.ends_with(ending)),
+        _ => {
+            let end = [before, last].concat();
+            SECRET_ENDINGS.iter().any(|ending| end.ends_with(ending))
+        }
     }
 }
 
