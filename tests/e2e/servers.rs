@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::support::recording::{HEADER, Recording, case};
+use crate::support::recording::{Recording, case};
 use crate::support::sandbox::{Run, Sandbox, diagnose};
 use crate::support::vllm::{self, CAPPED, Vllm};
 use crate::support::{assert_near, assert_says};
@@ -154,15 +154,8 @@ fn a_log_without_its_start_is_refused() {
 
 #[test]
 fn a_queue_seen_too_seldom_to_tell_an_unread_cap_is_not_put_down_to_something_else() {
-    let scrapes = vllm::scrapes(CAPPED, [0.0, 2.0, 4.0, 6.0]);
-    let line =
-        |(t, body)| json!({ "t": t, "source": "metrics", "target": "gpu:8000", "body": body }).to_string();
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "run",
-        Vec::from_iter([HEADER.to_owned()].into_iter().chain(scrapes.into_iter().map(line))).join("\n"),
-    );
-    let report = |flags| sandbox.run(&format!("diagnose --from run --format json {flags}")).json();
+    let sandbox = Sandbox::with(&CAPPED.recording().first_seconds(3.0));
+    let report = |flags| sandbox.run(&format!("diagnose --from run.jsonl --format json {flags}")).json();
     assert_says(&report("")["reason"], "Measure for longer");
     assert_eq!(report("-m 16")["cause"]["id"], "concurrency-limit");
 }
