@@ -1,4 +1,4 @@
-//! One binary for all the harnesses in `src/fuzzing`, so that it is linked once. `HARNESS` names one.
+//! One binary for all the harnesses in `fuzz/harnesses`, so that it is linked once. `HARNESS` names one.
 
 #![no_main]
 

@@ -1,29 +1,38 @@
 //! The `profile` command. Its interface is the command line; ARCHITECTURE.md describes what is behind it.
 
+mod calibrate;
 mod catalog;
+mod ceiling;
 mod cli;
 mod delta;
 mod diagnose;
+mod engine;
 mod exposition;
 mod forecast;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
+mod model;
 mod observe;
-#[cfg(test)]
-mod properties;
 mod report;
-mod roofline;
 mod sample;
+mod serving;
 mod session;
 mod source;
 mod span;
+mod stats;
 mod targets;
-#[cfg(test)]
-mod testing;
 mod trace;
 mod units;
-mod vllm;
 mod words;
+
+// These test private items, so they are modules of this crate.
+#[cfg(any(test, fuzzing))]
+#[path = "../fuzz/harnesses/mod.rs"]
+pub mod fuzzing;
+#[cfg(test)]
+#[path = "../tests/properties/mod.rs"]
+mod properties;
+#[cfg(test)]
+#[path = "../tests/unit/mod.rs"]
+mod testing;
 
 #[doc(hidden)]
 pub use cli::run;

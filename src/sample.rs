@@ -5,9 +5,9 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::vllm::metrics;
+use crate::serving::{Role, Scrape};
 use crate::units::{Bytes, Celsius, DollarsPerHour, Joules, Megahertz, Seconds, Watts};
-use crate::vllm::metrics::{self, Scrape};
-use crate::vllm::roles::Role;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {

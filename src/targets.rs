@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::observe::Observation;
 use crate::observe::histogram::Bounds;
 use crate::observe::traffic::Kind;
-use crate::vllm::metrics::Latency;
+use crate::serving::Latency;
 use crate::words;
 
 const EXAMPLES: &str =

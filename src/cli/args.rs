@@ -12,12 +12,12 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 
 use crate::diagnose::cause::Cause;
+use crate::engine::vllm::startup::flags::DTYPES;
 use crate::source::access::Header;
 use crate::source::address::Address;
 use crate::source::prometheus::selector::Selector;
 use crate::targets::Target;
 use crate::units::{DollarsPerHour, Seconds};
-use crate::vllm::startup::flags::DTYPES;
 use crate::words;
 
 const SERVER: &str = "The server";

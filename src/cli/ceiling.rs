@@ -6,15 +6,15 @@ use super::Failure;
 use super::args::CeilingArgs;
 use super::inputs::{self, ModelChoice};
 use crate::catalog::{self, Model, WeightFormat};
+use crate::ceiling::plan::{Plan, Requests};
+use crate::engine::vllm::cache;
+use crate::engine::vllm::flag::{Flag, Setting};
+use crate::engine::vllm::setup::Setup;
+use crate::engine::vllm::startup::{Obstacle, Start};
+use crate::model::step::Machine;
 use crate::report;
-use crate::roofline::plan::{Plan, Requests};
-use crate::roofline::step::Machine;
+use crate::serving::Version;
 use crate::units::{Origin, Tokens};
-use crate::vllm::cache;
-use crate::vllm::flag::{Flag, Setting};
-use crate::vllm::setup::Setup;
-use crate::vllm::startup::{Obstacle, Start};
-use crate::vllm::version::Version;
 
 pub fn run(args: &CeilingArgs) -> Result<(), Failure> {
     let gpu = catalog::gpu_named(&args.gpu).map_err(Failure::Usage)?;

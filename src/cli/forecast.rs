@@ -2,12 +2,12 @@
 
 use super::args::ForecastArgs;
 use super::{Exit, Failure, rounds};
+use crate::engine::vllm::arguments;
+use crate::engine::vllm::flag::{Flag, Setting};
+use crate::engine::vllm::secrets::redact_command;
+use crate::engine::vllm::startup::Kind;
 use crate::forecast::NoForecast;
 use crate::report;
-use crate::vllm::arguments;
-use crate::vllm::flag::{Flag, Setting};
-use crate::vllm::secrets::redact_command;
-use crate::vllm::startup::Kind;
 
 pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
     let (survey, _) = rounds::one_round(&args.round)?;

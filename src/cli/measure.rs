@@ -19,11 +19,11 @@ use crate::observe::server::ServerObserver;
 use crate::report::fleet;
 use crate::report::rounds::{self, Glimpse};
 use crate::sample::{Sample, Source, servers_at, target_of};
+use crate::serving::Scrape;
 use crate::session::wait::{Event, Pulse, Wait, Waits};
 use crate::source::live::{Feed, Task};
 use crate::source::pace::POLL;
 use crate::units::{Seconds, Tokens};
-use crate::vllm::metrics::Scrape;
 use crate::words::counted;
 
 pub struct Poller {

@@ -29,8 +29,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use self::args::Command;
+use crate::engine::vllm::secrets::redact_line;
 use crate::report::document::harmless;
-use crate::vllm::secrets::redact_line;
 
 /// A run that came to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,11 +4,11 @@
 //! they do: the load, the answers' lengths, and above all a queue. So those are held against the other run's.
 
 use crate::observe::Observation;
-use crate::observe::stats::{Estimate, NOISE_FLOOR, Trend};
 use crate::observe::traffic::Kind;
 use crate::observe::window::Activity;
+use crate::serving::{Counter, Latency};
+use crate::stats::{Estimate, NOISE_FLOOR, Trend};
 use crate::units::ratio;
-use crate::vllm::metrics::{Counter, Latency};
 
 /// Two runs, by which has the higher value of a figure. Each method gives the factor between the two
 /// values that one and the same server could have shown.

@@ -2,8 +2,8 @@
 
 use super::Side;
 use crate::observe::Observation;
-use crate::observe::stats::{Estimate, NOISE_FLOOR};
 use crate::observe::traffic::{Kind, Traffic};
+use crate::stats::{Estimate, NOISE_FLOOR};
 
 /// Think time moves the requests in flight by a few percent when the server's speed changes.
 const COUNT_TOLERANCE: f64 = 0.1;

@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::chance::Chance;
 use crate::observe::Observation;
 use crate::observe::histogram::Bounds;
-use crate::observe::stats::{Estimate, NOISE_FLOOR};
-use crate::vllm::metrics::{Counter, Latency};
+use crate::serving::{Counter, Latency};
+use crate::stats::{Estimate, NOISE_FLOOR};
 
 /// A request enters the end-to-end histogram when it ends. In a window of fewer lives than this,
 /// most of those began before it, and the short ones are over-represented.

@@ -10,10 +10,10 @@ use serde::Serialize;
 
 use self::demand::Shift;
 use self::lines::{Figure, Line, Movement};
+use crate::engine::vllm::flag::Setting;
 use crate::observe::{Doubt, Observation};
+use crate::serving::Latency;
 use crate::targets::{Outcome, Target};
-use crate::vllm::flag::Setting;
-use crate::vllm::metrics::Latency;
 
 #[derive(Clone, Debug)]
 pub struct Delta {

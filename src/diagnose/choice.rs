@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use super::levers::{Benefit, Candidate};
+use crate::engine::vllm::flag::Setting;
+use crate::engine::vllm::startup::{Kind, Obstacle};
 use crate::forecast::{Forecast, Forecaster, NoForecast, Outlook};
 use crate::observe::Observation;
-use crate::observe::stats::NOISE_FLOOR;
-use crate::vllm::flag::Setting;
-use crate::vllm::startup::{Kind, Obstacle};
+use crate::stats::NOISE_FLOOR;
 
 #[derive(Clone, Debug)]
 pub struct Fix {

@@ -2,19 +2,19 @@
 
 use super::levers::Candidate;
 use super::rules::Confidence;
+use crate::calibrate::calibration::StepModel;
+use crate::calibrate::load::{Load, measured_stall};
+use crate::ceiling::budget::{Budget, Part};
+use crate::engine::vllm::setup::Setup;
 use crate::forecast::Forecaster;
+use crate::model::step::Demands;
+use crate::model::typical::Pace;
 use crate::observe::fleet::Replica;
-use crate::observe::stats::{BEYOND_CHANCE, Estimate, Level, NOISE_FLOOR};
 use crate::observe::window::Activity;
 use crate::observe::{Observation, Series};
-use crate::roofline::budget::{Budget, Part};
-use crate::roofline::calibration::StepModel;
-use crate::roofline::load::{Load, measured_stall};
-use crate::roofline::step::Demands;
-use crate::roofline::typical::Pace;
+use crate::stats::{BEYOND_CHANCE, Estimate, Level, NOISE_FLOOR};
 use crate::targets::Target;
 use crate::units::{Seconds, ratio};
-use crate::vllm::setup::Setup;
 use crate::words::count;
 
 /// A condition must hold in this share of the windows with traffic. Less is a passing burst, and

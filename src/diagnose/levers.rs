@@ -5,13 +5,13 @@ use serde::Serialize;
 
 use super::evidence::Evidence;
 use crate::catalog::Precision;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::engine::vllm::flag::{Change, Flag};
+use crate::engine::vllm::setup::FP8;
+use crate::engine::vllm::startup::Obstacle;
+use crate::engine::vllm::startup::memory::UNIFIED_SHARE;
+use crate::engine::vllm::{defaults, graphs};
+use crate::stats::NOISE_FLOOR;
 use crate::units::{Bytes, Tokens};
-use crate::vllm::flag::{Change, Flag};
-use crate::vllm::setup::FP8;
-use crate::vllm::startup::Obstacle;
-use crate::vllm::startup::memory::UNIFIED_SHARE;
-use crate::vllm::{defaults, graphs};
 
 /// Demand seen in half a minute is not its peak, and a second restart costs more than spare seats.
 pub const SEAT_MARGIN: f64 = 1.25;

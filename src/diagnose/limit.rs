@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::evidence::Evidence;
 use super::levers::SEAT_MARGIN;
 use super::{Diagnosis, Verdict};
-use crate::roofline::budget::{Budget, Part};
+use crate::ceiling::budget::{Budget, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -16,18 +16,18 @@ use self::choice::{Choice, Fix};
 use self::evidence::{Evidence, Expectations};
 use self::limit::Limit;
 use self::rules::{Quiet, Scope};
+use crate::calibrate::calibration::StepModel;
+use crate::ceiling::{Ceiling, NoCeiling};
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::setup::Unjudged;
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
 use crate::observe::deployment::Unknown;
 use crate::observe::inference::FEWEST_READINGS;
 use crate::observe::spell::Spell;
 use crate::observe::{Doubt, Observation};
-use crate::roofline::calibration::StepModel;
-use crate::roofline::{Ceiling, NoCeiling};
+use crate::serving::Counter;
 use crate::targets::Target;
-use crate::vllm::flag::Flag;
-use crate::vllm::metrics::Counter;
-use crate::vllm::setup::Unjudged;
 
 #[derive(Clone, Debug)]
 pub struct Diagnosis {

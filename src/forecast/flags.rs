@@ -3,13 +3,13 @@
 use super::scenario::Scenario;
 use super::{Forecaster, NoForecast};
 use crate::catalog::WeightFormat;
+use crate::engine::vllm::arguments::OFF;
+use crate::engine::vllm::flag::{Flag, Setting};
+use crate::engine::vllm::startup::Obstacle;
+use crate::engine::vllm::startup::flags::Flags;
+use crate::engine::vllm::startup::memory::Sizing;
+use crate::engine::vllm::{defaults, graphs};
 use crate::units::Tokens;
-use crate::vllm::arguments::OFF;
-use crate::vllm::flag::{Flag, Setting};
-use crate::vllm::startup::Obstacle;
-use crate::vllm::startup::flags::Flags;
-use crate::vllm::startup::memory::Sizing;
-use crate::vllm::{defaults, graphs};
 use crate::words::count;
 
 fn unknowable<T>(reason: impl Into<String>) -> Result<T, NoForecast> {

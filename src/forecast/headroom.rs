@@ -1,9 +1,9 @@
 //! How much more of this traffic a server can take.
 
 use super::Forecaster;
-use super::steady::{self, Bound};
+use crate::engine::vllm::flag::Setting;
+use crate::model::steady::{self, Bound};
 use crate::targets::{Subject, Target};
-use crate::vllm::flag::Setting;
 
 /// Further than this from what was measured, the model has no standing.
 const FURTHEST: f64 = 100.0;

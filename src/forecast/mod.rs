@@ -7,26 +7,25 @@ mod flags;
 pub mod headroom;
 pub mod range;
 mod scenario;
-pub mod steady;
 
 use std::collections::BTreeMap;
 
 use self::range::Range;
 use self::scenario::Scenario;
-use self::steady::{Demand, Engine, State};
+use crate::calibrate::calibration::StepModel;
+use crate::calibrate::load::Load;
+use crate::engine::vllm::flag::Setting;
+use crate::engine::vllm::startup::Obstacle;
+use crate::engine::vllm::startup::memory::Pool;
+use crate::model::belief::Probed;
+use crate::model::steady::{Demand, Engine, State};
+use crate::model::typical::{Factor, Factors, Pace};
 use crate::observe::Observation;
-use crate::observe::stats::{Estimate, NOISE_FLOOR};
 use crate::observe::traffic::{Kind, Traffic};
-use crate::roofline::belief::Probed;
-use crate::roofline::calibration::StepModel;
-use crate::roofline::load::Load;
-use crate::roofline::typical::{Factor, Factors, Pace};
+use crate::serving::{Counter, Latency};
+use crate::stats::{Estimate, NOISE_FLOOR};
 use crate::targets::{Subject, Target};
 use crate::units::{Bytes, Seconds, Tokens, TokensPerSecond};
-use crate::vllm::flag::Setting;
-use crate::vllm::metrics::{Counter, Latency};
-use crate::vllm::startup::Obstacle;
-use crate::vllm::startup::memory::Pool;
 
 #[derive(Clone, Debug)]
 pub struct Forecast {

@@ -1,6 +1,6 @@
 //! A forecast figure with its uncertainty.
 
-use crate::observe::stats::{Estimate, NOISE_FLOOR};
+use crate::stats::{Estimate, NOISE_FLOOR};
 
 /// A normal distribution holds nine outcomes in ten within this many standard deviations.
 pub(super) const NINE_IN_TEN: f64 = 1.645;

@@ -1,17 +1,17 @@
 //! A server as the forecast sees it: the one that was measured, or that one with other flags.
 
+use crate::calibrate::calibration::StepModel;
+use crate::calibrate::load::Load;
 use crate::catalog;
+use crate::engine::vllm::graphs;
+use crate::engine::vllm::setup::Graphs;
+use crate::engine::vllm::startup::Start;
+use crate::engine::vllm::startup::flags::Flags;
+use crate::engine::vllm::startup::memory::{Layout, Pool, Sizing};
+use crate::model::step::{Machine, Workload};
 use crate::observe::Observation;
 use crate::observe::gpu::Telemetry;
-use crate::roofline::calibration::StepModel;
-use crate::roofline::load::Load;
-use crate::roofline::step::{Machine, Workload};
 use crate::units::Bytes;
-use crate::vllm::graphs;
-use crate::vllm::setup::Graphs;
-use crate::vllm::startup::Start;
-use crate::vllm::startup::flags::Flags;
-use crate::vllm::startup::memory::{Layout, Pool, Sizing};
 
 #[derive(Clone, Debug)]
 pub struct Scenario {

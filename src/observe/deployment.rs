@@ -2,13 +2,13 @@
 
 use super::gpu::Telemetry;
 use crate::catalog::{self, Gpu, Model, WeightFormat};
+use crate::engine::vllm::arguments::is_folder;
+use crate::engine::vllm::cache;
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::log::Mismatch;
+use crate::engine::vllm::setup::Setup;
 use crate::sample::Hints;
 use crate::units::{Bytes, DollarsPerHour, Known, Megahertz, Origin, Watts};
-use crate::vllm::arguments::is_folder;
-use crate::vllm::cache;
-use crate::vllm::flag::Flag;
-use crate::vllm::log::Mismatch;
-use crate::vllm::setup::Setup;
 
 /// Why a part of the deployment is not known.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Observation;
-use super::stats::Level;
 use super::window::Activity;
+use crate::stats::Level;
 use crate::units::{Seconds, ratio};
 
 /// More than one scrape, which may only have fallen between a client's two requests.

@@ -9,9 +9,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use self::device::Device;
-use super::stats::Level;
 use super::window::Activity;
 use crate::sample::GpuReading;
+use crate::stats::Level;
 use crate::units::{Bytes, Celsius, Megahertz, Seconds, Watts};
 
 /// The server's GPUs over the measurement.

@@ -1,7 +1,7 @@
 //! The latencies that ended during a measurement.
 
+use crate::serving::Buckets;
 use crate::units::Seconds;
-use crate::vllm::metrics::Buckets;
 
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::sample::{CpuReading, ProcessTime, QuotaReading};
+use crate::serving::Role;
 use crate::units::{Seconds, ratio};
-use crate::vllm::roles::Role;
 
 /// Means over the whole measurement, idle time included.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -4,9 +4,9 @@ use super::Series;
 use super::gpu::Telemetry;
 use super::window::Activity;
 use crate::catalog::Gpu;
+use crate::engine::vllm::setup::Setup;
+use crate::serving::Counter;
 use crate::units::{Origin, Tokens, ratio};
-use crate::vllm::metrics::Counter;
-use crate::vllm::setup::Setup;
 
 /// A plateau is this share of the scrapes that found a queue, or more. Up to a fifth of them fall
 /// between a request's end and its successor's admission, and by chance a short window holds more.

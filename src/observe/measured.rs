@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::histogram::{Bounds, Histogram};
-use super::stats::Estimate;
 use super::window::Activity;
+use crate::serving::{Counter, Latency};
+use crate::stats::Estimate;
 use crate::units::{DollarsPerHour, Watts};
-use crate::vllm::metrics::{Counter, Latency};
 
 #[derive(Clone, Debug)]
 pub struct Measured {

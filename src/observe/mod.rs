@@ -12,7 +12,6 @@ pub mod measured;
 pub mod server;
 pub mod spell;
 pub mod stall;
-pub mod stats;
 mod surroundings;
 pub mod traffic;
 pub mod window;
@@ -27,11 +26,11 @@ use self::host::HostLoad;
 use self::measured::Measured;
 use self::traffic::Traffic;
 use self::window::Activity;
+use crate::engine::vllm::setup::Setup;
 use crate::sample::Source;
+use crate::serving::Counter;
 use crate::span::Span;
 use crate::units::Seconds;
-use crate::vllm::metrics;
-use crate::vllm::setup::Setup;
 
 #[derive(Clone, Debug)]
 pub struct Observation {
@@ -94,7 +93,7 @@ impl Series {
 
 impl Observation {
     pub fn busiest_engine(&self) -> Option<&Series> {
-        let output = |engine: &&Series| engine.total.counts[metrics::Counter::OutputTokens].unwrap_or(0.0);
+        let output = |engine: &&Series| engine.total.counts[Counter::OutputTokens].unwrap_or(0.0);
         self.engines.iter().max_by(|one, other| output(one).total_cmp(&output(other)))
     }
 
@@ -132,9 +131,9 @@ impl Observation {
             Some(Doubt::TooShort)
         } else if !total.has_traffic() {
             Some(Doubt::Idle)
-        } else if total.counts[metrics::Counter::OutputTokens].is_none() || total.running.mean().is_none() {
+        } else if total.counts[Counter::OutputTokens].is_none() || total.running.mean().is_none() {
             Some(Doubt::SeriesMissing)
-        } else if !produced(metrics::Counter::OutputTokens) && !produced(metrics::Counter::PromptTokens) {
+        } else if !produced(Counter::OutputTokens) && !produced(Counter::PromptTokens) {
             Some(Doubt::NoProgress)
         } else {
             None

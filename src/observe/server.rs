@@ -11,8 +11,8 @@ use super::traffic::Traffic;
 use super::window::{Timeline, Window};
 use super::{Observation, Reception, Series};
 use crate::sample::{Sample, Source};
+use crate::serving::{Latency, Scrape};
 use crate::units::Seconds;
-use crate::vllm::metrics::{Latency, Scrape};
 
 pub const NO_SCRAPE: &str = "it holds no scrape of vLLM's metrics";
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::gpu::Telemetry;
 use super::measured::Measured;
 use super::stall::LONGEST_STEP;
-use super::stats::{BEYOND_CHANCE, NOISE_FLOOR};
 use super::traffic::Traffic;
 use super::window::Activity;
 use super::{Observation, Series};
+use crate::stats::{BEYOND_CHANCE, NOISE_FLOOR};
 use crate::units::Seconds;
 
 /// A measurement of the usual length, had it fallen on this spell, would have seen nothing else.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::serving::{Counter, EngineScrape, Scrape};
 use crate::units::Seconds;
-use crate::vllm::metrics::{Counter, EngineScrape, Scrape};
 
 /// A full token budget on the slowest GPUs takes less than this.
 pub const LONGEST_STEP: Seconds = Seconds(7.5);

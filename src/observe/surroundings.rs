@@ -4,12 +4,12 @@ use super::deployment::{self, Conflict, Deployment, ModelEvidence, ModelFiles};
 use super::gpu::{Devices, Expected, Telemetry};
 use super::host::{CpuCounters, HostLoad};
 use super::{Series, inference};
+use crate::engine::vllm::launch::VISIBLE_DEVICES;
+use crate::engine::vllm::setup::{Setup, Statements};
+use crate::engine::vllm::{endpoints, log, server_info};
 use crate::sample::{Hints, Source, USER};
+use crate::serving::Scrape;
 use crate::units::{Known, Seconds, Watts};
-use crate::vllm::launch::VISIBLE_DEVICES;
-use crate::vllm::metrics::Scrape;
-use crate::vllm::setup::{Setup, Statements};
-use crate::vllm::{endpoints, log, server_info};
 
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {

@@ -1,8 +1,8 @@
 //! The kind of demand, read from how the number of requests in flight moves.
 
-use super::stats::{Level, Trend};
 use super::window::Activity;
-use crate::vllm::metrics::Counter;
+use crate::serving::Counter;
+use crate::stats::{Level, Trend};
 
 /// Independent arrivals give a variance equal to the mean. This factor either side of that is
 /// another kind of traffic: half the standard deviation, or twice.
@@ -141,8 +141,8 @@ fn is_steady(in_flight: Level) -> bool {
 mod tests {
     use super::*;
     use crate::observe::window::Window;
+    use crate::serving::Scrape;
     use crate::units::Seconds;
-    use crate::vllm::metrics::Scrape;
 
     /// Thirty seconds of a server with 64 seats.
     fn kind(in_flight: impl Fn(u32) -> u32) -> Kind {

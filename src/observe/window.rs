@@ -1,9 +1,9 @@
 //! What happened between scrapes, in a bounded number of windows.
 
 use super::stall::{LONGEST_STEP, Stalls};
-use super::stats::Level;
+use crate::serving::{Counter, Counters, EngineScrape, Scrape};
+use crate::stats::Level;
 use crate::units::{Seconds, Tokens, ratio};
-use crate::vllm::metrics::{Counter, Counters, EngineScrape, Scrape};
 
 /// Two minutes stay whole; beyond that, neighbours merge, so memory does not grow with the duration.
 pub(super) const MOST_WINDOWS: usize = 128;

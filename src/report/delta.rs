@@ -6,11 +6,11 @@ use super::{fix, forecast, status};
 use crate::delta::demand::Shift;
 use crate::delta::lines::{Figure, Line, Movement, Value};
 use crate::delta::{Delta, Obstacle, Side, Verdict};
+use crate::engine::vllm::flag::Setting;
 use crate::observe::histogram::Bounds;
+use crate::serving::Latency;
 use crate::session::Round;
 use crate::units::{Seconds, TokensPerSecond};
-use crate::vllm::flag::Setting;
-use crate::vllm::metrics::Latency;
 use crate::words::{count, duration, figure, percent, rate, round_duration, span};
 
 pub fn comparison(after: &Round) -> Document {

@@ -6,13 +6,13 @@ use super::{delta, fix, notes, readings, status, trace};
 use crate::diagnose::limit::Limit;
 use crate::diagnose::rules::Confidence;
 use crate::diagnose::{Diagnosis, Found, Verdict};
+use crate::engine::vllm::bench;
 use crate::observe::{Doubt, Observation};
+use crate::serving::Counter;
 use crate::session::status::Status;
 use crate::session::{Next, Round};
 use crate::targets::{Basis, Judged, Outcome, Subject};
 use crate::units::{Known, Origin, Seconds, TokensPerSecond};
-use crate::vllm::bench;
-use crate::vllm::metrics::Counter;
 use crate::words::{UNREAD, count, duration, figure, rate, round_duration, some_of};
 
 /// A later round first says what the restart did, and then what is next.

@@ -2,13 +2,13 @@
 
 use super::document::{Block, Row, SEPARATOR};
 use super::readings;
+use crate::ceiling::Ceiling;
+use crate::ceiling::budget::{Budget, Part};
 use crate::observe::Observation;
 use crate::observe::gpu::Slowdown;
-use crate::observe::stats::Estimate;
-use crate::roofline::Ceiling;
-use crate::roofline::budget::{Budget, Part};
+use crate::serving::{Counter, Latency};
+use crate::stats::Estimate;
 use crate::units::{Bytes, Known, Seconds, TokensPerSecond};
-use crate::vllm::metrics::{Counter, Latency};
 use crate::words::{UNREAD, count, counted, duration, figure, percent, rate, rounded};
 
 const GAUGE_CELLS: f64 = 10.0;

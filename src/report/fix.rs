@@ -7,11 +7,12 @@ use super::{forecast, notes};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::levers::{Benefit, Price};
 use crate::diagnose::{Diagnosis, Found};
+use crate::engine::vllm::flag::Change;
+use crate::engine::vllm::launch;
+use crate::engine::vllm::setup::FP8;
+use crate::engine::vllm::startup::memory::Sizing;
 use crate::observe::Observation;
-use crate::vllm::flag::Change;
-use crate::vllm::launch::{self, Process, Supervisor};
-use crate::vllm::setup::FP8;
-use crate::vllm::startup::memory::Sizing;
+use crate::serving::{Process, Supervisor};
 use crate::words::counted;
 
 /// `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`, `remove --gpu-memory-utilization 0.45`.

@@ -5,16 +5,16 @@
 use serde_json::{Map, Value, json};
 
 use super::{delta, diagnosis, fix, forecast, notes, status, trace};
+use crate::ceiling::Ceiling;
 use crate::delta::lines::{self, Figure};
 use crate::diagnose::Found;
 use crate::diagnose::choice::Fix;
 use crate::observe::Observation;
 use crate::observe::gpu::UnderLoad;
 use crate::observe::histogram::Bounds;
-use crate::observe::stats::Estimate;
-use crate::roofline::Ceiling;
+use crate::serving::{Counter, Latency};
 use crate::session::Round;
-use crate::vllm::metrics::{Counter, Latency};
+use crate::stats::Estimate;
 
 pub const SCHEMA: u32 = 1;
 

@@ -1,17 +1,16 @@
 //! What could not be read, and how to supply it.
 
 use super::document::Row;
+use crate::ceiling::NoCeiling;
 use crate::diagnose::Diagnosis;
+use crate::engine::vllm::flag::{Change, Flag};
+use crate::engine::vllm::log::Mismatch;
+use crate::engine::vllm::setup::Setup;
 use crate::observe::deployment::{Conflict, Unknown};
 use crate::observe::traffic::Kind;
 use crate::observe::{Observation, Series};
-use crate::roofline::NoCeiling;
 use crate::sample::Source;
-use crate::vllm::flag::{Change, Flag};
-use crate::vllm::log::Mismatch;
-use crate::vllm::metrics::Counter;
-use crate::vllm::setup::Setup;
-use crate::vllm::version::Version;
+use crate::serving::{Counter, Version};
 
 /// The mean of fewer cycles than this depends on where the window happened to cut them.
 const FEWEST_CYCLES: usize = 3;

@@ -6,7 +6,7 @@ use super::catalog::model_json;
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{estimate_mark, or_unread};
 use super::json::SCHEMA;
-use crate::roofline::plan::{self, Fit, Outlook, Plan, Point};
+use crate::ceiling::plan::{self, Fit, Outlook, Plan, Point};
 use crate::units::{DollarsPerHour, Known, TokensPerSecond};
 use crate::words::{count, counted, duration, figure, gib, rounded};
 

@@ -7,9 +7,9 @@ use super::figures::or_unread;
 use super::fix;
 use crate::observe::fleet::{Presence, Replica};
 use crate::observe::window::Activity;
+use crate::serving::Counter;
 use crate::session::{Next, Round};
 use crate::units::Seconds;
-use crate::vllm::metrics::Counter;
 use crate::words::{count, duration, percent, span};
 
 /// A node's eight GPUs each get a row, and the verdict stays on the screen.

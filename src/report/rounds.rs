@@ -3,10 +3,10 @@
 use super::document::{Block, Document, SEPARATOR};
 use super::figures::{or_unread, seconds};
 use super::{delta, status};
+use crate::serving::Latency;
 use crate::session::wait::Wait;
 use crate::session::{Next, Round};
 use crate::units::{Seconds, TokensPerSecond};
-use crate::vllm::metrics::Latency;
 use crate::words::{count, rate};
 
 /// The server at the latest scrape.

@@ -2,10 +2,10 @@
 
 use super::document::Tone;
 use crate::diagnose::Verdict;
+use crate::engine::vllm::setup::Unjudged;
 use crate::observe::Doubt;
 use crate::session::Round;
 use crate::session::status::{Check, Failure, Gap, Pass, Status, Undecided};
-use crate::vllm::setup::Unjudged;
 use crate::words::{counted, round_duration, some_of};
 
 /// As in the JSON.

@@ -10,11 +10,11 @@ use self::survey::Survey;
 use crate::delta::{self, Delta, Verdict};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::{self, Diagnosis, History};
+use crate::engine::vllm::flag::{Change, Setting};
 use crate::forecast::{Forecast, Forecaster, NoForecast};
 use crate::observe::Observation;
 use crate::observe::fleet::Fleet;
 use crate::targets::{Judged, Target};
-use crate::vllm::flag::{Change, Setting};
 
 /// One measurement of a group of like replicas, and all that follows from it.
 #[derive(Clone, Debug)]

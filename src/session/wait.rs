@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::serving::{Counter, Scrape};
 use crate::units::Seconds;
-use crate::vllm::metrics::{Counter, Scrape};
 
 /// The first requests after a start pay for compilation, and all begin at once.
 const SHORTEST_WARM_UP: Seconds = Seconds(10.0);

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use reqwest::Url;
 
-use crate::vllm::endpoints::METRICS_PATH;
+use crate::engine::vllm::endpoints::METRICS_PATH;
 
 /// What follows `/v1/` in vLLM's API. After anything else, `/v1` is part of a gateway's prefix.
 const API_SECTIONS: [&str; 10] = [

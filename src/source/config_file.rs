@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::process::Server;
 use super::text;
-use crate::vllm::config_file::{self, ConfigFile};
+use crate::engine::vllm::config_file::{self, ConfigFile};
 
 /// Such a file is a page of flags, with at most a chat template of some kilobytes.
 const LARGEST_FILE: ByteSize = ByteSize::mib(1);

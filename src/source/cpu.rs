@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use self::cgroup::Quota;
 use super::process::procfs::Procfs;
+use crate::engine::vllm::roles::{self, Member};
 use crate::sample::{CpuReading, ProcessTime};
-use crate::vllm::roles::{self, Member, Role};
+use crate::serving::Role;
 
 pub struct Cpus {
     proc_root: PathBuf,

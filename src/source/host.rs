@@ -6,8 +6,8 @@ use super::cpu::Cpus;
 use super::process::procfs::Procfs;
 use super::process::{self, Server};
 use super::{amdgpu, config_file, model_files, nvml};
+use crate::engine::vllm::arguments::Arguments;
 use crate::sample::Source;
-use crate::vllm::arguments::Arguments;
 
 const PROC: &str = "/proc";
 const SYS: &str = "/sys";

@@ -7,9 +7,9 @@ use super::host::{Clues, Host, Reading};
 use super::http::Http;
 use super::pace::Pace;
 use super::server_info::ServerInfo;
+use crate::engine::vllm::endpoints::{self, METRICS_PATH, MODELS_PATH, VERSION_PATH};
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
-use crate::vllm::endpoints::{self, METRICS_PATH, MODELS_PATH, VERSION_PATH};
 
 /// A loaded API server can take seconds to answer.
 const METRICS_PATIENCE: Duration = Duration::from_secs(10);

@@ -11,9 +11,9 @@ use bytesize::ByteSize;
 
 use super::process::Server;
 use super::text;
+use crate::engine::vllm::arguments::{Arguments, hub_id};
+use crate::engine::vllm::flag::Flag;
 use crate::sample::Source;
-use crate::vllm::arguments::{Arguments, hub_id};
-use crate::vllm::flag::Flag;
 
 const CONFIG: &str = "config.json";
 const QUANT_CONFIG: &str = "hf_quant_config.json";

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use self::procfs::{Listener, Procfs};
-use crate::vllm::arguments::Arguments;
-use crate::vllm::environment;
-use crate::vllm::flag::Flag;
-use crate::vllm::launch::Process;
-use crate::vllm::secrets::{redact_command_beside, variables_in};
+use crate::engine::vllm::arguments::Arguments;
+use crate::engine::vllm::environment;
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::secrets::{redact_command_beside, variables_in};
+use crate::serving::Process;
 
 const DEFAULT_PORT: f64 = 8000.0;
 

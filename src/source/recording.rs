@@ -20,9 +20,9 @@ use zstd::stream::raw::{self, CParameter};
 use self::file::Packing;
 use self::limits::{LONGEST_LINE, Limits};
 use super::text::GZIP_MAGIC;
+use crate::engine::vllm::secrets::redact_line;
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
-use crate::vllm::secrets::redact_line;
 
 const FORMAT: &str = "profile-recording";
 const VERSION: u64 = 1;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::host::Reading;
 use super::http::Http;
+use crate::engine::vllm::server_info::{self, PATH};
 use crate::sample::Source;
-use crate::vllm::server_info::{self, PATH};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The first request makes vLLM survey its machine, which takes seconds. Later ones get the kept result.

@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 
 use self::backlog::{Backlog, Sign};
 use super::text::{self, Deadline};
-use crate::vllm::log::{self, Essentials};
+use crate::engine::vllm::log::{self, Essentials};
 
 /// The longest line that matters, the engine's config, is under 10 KB. A logged prompt is cut to this.
 const LONGEST_LINE: usize = 1 << 20;

@@ -12,8 +12,8 @@ use super::names::{self, NameId, Names};
 use super::sort::Sorter;
 use super::sweep::Sweep;
 use super::{Profiler, Trace, Vendor, kernel};
+use crate::engine::vllm::profiler::Step;
 use crate::units::Bytes;
-use crate::vllm::profiler::Step;
 
 /// 40 MB of events. A trace with fewer never touches the disk.
 const EVENTS_IN_MEMORY: usize = 1_000_000;

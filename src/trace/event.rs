@@ -6,8 +6,8 @@ use std::ops::{AddAssign, Sub};
 use serde::{Deserialize, Serialize};
 
 use super::names::NameId;
+use crate::engine::vllm::profiler::Step;
 use crate::units::Seconds;
-use crate::vllm::profiler::Step;
 
 /// A moment or a length of time. Whole numbers, as a float cannot hold a Unix time to the nanosecond.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::collect::Collector;
 use super::{Profiler, Trace, nsight, pytorch};
-use crate::vllm::profiler::WHICH_FILE;
+use crate::engine::vllm::profiler::WHICH_FILE;
 
 pub(super) const FOREIGN: &str = "it is neither a PyTorch profiler trace nor an Nsight Systems SQLite export";
 

@@ -5,7 +5,7 @@
 use serde::Serialize;
 
 use super::class::Class;
-use crate::vllm::profiler::Step;
+use crate::engine::vllm::profiler::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]

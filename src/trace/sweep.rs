@@ -11,8 +11,8 @@ use super::event::{Action, Correlation, Event, Interval, Nanos, Slot};
 use super::gaps::{Blame, Cause, Ledger};
 use super::names::NameId;
 use super::resource::Resource;
+use crate::engine::vllm::profiler::Step;
 use crate::units::{Seconds, ratio};
-use crate::vllm::profiler::Step;
 
 /// Calls and ranges that are open at once. Beyond it the outermost, which explains least, is forgotten.
 const MOST_OPEN: usize = 1024;

@@ -1,7 +1,7 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope};
 use crate::diagnose::evidence::{Blocker, Evidence};
 use crate::diagnose::levers::{self, Candidate};
-use crate::observe::stats::NOISE_FLOOR;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {

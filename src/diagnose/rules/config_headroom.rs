@@ -1,7 +1,7 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::diagnose::levers;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{count, percent, rounded};
 
 pub const RULE: Rule = Rule {

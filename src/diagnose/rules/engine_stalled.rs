@@ -1,8 +1,8 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::{Evidence, Windows};
 use crate::observe::stall::LONGEST_STEP;
-use crate::observe::stats::NOISE_FLOOR;
 use crate::observe::window::Activity;
+use crate::stats::NOISE_FLOOR;
 use crate::units::Seconds;
 use crate::words::{counted, round_duration};
 

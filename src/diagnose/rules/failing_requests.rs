@@ -2,10 +2,10 @@ use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope};
 use crate::diagnose::evidence::{Evidence, PERSISTENT, Windows};
 use crate::observe::Observation;
 use crate::observe::spell::{BRIEF, LASTING};
-use crate::observe::stats::NOISE_FLOOR;
 use crate::observe::window::Activity;
+use crate::serving::Counter;
+use crate::stats::NOISE_FLOOR;
 use crate::units::ratio;
-use crate::vllm::metrics::Counter;
 use crate::words::{count, percent, round_duration};
 
 pub const RULE: Rule = Rule {

@@ -3,7 +3,7 @@ use crate::diagnose::evidence::Evidence;
 use crate::observe::Series;
 use crate::observe::fleet::Replica;
 use crate::observe::gpu::Slowdown;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {

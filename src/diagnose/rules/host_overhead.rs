@@ -1,13 +1,13 @@
 mod front_end;
 
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use crate::calibrate::load::Load;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::diagnose::levers::{Candidate, Price};
+use crate::engine::vllm::defaults::ASYNC_SCHEDULING_SINCE;
+use crate::engine::vllm::flag::Flag;
 use crate::observe::gaps::HOST_GAP;
-use crate::observe::stats::NOISE_FLOOR;
-use crate::roofline::load::Load;
-use crate::vllm::defaults::ASYNC_SCHEDULING_SINCE;
-use crate::vllm::flag::Flag;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, duration, percent};
 
 pub const RULE: Rule = Rule {

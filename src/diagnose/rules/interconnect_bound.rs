@@ -1,11 +1,11 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use crate::ceiling::budget::Part;
+use crate::ceiling::plan::MOST_GPUS;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers::{Candidate, Price};
-use crate::observe::stats::NOISE_FLOOR;
-use crate::roofline::budget::Part;
-use crate::roofline::plan::MOST_GPUS;
-use crate::vllm::flag::Flag;
-use crate::vllm::startup::flags::Flags;
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::startup::flags::Flags;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {

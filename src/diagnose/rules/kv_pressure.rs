@@ -1,8 +1,8 @@
 use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope, require};
 use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
 use crate::diagnose::levers;
+use crate::serving::Counter;
 use crate::units::ratio;
-use crate::vllm::metrics::Counter;
 use crate::words::{count, counted, percent, round_duration};
 
 pub const RULE: Rule = Rule {

@@ -1,7 +1,7 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope};
 use crate::diagnose::evidence::{Blocker, Evidence};
 use crate::diagnose::levers::{Candidate, Price};
-use crate::vllm::flag::{Change, Flag};
+use crate::engine::vllm::flag::{Change, Flag};
 use crate::words::{count, counted};
 
 pub const RULE: Rule = Rule {

@@ -1,9 +1,9 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use crate::ceiling::Ceiling;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::limit::Limit;
-use crate::roofline::Ceiling;
+use crate::serving::Latency;
 use crate::targets::{Outcome, Subject, Target};
-use crate::vllm::metrics::Latency;
 use crate::words::duration;
 
 pub const RULE: Rule = Rule {

@@ -27,7 +27,7 @@ use serde::Serialize;
 
 use super::evidence::{Evidence, PERSISTENT, Queue, Windows};
 use super::levers::Candidate;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::stats::NOISE_FLOOR;
 use crate::words::percent;
 
 pub struct Rule {

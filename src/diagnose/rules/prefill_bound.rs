@@ -4,7 +4,7 @@ use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
 use crate::diagnose::levers;
 use crate::observe::window::Activity;
-use crate::vllm::metrics::Counter;
+use crate::serving::Counter;
 use crate::words::{count, counted, percent, rounded};
 
 pub const RULE: Rule = Rule {

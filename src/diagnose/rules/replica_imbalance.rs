@@ -1,7 +1,7 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::observe::stats::{BEYOND_CHANCE, NOISE_FLOOR};
 use crate::observe::window::Activity;
+use crate::stats::{BEYOND_CHANCE, NOISE_FLOOR};
 use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {

@@ -1,8 +1,8 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers::{Candidate, Price};
-use crate::vllm::defaults;
-use crate::vllm::flag::Flag;
+use crate::engine::vllm::defaults;
+use crate::engine::vllm::flag::Flag;
 
 pub const RULE: Rule = Rule {
     title: "A flag forces a slow kernel",

@@ -1,11 +1,11 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers::{Candidate, Price};
-use crate::observe::stats::NOISE_FLOOR;
-use crate::roofline::step::Workload;
-use crate::roofline::typical::{Factors, Pace};
-use crate::vllm::flag::Flag;
-use crate::vllm::metrics::Counter;
+use crate::engine::vllm::flag::Flag;
+use crate::model::step::Workload;
+use crate::model::typical::{Factors, Pace};
+use crate::serving::Counter;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {

@@ -1,6 +1,6 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, rounded};
 
 pub const RULE: Rule = Rule {

@@ -1,8 +1,8 @@
 use super::{Confidence, Finding, Quiet, Rule, Scope, kv_backlog, kv_pressure, require};
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers;
+use crate::engine::vllm::flag::Flag;
 use crate::units::Bytes;
-use crate::vllm::flag::Flag;
 use crate::words::{counted, gib, percent};
 
 pub const RULE: Rule = Rule {

@@ -8,9 +8,9 @@ use super::span::Span;
 use crate::observe::histogram::Histogram;
 use crate::observe::host::HostLoad;
 use crate::observe::server::Record;
-use crate::observe::stats::NOISE_FLOOR;
 use crate::observe::surroundings::{Peers, Scraped};
 use crate::observe::{Observation, Reception, Series};
+use crate::stats::NOISE_FLOOR;
 use crate::units::ratio;
 
 pub struct Member {

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::Member;
+use crate::engine::vllm::flag::Flag;
 use crate::observe::Observation;
-use crate::observe::stats::NOISE_FLOOR;
+use crate::serving::Counter;
+use crate::stats::NOISE_FLOOR;
 use crate::units::{Origin, Tokens};
-use crate::vllm::flag::Flag;
-use crate::vllm::metrics::Counter;
 
 /// What is known of a replica, or of all in a group. What was not read is like anything.
 struct Traits {

@@ -16,10 +16,10 @@ use super::gpu::UnderLoad;
 use super::server::{NO_SCRAPE, Record, ServerObserver};
 use super::surroundings::Peers;
 use super::window::Activity;
+use crate::engine::vllm::setup::Setup;
 use crate::sample::{Hints, Sample, Source, target_of};
+use crate::serving::Scrape;
 use crate::units::Seconds;
-use crate::vllm::metrics::Scrape;
-use crate::vllm::setup::Setup;
 
 #[derive(Clone, Debug)]
 pub struct Fleet {

@@ -4,8 +4,8 @@ use super::Presence;
 use crate::observe::server::Record;
 use crate::observe::window::{Activity, MOST_WINDOWS, Window};
 use crate::sample::Source;
+use crate::serving::Counter;
 use crate::units::{Seconds, ratio};
-use crate::vllm::metrics::Counter;
 
 /// A new process that counted faster than this many times any replica's best is no new process: the
 /// address is a load balancer's, and another server answered.

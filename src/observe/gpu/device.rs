@@ -3,8 +3,8 @@
 use super::UnderLoad;
 use super::dcgm::Labels;
 use super::history::History;
-use crate::observe::stats::Level;
 use crate::sample::GpuReading;
+use crate::stats::Level;
 use crate::units::{Celsius, Joules, Megahertz, Seconds, Watts, ratio};
 
 /// The driver and an empty CUDA context take less than this share; a GPU that serves a model, more.

@@ -1,7 +1,7 @@
 //! One gauge over time, in bounded memory, to be laid over the windows of the metrics.
 
-use crate::observe::stats::Level;
 use crate::observe::window::Activity;
+use crate::stats::Level;
 use crate::units::Seconds;
 
 /// Twice the most windows that the metrics are kept in, so that no window is left without an entry.

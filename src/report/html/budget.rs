@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::plot::Share;
+use crate::ceiling::budget::{Budget, Part};
 use crate::report::figures;
-use crate::roofline::budget::{Budget, Part};
 use crate::session::Round;
 use crate::words::percent;
 

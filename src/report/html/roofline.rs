@@ -4,15 +4,15 @@ use maud::{Markup, html};
 
 use super::blocks::prose;
 use super::plot::{self, LogAxis, Share, Spot};
+use crate::ceiling::NoCeiling;
+use crate::ceiling::roof::Roof;
 use crate::forecast::Forecast;
 use crate::forecast::range::Range;
 use crate::observe::Observation;
 use crate::report::{figures, fix, forecast, notes};
-use crate::roofline::NoCeiling;
-use crate::roofline::roof::Roof;
+use crate::serving::Latency;
 use crate::session::Round;
 use crate::units::TokensPerSecond;
-use crate::vllm::metrics::Latency;
 use crate::words::{count, counted, rate, rounded};
 
 /// A segment is then a dozen pixels at most, and the line looks smooth.

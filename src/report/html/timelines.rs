@@ -7,9 +7,9 @@ use crate::observe::Observation;
 use crate::observe::gaps::{Gaps, Reason};
 use crate::observe::window::Activity;
 use crate::report::timeline::REASONS;
+use crate::serving::Counter;
 use crate::session::Round;
 use crate::units::{Seconds, ratio};
-use crate::vllm::metrics::Counter;
 use crate::words::{count, percent, round_duration};
 
 /// The share of a round's width that is left blank after it, for the time that was not measured.

@@ -1,9 +1,9 @@
 //! How to capture a trace, for a diagnosis that cannot see further.
 
 use crate::diagnose::Diagnosis;
+use crate::engine::vllm::profiler::{Capture, FOLDER, START_PATH, STOP_PATH};
 use crate::observe::Observation;
 use crate::report::document::Document;
-use crate::vllm::profiler::{Capture, FOLDER, START_PATH, STOP_PATH};
 
 pub fn of(observation: &Observation, diagnosis: &Diagnosis) -> Option<Capture> {
     diagnosis.needs_trace().then(|| Capture::new(observation.setup.version, &observation.target))

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{class_name, clipped, time};
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::profiler::{SERVE_FOR_CUDA_PROFILER, SHORT_RUN, START_PATH};
 use crate::report::document::{Block, Document, Row, Tone};
 use crate::trace::Vendor;
 use crate::trace::class::Class;
@@ -11,8 +13,6 @@ use crate::trace::gaps::{Cause, Idle};
 use crate::trace::resource::Resource;
 use crate::trace::verdict::Verdict;
 use crate::units::Seconds;
-use crate::vllm::flag::Flag;
-use crate::vllm::profiler::{SERVE_FOR_CUDA_PROFILER, SHORT_RUN, START_PATH};
 use crate::words::{count, gib, percent, rounded};
 
 /// A GPU starts its next queued kernel within a few microseconds, unless it waits for something.

@@ -8,11 +8,11 @@ use crate::observe::Doubt;
 use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone};
 use crate::report::rounds::{self, Glimpse};
 use crate::report::{diagnosis, figures, fix, notes, status};
+use crate::serving::EngineScrape;
 use crate::session::Round;
 use crate::session::watch::Watch;
 use crate::session::watch::server::Server;
 use crate::session::watch::standing::Standing;
-use crate::vllm::metrics::EngineScrape;
 use crate::words::some_of;
 
 /// What a tall terminal has room for below the rest.

@@ -13,9 +13,9 @@ use self::standing::{Ruling, Standing};
 use self::window::Window;
 use super::Session;
 use crate::sample::{Sample, Source, servers_at, target_of};
+use crate::serving::Scrape;
 use crate::targets::Target;
 use crate::units::Seconds;
-use crate::vllm::metrics::Scrape;
 
 /// Half the time between two scrapes, so that one that comes a little early still ends its window.
 const JITTER: Seconds = Seconds(0.5);

@@ -1,9 +1,9 @@
 //! The life of one watched server: its outages, restarts and warm-ups.
 
 use crate::observe::OUTAGE;
+use crate::serving::Scrape;
 use crate::session::wait::{Event, Pulse, Wait};
 use crate::units::{Seconds, TokensPerSecond};
-use crate::vllm::metrics::Scrape;
 
 /// vLLM takes many seconds to start, so it cannot restart this often without once failing to answer.
 const IMPOSSIBLE_RESTARTS: u32 = 3;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::observe::fleet::{Fleet, Observer};
 use crate::sample::Sample;
+use crate::serving::Scrape;
 use crate::units::Seconds;
-use crate::vllm::metrics::Scrape;
 
 #[derive(Debug, Default)]
 pub struct Window {

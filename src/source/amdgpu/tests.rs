@@ -1,8 +1,8 @@
 #![cfg(unix)]
 
 use super::*;
+use crate::serving::Process;
 use crate::testing::Tree;
-use crate::vllm::launch::Process;
 
 const KFD: &str = "sys/class/kfd/kfd";
 const WORKER: u32 = 11;

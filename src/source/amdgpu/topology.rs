@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{number, text};
+use crate::engine::vllm::launch::VISIBLE_DEVICES;
+use crate::serving::Process;
 use crate::source::process::procfs::{Procfs, numbered};
 use crate::units::Bytes;
-use crate::vllm::launch::{Process, VISIBLE_DEVICES};
 
 /// ROCm opens every GPU that it sees and takes some megabytes of each. Weights and KV cache take gigabytes.
 const HOLDS_A_MODEL: Bytes = Bytes::GIB;

@@ -2,8 +2,9 @@
 
 use nvml_wrapper::Device;
 
+use crate::engine::vllm::launch::VISIBLE_DEVICES;
+use crate::serving::Process;
 use crate::source::placement::{Candidate, are_alike};
-use crate::vllm::launch::{Process, VISIBLE_DEVICES};
 
 pub struct Listed<'nvml> {
     pub device: Device<'nvml>,

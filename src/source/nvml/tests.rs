@@ -1,7 +1,8 @@
 use std::path::Path;
 
 use super::*;
-use crate::vllm::launch::{Process, VISIBLE_DEVICES};
+use crate::engine::vllm::launch::VISIBLE_DEVICES;
+use crate::serving::Process;
 
 fn server(pids: &[u32], environment: &[(&str, &str)]) -> Server {
     let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::procfs::Procfs;
-use crate::vllm::arguments::Arguments;
-use crate::vllm::launch::Supervisor;
+use crate::engine::vllm::arguments::Arguments;
+use crate::serving::Supervisor;
 
 const CONTAINER_GROUPS: &[&str] = &["/docker/", "/docker-", "libpod-", "containerd-", "crio-"];
 

@@ -1,8 +1,8 @@
 #![cfg(unix)]
 
 use super::*;
+use crate::serving::Supervisor;
 use crate::testing::Tree;
-use crate::vllm::launch::Supervisor;
 
 const SESSION: &str = "/user.slice/user-1000.slice/session-1.scope";
 

@@ -24,10 +24,10 @@ use self::series::{Scrapes, Series};
 use self::target::{PLACE_LABELS, Target};
 use super::address::Address;
 use super::http::{Http, LARGEST_REPLY};
+use crate::engine::vllm::metrics::{self, IN_EVERY_SCRAPE, MODEL_LABEL};
 use crate::observe::gpu::dcgm;
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
-use crate::vllm::metrics::{self, IN_EVERY_SCRAPE, MODEL_LABEL};
 
 const QUERY_PATH: &str = "api/v1/query";
 /// The first queries are small, and tell a wrong address soon.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-use crate::vllm::metrics::MODEL_LABEL;
+use crate::engine::vllm::metrics::MODEL_LABEL;
 
 const EXPECTED: &str =
     r#"expected labels in single quotes, such as '{namespace="llm"}' or '{"k8s.pod.name"="a"}'"#;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
+use crate::engine::vllm::metrics::MODEL_LABEL;
 use crate::sample::POD;
-use crate::vllm::metrics::MODEL_LABEL;
 
 /// What vLLM itself puts on a gauge. Several API servers each give it, under their `pid`.
 pub const OWN_LABELS: [&str; 3] = ["engine", MODEL_LABEL, "pid"];

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
 use super::target::{OWN_LABELS, PLACE_LABELS, Target, differences, is_of_scraper};
+use crate::engine::vllm::metrics::IN_EVERY_SCRAPE;
 use crate::units::Seconds;
-use crate::vllm::metrics::IN_EVERY_SCRAPE;
 
 /// The series that are compared, under any prefix.
 const TOKENS: &str = "generation_tokens";

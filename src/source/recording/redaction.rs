@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::engine::vllm::config_file::ConfigFile;
+use crate::engine::vllm::secrets::{redact_command, redact_line, redact_reply};
+use crate::engine::vllm::{endpoints, server_info};
 use crate::exposition;
 use crate::sample::Source;
+use crate::serving::Process;
 use crate::source::address::Address;
-use crate::vllm::config_file::ConfigFile;
-use crate::vllm::launch::Process;
-use crate::vllm::secrets::{redact_command, redact_line, redact_reply};
-use crate::vllm::{endpoints, server_info};
 
 /// Another tool may give the URL as it was typed.
 pub fn target(target: String) -> String {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::vllm::log::Stamp;
+use crate::engine::vllm::log::Stamp;
 
 /// Stamps are in whole seconds, and a line takes a moment to arrive.
 const SLACK_SECONDS: u64 = 3;

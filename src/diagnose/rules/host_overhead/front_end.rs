@@ -3,10 +3,10 @@
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::diagnose::levers::{Candidate, Price};
 use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
+use crate::engine::vllm::flag::Flag;
 use crate::observe::window::Activity;
+use crate::serving::Counter;
 use crate::units::Seconds;
-use crate::vllm::flag::Flag;
-use crate::vllm::metrics::Counter;
 use crate::words::{duration, percent};
 
 /// An idle API server takes a tenth of this, which is still much of a very short request.

@@ -4,8 +4,8 @@ use super::WORTH_CACHING;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers;
 use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
+use crate::serving::Counter;
 use crate::units::Seconds;
-use crate::vllm::metrics::Counter;
 use crate::words::{duration, percent};
 
 /// A person reads an answer and replies within minutes. A cache that keeps blocks longer loses few turns.

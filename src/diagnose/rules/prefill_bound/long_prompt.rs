@@ -3,11 +3,11 @@
 use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT, Windows};
 use crate::diagnose::levers::{Candidate, Price};
 use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
+use crate::engine::vllm::defaults::SMALLEST_TOKEN_BUDGET;
+use crate::engine::vllm::flag::Flag;
 use crate::observe::window::Activity;
+use crate::serving::Counter;
 use crate::units::{Seconds, Tokens};
-use crate::vllm::defaults::SMALLEST_TOKEN_BUDGET;
-use crate::vllm::flag::Flag;
-use crate::vllm::metrics::Counter;
 use crate::words::{count, counted, duration, percent, round_duration, rounded};
 
 /// Enough scrapes to see the cache climb, and a pause that any user notices.

@@ -1,0 +1,61 @@
+//! vLLM's flags from wherever they are read, through to the command that starts it again.
+
+use super::{sections, words};
+use crate::engine::vllm::config_file::ConfigFile;
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::setup::{Setup, Statements};
+use crate::engine::vllm::{self, arguments, environment, launch, secrets};
+
+/// One word a line.
+pub fn arguments(input: &[u8]) {
+    let words = words(&String::from_utf8_lossy(input));
+    arguments::overrides(&words);
+    restart(Statements { command: Some(secrets::redact_command(words)), ..Statements::default() });
+}
+
+/// A command line, and the file that its `--config` names.
+pub fn yaml(input: &[u8]) {
+    let [(_, command), (_, yaml)] = &sections(input)[..] else { return };
+    let (command, config_file) = (Some(words(command)), ConfigFile::parse(yaml).ok());
+    restart(Statements { command, config_file, version: Some("0.35.0".into()), ..Statements::default() });
+}
+
+pub fn server_info(input: &[u8]) {
+    let reply = String::from_utf8_lossy(input);
+    // A recording may hold any reply, and not only one that was cut down.
+    for reply in vllm::server_info::essentials(&reply).as_deref().into_iter().chain([&*reply]) {
+        restart(Statements { reported: vllm::server_info::parse(reply), ..Statements::default() });
+    }
+}
+
+/// As a line of a log, as variables, and as the words around a key, which must never show.
+pub fn secrets(input: &[u8]) {
+    const KEY: &str = "the key itself";
+    let text = String::from_utf8_lossy(input);
+    secrets::redact_line(&text);
+    let variables = text.lines().filter_map(|line| line.split_once('='));
+    for (name, value) in variables {
+        let once = environment::shown(name, value);
+        assert!(once.iter().all(|shown| shown == value || *shown == format!("<secret:{name}>")), "{once:?}");
+    }
+
+    let command = words(&format!("vllm\nserve\n{text}\n--api-key\n{KEY}\n{text}"));
+    let printed =
+        [launch::restart_command(&command, None, &[]), Some(secrets::redact_command(command).join(" "))];
+    // The fuzzer learns the key from the comparisons.
+    assert!(
+        text.contains(&KEY[..7]) || !printed.iter().flatten().any(|line| line.contains(KEY)),
+        "{printed:?}"
+    );
+}
+
+fn restart(said: Statements) {
+    let setup = Setup::resolve(said, 1);
+    setup.comparable_settings(&setup);
+    let changes = [setup.change(Flag::MaxNumSeqs, Some(&64)), setup.change(Flag::EnforceEager, None)];
+    let commands = [setup.restart_command(&changes), setup.way_back_from(&Setup::default())];
+    for command in commands.into_iter().flatten() {
+        launch::secrets_needed(&command);
+        assert!(!command.contains(char::is_control) && shlex::split(&command).is_some(), "{command:?}");
+    }
+}

@@ -1,0 +1,103 @@
+//! What servers say, through the observer and the diagnosis to every report.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::{as_file, print, sections};
+use crate::engine::vllm::metrics;
+use crate::observe::fleet::{Fleet, Observer};
+use crate::report::html::Page;
+use crate::report::{self, watch::Change};
+use crate::sample::{Sample, Source};
+use crate::session::Session;
+use crate::session::watch::Watch;
+use crate::source::{otlp, recording};
+use crate::units::Seconds;
+
+const SECONDS: u32 = 12;
+
+pub fn scrape(input: &[u8]) {
+    for scrape in metrics::parse(&String::from_utf8_lossy(input)).unwrap_or_default().values() {
+        assert!(!scrape.follows_restart_of(scrape), "{scrape:?}");
+    }
+}
+
+pub fn recording(input: &[u8]) {
+    let mut samples = Vec::new();
+    if recording::read(input, |sample| samples.push(sample)).is_ok() {
+        judge(&samples);
+    }
+}
+
+/// A recording in a short form, in which one changed byte changes every scrape.
+pub fn server(input: &[u8]) {
+    judge(&samples(input));
+}
+
+pub fn spans(input: &[u8]) {
+    const BURSTS: &[u8] = b"@metrics\nvllm:num_requests_running 9|9|9|0|0|0\nvllm:generation_tokens_total 0";
+    let Ok(spans) = as_file(input, |path| otlp::read(path, Seconds(0.0)..Seconds(SECONDS.into()))) else {
+        return;
+    };
+    let mut fleet = observe(&samples(BURSTS)).expect("it has scrapes");
+    fleet.groups[0].add_spans(&spans);
+    let survey = Session::default().judge(fleet);
+    print(report::fleet::diagnosis(&survey, true), &report::fleet::json(&survey));
+    Page::of_survey(&survey, true).to_html();
+}
+
+/// As `diagnose`, as `compare` of its first half with the whole, and as `watch`.
+pub fn judge(samples: &[Sample]) {
+    let targets: Vec<_> = ["ttft.p95<1s", "cost<1"].iter().filter_map(|target| target.parse().ok()).collect();
+    let mut session = Session::new(targets.clone());
+    for fleet in [&samples[..samples.len() / 2], samples].into_iter().filter_map(observe) {
+        let survey = session.judge(fleet);
+        print(report::fleet::diagnosis(&survey, true), &report::fleet::json(&survey));
+        session.keep(survey);
+    }
+    Page::of_session(&session, true).to_html();
+
+    let mut watch = Watch::new(Seconds(SECONDS.into()), targets);
+    let news: Vec<_> = samples.iter().flat_map(|sample| watch.push(sample).news).collect();
+    let mut history = report::watch::view::History::default();
+    for news in news.into_iter().chain(watch.finish()) {
+        let time = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+        let change = Change { time, news, names_model: true, capture: None };
+        std::hint::black_box((change.line(), change.json()));
+        history.push(&change);
+    }
+    report::watch::view::screen(&watch, &history, 24);
+}
+
+fn observe(samples: &[Sample]) -> Option<Fleet> {
+    let mut observer = Observer::default();
+    samples.iter().for_each(|sample| observer.push(sample.clone()));
+    observer.finish().ok()
+}
+
+/// From sections `@SOURCE TARGET`. Those of sources that are polled come again each second.
+fn samples(input: &[u8]) -> Vec<Sample> {
+    let (sections, mut samples) = (sections(input), Vec::new());
+    for second in 0..=SECONDS {
+        for (name, body) in &sections {
+            let (source, target) = name.split_once(' ').unwrap_or((name, "vllm"));
+            let source = serde_json::from_value(source.into()).unwrap_or(Source::Unknown);
+            let is_polled = matches!(source, Source::Metrics | Source::Dcgm | Source::Nvml | Source::Host);
+            if is_polled || second == 0 {
+                let reply = Ok(body.lines().map(|line| at_second(line, second) + "\n").collect());
+                samples.push(Sample { time: Seconds(second.into()), source, target: target.into(), reply });
+            }
+        }
+    }
+    samples
+}
+
+/// A line that ends in `+5` counts up by five a second, and one that ends in `1|2` takes these in turn.
+fn at_second(line: &str, second: u32) -> String {
+    let Some((head, values)) = line.rsplit_once(' ') else { return line.into() };
+    let value = values.split('|').cycle().nth(second as usize).unwrap_or(values);
+    match value.strip_prefix('+').and_then(|rate| rate.parse::<f64>().ok()) {
+        Some(rate) => format!("{head} {:e}", rate * f64::from(second)),
+        None => format!("{head} {value}"),
+    }
+}

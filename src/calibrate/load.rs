@@ -1,0 +1,169 @@
+//! The workload that an engine was seen to carry.
+
+use crate::engine::vllm::defaults::SMALLEST_TOKEN_BUDGET;
+use crate::model::step::Workload;
+use crate::observe::Observation;
+use crate::observe::window::Activity;
+use crate::serving::{Counter, Latency};
+use crate::stats::{Level, NOISE_FLOOR};
+use crate::units::{Seconds, Tokens, ratio};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub workload: Workload,
+    /// The share of the time in which a request was running.
+    pub occupied: f64,
+    /// Requests running, and those of them decoding, while any was.
+    pub running: f64,
+    pub batch: f64,
+    pub steps_per_second: f64,
+    /// Requests like these that the KV pool holds.
+    pub capacity: Option<f64>,
+    /// Tokens computed a second time, for each token generated. No metric counts them, but the victim
+    /// of a preemption is the newest request, which holds little more than its prompt.
+    pub recomputed_per_token: f64,
+}
+
+impl Load {
+    /// `None` for an engine that decoded nothing, or where the length of its requests does not show.
+    pub fn of(engine: &Activity, observation: &Observation) -> Option<Self> {
+        let output = engine.counts[Counter::OutputTokens].filter(|tokens| *tokens > 0.0)?;
+        // The gauges miss short requests that come and go between scrapes, and a long first step.
+        let served =
+            engine.decoding().unwrap_or(0.0) + engine.per_second(Counter::PrefillSeconds).unwrap_or(0.0);
+        let occupied = engine.occupied.mean()?.max(served / engine.running.peak()?.max(1.0)).min(1.0);
+        let running = ratio(engine.running.mean()?, occupied)?.max(1.0);
+        // A preempted request counts as decoding while it waits, so then the running ones are the bound.
+        // Otherwise the counters know better, as a scrape may fall between two waves of requests.
+        let preempts = observation.server.total.counts[Counter::Preemptions] != Some(0.0);
+        let most = if preempts { running } else { f64::INFINITY };
+        let batch = engine.decoding().map_or(running, |decoding| (decoding / occupied).clamp(1.0, most));
+
+        let computed = engine.computed_prompt_tokens().unwrap_or_default();
+        let computed_share = 1.0 - engine.prefix_hits().unwrap_or(0.0);
+        let context = context(engine, observation)?;
+        let prompt = engine.prompt_length().unwrap_or(context * (computed.0 / (computed.0 + output)));
+        let tokens_per_step = engine.tokens_per_gap();
+        let workload = Workload {
+            context,
+            prefill_per_token: computed.0 / output,
+            computed_prompt: prompt * computed_share,
+            prefill_context: prompt * (1.0 - computed_share / 2.0),
+            // Small chunks hide best behind the weights, so an unread budget keeps the floor low.
+            token_budget: observation.setup.token_budget.map_or(SMALLEST_TOKEN_BUDGET, |budget| budget.value),
+            drafts: engine.per(Counter::DraftTokens, Counter::TokenGaps).unwrap_or(0.0),
+            tokens_per_step,
+        };
+        let decoded = engine.later_tokens().filter(|tokens| *tokens > 0.0).unwrap_or(output);
+        Some(Self {
+            workload,
+            occupied,
+            running: running.max(batch),
+            batch,
+            steps_per_second: decoded / tokens_per_step / batch / engine.duration.0,
+            capacity: engine.kv_capacity(),
+            recomputed_per_token: engine.counts[Counter::Preemptions].unwrap_or(0.0)
+                * workload.computed_prompt.0
+                / output,
+        })
+    }
+
+    pub fn of_busiest(observation: &Observation) -> Option<Self> {
+        Self::of(&observation.busiest_engine()?.total, observation)
+    }
+
+    /// The share of a step in which the GPUs wait for the host. 0 where that was not read.
+    pub fn host_share(observation: &Observation) -> f64 {
+        Self::measured_host_share(observation).unwrap_or(0.0)
+    }
+
+    pub fn measured_host_share(observation: &Observation) -> Option<f64> {
+        /// With fewer readings, chance decides whether they fell in work or in a pause.
+        const ENOUGH_READINGS: usize = 10;
+        const UNBROKEN: f64 = 0.9;
+        let usage = observation.gpu_usage()?;
+        // Scrapes see a few instants only, and steps may be counted twice, so the lesser figure holds.
+        let stepping = |engine: &Activity| {
+            Level::of(
+                engine.occupied.mean().map(|occupied| occupied.min(engine.stepping_share().unwrap_or(1.0))),
+            )
+        };
+        let stepping =
+            observation.engines.iter().map(|engine| stepping(&engine.total)).sum::<Level>().mean()?;
+        // An exporter's first reading may be from before the load.
+        let busy = if usage.readings >= ENOUGH_READINGS {
+            usage.busy
+        } else {
+            usage.busy_while_running.mean().or(usage.busy).filter(|_| stepping >= UNBROKEN)
+        };
+        // A GPU that does nothing while tokens flow is not the one that makes them.
+        ratio(busy?, stepping).filter(|working| *working > NOISE_FLOOR).map(|working| 1.0 - working.min(1.0))
+    }
+
+    /// Output tokens per second, first tokens aside.
+    pub fn decoded(&self) -> f64 {
+        self.steps_per_second * self.batch * self.workload.tokens_per_step
+    }
+
+    pub fn step_time(&self) -> Seconds {
+        Seconds(self.occupied / self.steps_per_second)
+    }
+
+    /// Recomputed tokens included.
+    pub fn prefill_per_step(&self) -> Tokens {
+        let recomputed = self.batch * self.workload.tokens_per_step * self.recomputed_per_token;
+        self.workload.prefill_for(self.batch) + Tokens(recomputed)
+    }
+}
+
+/// The share of the time between tokens that went to other requests' prompts, as the step times show it.
+/// Steps without prefill are the fastest ones. Both the histogram's lowest filled bucket and the fastest
+/// of an engine's `windows` at a like batch bound their time from above.
+pub fn measured_stall(
+    observation: &Observation,
+    windows: &[Activity],
+    total: &Activity,
+    batch: f64,
+) -> Option<f64> {
+    /// Fewer than this share of steps may be fast only because their batch was small.
+    const FASTEST: f64 = 0.05;
+    const LIKE_BATCH: f64 = 0.8;
+    // A hang lengthens the mean too, and is no prompt's doing.
+    let mean = total.step_time().filter(|_| total.stalled == Seconds(0.0))?;
+    let bucket = (observation.measured.quantile(Latency::BetweenTokens, FASTEST))
+        .filter(|_| observation.engines.len() == 1)
+        .map(|bounds| bounds.high * total.tokens_per_gap());
+    let plain = (windows.iter())
+        .filter(|window| window.decoding().is_some_and(|decoding| decoding >= LIKE_BATCH * batch))
+        .filter_map(Activity::step_time)
+        .chain(bucket)
+        .fold(mean, |fastest, time| fastest.min(time));
+    ratio((mean - plain).0, mean.0)
+}
+
+impl Workload {
+    /// The most of the time between tokens that prompts can take: a prompt token costs no more than a
+    /// decoded one, which also reads its whole context.
+    pub fn most_stall(&self, batch: f64) -> f64 {
+        let prefill = self.prefill_seen_in(batch).0;
+        prefill / (prefill + batch)
+    }
+}
+
+/// The pool gives the mean context exactly, except that a shared prefix is stored once and read by
+/// each request. Lengths give it only for requests that began or ended in the window.
+fn context(engine: &Activity, observation: &Observation) -> Option<Tokens> {
+    let setup = &observation.setup;
+    let prompt = engine.prompt_length();
+    let by_lengths = prompt.map(|prompt| prompt + engine.output_length().unwrap_or_default() / 2.0);
+    let pool_counts_tokens = observation.deployment.model().is_none_or(|model| model.keeps_whole_context());
+    let held = (setup.kv_pool.filter(|_| pool_counts_tokens)).and_then(|pool| {
+        let last_block_unused = setup.cache.block_size.unwrap_or_default() / 2.0;
+        Some((pool.value / engine.kv_capacity()? - last_block_unused).max(Tokens(1.0)))
+    });
+    let shared = prompt.unwrap_or_default() * engine.prefix_hits().unwrap_or(0.0);
+    match (held, by_lengths) {
+        (Some(held), Some(by_lengths)) => Some((held + shared).min(by_lengths).max(held)),
+        _ => held.or(by_lengths),
+    }
+}

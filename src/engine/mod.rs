@@ -1,0 +1,3 @@
+//! What is known of each kind of engine.
+
+pub mod vllm;

@@ -1,0 +1,126 @@
+//! The many ways to spell one flag.
+
+use crate::engine::vllm::flag::Flag;
+
+const ALIASES: &[(&str, &str)] = &[
+    ("--device-memory-utilization", "--gpu-memory-utilization"),
+    ("-q", "--quantization"),
+    ("-tp", "--tensor-parallel-size"),
+    ("-pp", "--pipeline-parallel-size"),
+    ("-dp", "--data-parallel-size"),
+    ("-ep", "--enable-expert-parallel"),
+    ("-dcp", "--decode-context-parallel-size"),
+    ("-pcp", "--prefill-context-parallel-size"),
+    ("-dpa", "--data-parallel-address"),
+    ("-dpb", "--data-parallel-backend"),
+    ("-dpe", "--data-parallel-external-lb"),
+    ("-dph", "--data-parallel-hybrid-lb"),
+    ("-dpl", "--data-parallel-size-local"),
+    ("-dpm", "--data-parallel-multi-port-external-lb"),
+    ("-dpn", "--data-parallel-rank"),
+    ("-dpp", "--data-parallel-rpc-port"),
+    ("-dpr", "--data-parallel-start-rank"),
+    ("-n", "--nnodes"),
+    ("-r", "--node-rank"),
+    ("-asc", "--api-server-count"),
+    ("-ac", "--attention-config"),
+    ("-cc", "--compilation-config"),
+    ("-dc", "--diffusion-config"),
+    ("-sc", "--speculative-config"),
+];
+
+/// Flags that stand for one key of `--speculative-config`, or did before it existed.
+const SPECULATION_KEYS: &[(&str, &str)] = &[
+    ("--spec-method", "method"),
+    ("--spec-model", "model"),
+    ("--spec-tokens", "num_speculative_tokens"),
+    ("--speculative-model", "model"),
+    ("--num-speculative-tokens", "num_speculative_tokens"),
+    ("--ngram-prompt-lookup-max", "prompt_lookup_max"),
+    ("--ngram-prompt-lookup-min", "prompt_lookup_min"),
+];
+
+/// Further names that an abbreviation is expanded to. Secrets come first, so that they win a tie.
+const OTHER_NAMES: &[&str] = &[
+    "--api-key",
+    "--hf-token",
+    "--host",
+    "--device",
+    "--served-model-name",
+    "--trust-remote-code",
+    "--async-scheduling",
+    "--scheduling-policy",
+    "--num-scheduler-steps",
+    "--disable-custom-all-reduce",
+];
+
+const LISTS: &[&str] = &[
+    "--api-key",
+    "--served-model-name",
+    "--lora-modules",
+    "--cudagraph-capture-sizes",
+    "--cuda-graph-sizes",
+];
+
+/// A flag word, up to any `=`, in normal form.
+pub struct Spelling {
+    pub name: String,
+    /// The dotted path into a JSON flag.
+    pub key: Option<String>,
+    pub negated: bool,
+}
+
+impl Spelling {
+    pub fn of(written: &str) -> Self {
+        let (flag, key) = written.split_once('.').map_or((written, None), |(flag, key)| (flag, Some(key)));
+        let flag = flag.replace('_', "-");
+        let (flag, negated) = match flag.strip_prefix("--no-") {
+            Some(positive) => (format!("--{positive}"), true),
+            None => (flag, false),
+        };
+        let name = expand(&flag).unwrap_or(&flag);
+        let (name, key) = match look_up(SPECULATION_KEYS, name) {
+            Some(key) => (Flag::SpeculativeConfig.name(), Some(key)),
+            None => (look_up(ALIASES, name).unwrap_or(name), key),
+        };
+        Self { name: name.to_owned(), key: key.map(str::to_owned), negated }
+    }
+}
+
+pub fn is_known(name: &str) -> bool {
+    known_names().any(|known| known == name)
+}
+
+pub fn is_switch(name: &str) -> bool {
+    let takes_list = name.ends_with("-for-endpoints");
+    (name.starts_with("--enable-") || name.starts_with("--disable-")) && !takes_list
+        || matches!(
+            name,
+            "--enforce-eager" | "--trust-remote-code" | "--async-scheduling" | "--language-model-only"
+        )
+}
+
+pub fn is_list(name: &str) -> bool {
+    LISTS.contains(&name)
+}
+
+/// vLLM refuses an ambiguous abbreviation, so on a server that runs, the first match is the only one.
+fn expand(flag: &str) -> Option<&'static str> {
+    let may_be_abbreviated = flag.starts_with("--") && flag != "--" && !is_known(flag);
+    known_names().find(|name| may_be_abbreviated && name.starts_with(flag))
+}
+
+fn known_names() -> impl Iterator<Item = &'static str> {
+    let flags = Flag::ALL.iter().map(|flag| flag.name());
+    let aliases = ALIASES.iter().flat_map(|&(alias, name)| [alias, name]);
+    OTHER_NAMES
+        .iter()
+        .copied()
+        .chain(flags)
+        .chain(aliases)
+        .chain(SPECULATION_KEYS.iter().map(|&(name, _)| name))
+}
+
+fn look_up(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {
+    table.iter().find(|(known, _)| *known == name).map(|&(_, meaning)| meaning)
+}

@@ -1,0 +1,140 @@
+//! The KV cache's settings, which are the only ones that vLLM exports with its metrics.
+
+use crate::catalog::Model;
+use crate::exposition::Labels;
+use crate::serving::Version;
+use crate::units::{Bytes, Tokens};
+
+/// Labels with the release that brought them, the newest first.
+const LABELS_SINCE: [(&str, Version); 8] = [
+    ("enable_extensible_kv_cache", Version::new(34, 0)),
+    ("prefix_cache_retention_interval", Version::new(29, 0)),
+    ("kv_cache_size_tokens", Version::new(24, 0)),
+    ("_block_size_resolved", Version::new(18, 0)),
+    ("mamba_cache_mode", Version::new(15, 0)),
+    ("kv_offloading_backend", Version::new(11, 1)),
+    ("kv_cache_memory_bytes", Version::new(10, 2)),
+    ("engine", Version::new(9, 0)),
+];
+/// The choices of `--kv-cache-dtype`, by the release that brought them. From `config/cache.py`.
+const TYPES: &[(Version, &[&str])] = &[
+    (Version::OLDEST, &["auto", "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc"]),
+    (Version::new(11, 0), &["bfloat16"]),
+    (Version::new(11, 1), &["fp8_ds_mla"]),
+    (Version::new(18, 0), &["float16"]),
+    (
+        Version::new(20, 0),
+        &[
+            "turboquant_k8v4",
+            "turboquant_4bit_nc",
+            "turboquant_k3v4_nc",
+            "turboquant_3bit_nc",
+            "int8_per_token_head",
+            "fp8_per_token_head",
+            "nvfp4",
+        ],
+    ),
+    (Version::new(25, 0), &["int4_per_token_head"]),
+    (Version::new(28, 0), &["nvfp4_4over6"]),
+    (Version::new(30, 0), &["nvfp4_ds_mla"]),
+    (Version::new(32, 0), &["ultraquant_4bit"]),
+    (Version::new(33, 0), &["octave_k3v4", "octave_k3v3", "octave_k3v3_compact"]),
+    (Version::new(35, 0), &["mxfp4_mla"]),
+    (Version::new(36, 0), &["nvfp4_swa_fp8", "nvfp4_4over6_swa_fp8"]),
+];
+/// No backend asks for larger blocks. Only a recurrent layer's state does.
+const LARGEST_ATTENTION_BLOCK: Tokens = Tokens(256.0);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CacheConfig {
+    pub dtype: Option<String>,
+    pub prefix_caching: Option<bool>,
+    pub memory_share: Option<f64>,
+    /// The pool takes whatever memory is free after warm-up.
+    pub extensible: Option<bool>,
+    pub fixed_bytes: Option<Bytes>,
+    pub fixed_blocks: Option<f64>,
+    pub block_size: Option<Tokens>,
+    pub offloaded_weights: Option<Bytes>,
+    /// Zero is a value: it keeps the fewest checkpoints.
+    pub retention_interval: Option<Tokens>,
+    /// Recurrent state is kept after every block, and not only where a step ends.
+    pub checkpoints_every_block: bool,
+    has_state_blocks: bool,
+    earliest_version: Option<Version>,
+    blocks: Option<f64>,
+    tokens: Option<Tokens>,
+}
+
+impl CacheConfig {
+    pub fn from_labels(labels: Labels<'_>) -> Self {
+        let number =
+            |name| labels.get(name)?.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
+        let switch = |name| labels.get(name)?.to_lowercase().parse().ok();
+        Self {
+            dtype: labels.get("cache_dtype").map(String::from),
+            prefix_caching: switch("enable_prefix_caching"),
+            memory_share: number("gpu_memory_utilization"),
+            extensible: switch("enable_extensible_kv_cache"),
+            fixed_bytes: number("kv_cache_memory_bytes").map(Bytes),
+            fixed_blocks: number("num_gpu_blocks_override"),
+            block_size: number("block_size").map(Tokens),
+            offloaded_weights: number("cpu_offload_gb").map(|gib| Bytes::GIB * gib),
+            retention_interval: labels
+                .get("prefix_cache_retention_interval")
+                .and_then(|tokens| tokens.parse::<u32>().ok())
+                .map(|tokens| Tokens(tokens.into())),
+            checkpoints_every_block: labels.get("mamba_cache_mode").is_some_and(|mode| mode == "all"),
+            has_state_blocks: number("mamba_block_size").or(number("mamba_page_size_padded")).is_some()
+                || labels.get("mamba_cache_mode").is_some_and(|mode| mode == "align" || mode == "all"),
+            earliest_version: LABELS_SINCE
+                .into_iter()
+                .find_map(|(name, since)| labels.get(name).map(|_| since)),
+            blocks: number("num_gpu_blocks"),
+            tokens: number("kv_cache_size_tokens").map(Tokens),
+        }
+    }
+
+    /// One engine's pool. The block count is the sum over all engines; the token count is not.
+    pub fn pool(&self, engines: usize) -> Option<Tokens> {
+        self.tokens.or_else(|| Some(self.block_size? * self.blocks? / engines.max(1) as f64))
+    }
+
+    /// One engine's.
+    pub fn blocks(&self, engines: usize) -> Option<f64> {
+        Some((self.blocks? / engines.max(1) as f64).floor())
+    }
+
+    /// Whether the model has recurrent layers, as far as the labels tell.
+    pub fn shows_recurrent_state(&self) -> bool {
+        self.has_state_blocks || self.enlarged_block_size().is_some()
+    }
+
+    /// The block size, where it was enlarged to hold a layer's recurrent state.
+    pub fn enlarged_block_size(&self) -> Option<Tokens> {
+        self.block_size.filter(|size| *size > LARGEST_ATTENTION_BLOCK)
+    }
+
+    /// The oldest release that exports these labels.
+    pub fn earliest_version(&self) -> Option<Version> {
+        self.earliest_version
+    }
+}
+
+/// The first release with this `--kv-cache-dtype`, if any has it.
+pub fn type_since(dtype: &str) -> Option<Version> {
+    TYPES.iter().find(|(_, types)| types.contains(&dtype)).map(|(since, _)| *since)
+}
+
+/// Bytes for each element of a key or value under this `--kv-cache-dtype`, scales aside.
+/// `None` for a type whose size we do not know.
+pub fn bytes_per_element(dtype: &str, model: Option<&Model>) -> Option<f64> {
+    match dtype {
+        "auto" if model.is_some_and(Model::declares_fp8_kv) => Some(1.0),
+        "auto" => Some(model.map_or(2.0, Model::element_bytes)),
+        "bfloat16" | "float16" => Some(2.0),
+        _ if dtype.starts_with("fp8") || dtype.starts_with("int8") => Some(1.0),
+        _ if dtype.contains("fp4") || dtype.contains("int4") => Some(0.5),
+        _ => None,
+    }
+}

@@ -1,0 +1,76 @@
+//! Writes words so that a POSIX shell reads them back unchanged.
+
+use std::borrow::Cow;
+
+use crate::engine::vllm::secrets::split_placeholder;
+use crate::words::is_unprintable;
+
+/// One shell word, with each placeholder as its variable. `None` if a terminal would not show it as it is.
+pub fn quote(word: &str) -> Option<String> {
+    let word = on_one_line(word);
+    if !is_pasteable(&word) {
+        return None;
+    }
+    let mut quoted = String::new();
+    let mut rest = word.as_ref();
+    while let Some((before, variable, after)) = split_placeholder(rest) {
+        // An unset variable must stop the command: with an empty key, vLLM would start open to all.
+        quoted += &format!("{}\"${{{variable}:?}}\"", literal(before));
+        rest = after;
+    }
+    quoted += &literal(rest);
+    Some(if quoted.is_empty() { "''".to_owned() } else { quoted })
+}
+
+/// One shell word for a flag's value that came from the network, and so may not name a variable of the shell.
+/// `None` too if the program would take it for a flag.
+pub fn quote_value(value: &str) -> Option<String> {
+    let is_value = !value.is_empty() && !value.starts_with('-') && split_placeholder(value).is_none();
+    (is_value && is_pasteable(value)).then(|| literal(value))
+}
+
+/// The replacement character stands for bytes that were not UTF-8, and are lost.
+fn is_pasteable(word: &str) -> bool {
+    !word.contains(|c| is_unprintable(c) || c == char::REPLACEMENT_CHARACTER)
+}
+
+/// The variables that a restart command reads, which must be set before it is pasted.
+pub fn secrets_needed(command: &str) -> Vec<String> {
+    let mut variables = Vec::new();
+    let mut characters = command.chars();
+    while let Some(c) = characters.next() {
+        let mut up_to = |end| characters.by_ref().take_while(|&c| c != end).collect::<String>();
+        match c {
+            '\'' => drop(up_to('\'')),
+            '"' => {
+                let variable = up_to('"').replace(['$', '{', ':', '?', '}'], "");
+                if !variables.contains(&variable) {
+                    variables.push(variable);
+                }
+            }
+            '\\' => drop(characters.next()),
+            _ => {}
+        }
+    }
+    variables
+}
+
+fn literal(text: &str) -> String {
+    // zsh expands a leading `=`.
+    if !text.starts_with('=') && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:,=@%+".contains(c)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+/// Scripts often spread JSON over several lines. Its strings cannot hold a raw line break, so none matters.
+fn on_one_line(word: &str) -> Cow<'_, str> {
+    let value = word.split_once('=').filter(|_| word.starts_with('-')).map_or(word, |(_, value)| value);
+    let opens_object =
+        value.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+    if !opens_object {
+        return word.into();
+    }
+    word.split(['\n', '\r', '\t']).map(|line| line.trim_matches(' ')).collect::<String>().into()
+}

@@ -1,0 +1,193 @@
+//! What a server says about itself while it starts.
+
+mod conflict;
+mod lines;
+mod python;
+mod records;
+mod stamp;
+mod starts;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Map, Value};
+
+pub use self::conflict::{Mismatch, mismatches};
+use self::lines::Kind;
+pub(super) use self::lines::without_compiler_settings;
+pub use self::stamp::Stamp;
+pub use self::starts::Essentials;
+use super::arguments::syntax::Argument;
+use super::arguments::{Arguments, OFF, spelling};
+use super::flag::Flag;
+use super::secrets::redact_line;
+use crate::serving::Version;
+use crate::units::{Bytes, Tokens};
+
+/// V0 reports its cache in blocks, of this many tokens unless a flag says otherwise.
+const V0_BLOCK_SIZE: f64 = 16.0;
+
+/// Fields of the engine's config line.
+const RESOLVED: &[(&str, Flag)] = &[
+    ("model", Flag::Model),
+    ("dtype", Flag::Dtype),
+    ("max_seq_len", Flag::MaxModelLen),
+    ("tensor_parallel_size", Flag::TensorParallelSize),
+    ("pipeline_parallel_size", Flag::PipelineParallelSize),
+    ("data_parallel_size", Flag::DataParallelSize),
+    ("quantization", Flag::Quantization),
+    ("enforce_eager", Flag::EnforceEager),
+    ("kv_cache_dtype", Flag::KvCacheDtype),
+    ("enable_prefix_caching", Flag::EnablePrefixCaching),
+    ("enable_chunked_prefill", Flag::EnableChunkedPrefill),
+    ("chunked_prefill_enabled", Flag::EnableChunkedPrefill),
+    ("speculative_config", Flag::SpeculativeConfig),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct StartupLog {
+    pub version: Option<Version>,
+    /// All that the operator set, so that any other flag has its default.
+    pub arguments: Option<Arguments>,
+    /// What the engine settled on, and what is left of a list of arguments that was cut.
+    pub resolved: Arguments,
+    /// The aliases by which clients name the model. `None` where they were not read.
+    served_names: Option<Vec<String>>,
+    /// `--quantization` ruled out the Marlin kernel, which the checkpoint and the GPU would allow.
+    pub forced_slow_kernel: bool,
+    pub weights_per_gpu: Option<Bytes>,
+    pub kv_memory_per_gpu: Option<Bytes>,
+    /// Per engine.
+    pub kv_tokens: Option<Tokens>,
+}
+
+/// Reads the text that [`Essentials`] returned.
+pub fn parse(essentials: &str) -> StartupLog {
+    // Another tool may have recorded the lines as they were.
+    let essentials: Vec<_> = essentials.lines().map(redact_line).collect();
+    let found: Vec<_> = essentials.iter().filter_map(|line| lines::recognize(line)).collect();
+    let line = |kind| found.iter().find(|line| line.kind == kind).map(|line| line.detail);
+    let figure = |kind| found.iter().find(|line| line.kind == kind)?.figure();
+
+    let engine = line(Kind::Engine).and_then(|detail| detail.split_once("config:"));
+    let engine_version = || Version::parse(engine?.0.trim_start_matches('('));
+    let version = line(Kind::Version).and_then(Version::parse).or_else(engine_version);
+    let listing = line(Kind::Arguments).map(python::listing);
+    let is_whole = listing.as_ref().is_some_and(|listing| listing.is_closed && listing.is_clean);
+    let lists_defaults = line(Kind::Arguments).is_some_and(|detail| !detail.starts_with('{'));
+    let given = listing.map(|listing| listing.fields).unwrap_or_default();
+    let config = engine.map(|(_, config)| python::listing(config).fields).unwrap_or_default();
+    let served_names = [&given, &config].into_iter().find_map(served_names).or(is_whole.then(Vec::new));
+
+    let given = operator_arguments(given, lists_defaults, version);
+    let block_size = given.number(Flag::BlockSize).or(is_whole.then_some(V0_BLOCK_SIZE));
+    let (arguments, mut resolved) =
+        if is_whole { (Some(given), Arguments::default()) } else { (None, given) };
+    add_resolved(config, &mut resolved);
+    if let Some(tokens) =
+        figure(Kind::StepTokens).filter(|_| resolved.text(Flag::MaxNumBatchedTokens).is_none())
+    {
+        resolved.set(Flag::MaxNumBatchedTokens, tokens.to_string());
+    }
+    if let Some(tokens) = figure(Kind::FittedLength) {
+        resolved.set(Flag::MaxModelLen, tokens.to_string());
+    }
+
+    let kv_tokens = figure(Kind::KvTokens).or_else(|| Some(figure(Kind::KvBlocks)? * block_size?));
+    StartupLog {
+        version,
+        arguments,
+        resolved,
+        served_names,
+        forced_slow_kernel: line(Kind::SlowKernel).is_some(),
+        // Releases that print "GB" also divide by 2^30.
+        weights_per_gpu: figure(Kind::Weights).map(|size| Bytes::GIB * size),
+        kv_memory_per_gpu: figure(Kind::KvMemory).map(|size| Bytes::GIB * size),
+        kv_tokens: kv_tokens.map(Tokens),
+    }
+}
+
+impl StartupLog {
+    pub fn is_empty(&self) -> bool {
+        self.version.is_none()
+            && self.arguments.is_none()
+            && self.resolved == Arguments::default()
+            && !self.forced_slow_kernel
+            && self.weights_per_gpu.is_none()
+            && self.kv_memory_per_gpu.is_none()
+            && self.kv_tokens.is_none()
+    }
+}
+
+fn served_names(fields: &Map<String, Value>) -> Option<Vec<String>> {
+    Some(as_text(fields.get("served_model_name")?)?.split(' ').map(String::from).collect())
+}
+
+fn operator_arguments(
+    mut fields: Map<String, Value>,
+    lists_defaults: bool,
+    version: Option<Version>,
+) -> Arguments {
+    // `vllm serve` leaves `model` at its default in some releases, and the tag always wins.
+    if let Some(tag) = fields.remove("model_tag").filter(Value::is_string) {
+        fields.insert("model".to_owned(), tag);
+    }
+    let arguments: Vec<_> = fields
+        .iter()
+        .filter(|(name, value)| !lists_defaults || was_set(name, value, version))
+        .filter_map(|(name, value)| Some(Argument::new(&format!("--{name}"), vec![as_text(value)?])))
+        .collect();
+    Arguments::from_arguments(&arguments)
+}
+
+/// Before 0.9 the log lists every flag, so only known ones can be told from their defaults.
+fn was_set(name: &str, value: &Value, version: Option<Version>) -> bool {
+    let is_default = match name {
+        "enable_prefix_caching" | "enable_chunked_prefill" if version >= Some(Version::new(8, 0)) => false,
+        "gpu_memory_utilization" => value == 0.9,
+        "block_size" => value == V0_BLOCK_SIZE,
+        "cpu_offload_gb" | "long_prefill_token_threshold" => value == 0,
+        "max_num_seqs" => false,
+        _ => {
+            value == false || value == "auto" || value == "" || value == 1 && name.ends_with("parallel_size")
+        }
+    };
+    !is_default && spelling::is_known(&format!("--{}", name.replace('_', "-")))
+}
+
+pub(super) fn resolved_arguments(config: &str) -> Arguments {
+    let mut resolved = Arguments::default();
+    add_resolved(python::listing(config).fields, &mut resolved);
+    resolved
+}
+
+fn add_resolved(mut fields: Map<String, Value>, resolved: &mut Arguments) {
+    if let Some(Value::Object(speculation)) = fields.get_mut("speculative_config") {
+        rename(speculation, "num_spec_tokens", "num_speculative_tokens");
+    }
+    for &(field, flag) in RESOLVED {
+        if let Some(text) = fields.get(field).and_then(as_text) {
+            resolved.set(flag, text.trim_start_matches("torch.").to_owned());
+        }
+    }
+    if fields.get("pooler_config").is_some_and(Value::is_object) {
+        resolved.set(Flag::Runner, "pooling".to_owned());
+    }
+}
+
+fn rename(fields: &mut Map<String, Value>, from: &str, to: &str) {
+    if let Some(value) = fields.remove(from) {
+        fields.insert(to.to_owned(), value);
+    }
+}
+
+/// The value as a command line would give it.
+pub(super) fn as_text(value: &Value) -> Option<String> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bool(true) => String::new(),
+        Value::Bool(false) => OFF.to_owned(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().filter_map(as_text).collect::<Vec<_>>().join(" "),
+        Value::Number(_) | Value::Object(_) => value.to_string(),
+    })
+}

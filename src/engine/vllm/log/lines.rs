@@ -1,0 +1,119 @@
+//! The lines of a start that matter.
+
+use super::python;
+use crate::engine::vllm::secrets::redact_line;
+
+const LONGEST_LINE: usize = 32 * 1024;
+const V0_MEMORY: &str = "model weights take ";
+
+/// In the order in which a start prints them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Version,
+    Arguments,
+    SlowKernel,
+    StepTokens,
+    Engine,
+    Weights,
+    KvMemory,
+    FittedLength,
+    KvBlocks,
+    KvTokens,
+}
+
+const MARKERS: &[(&str, Kind)] = &[
+    ("vLLM API server version ", Kind::Version),
+    ("vLLM server version ", Kind::Version),
+    ("█  version ", Kind::Version),
+    ("non-default args: ", Kind::Arguments),
+    ("args: Namespace(", Kind::Arguments),
+    ("run with awq_marlin, however you specified quantization=", Kind::SlowKernel),
+    ("run with gptq_marlin, however you specified quantization=", Kind::SlowKernel),
+    ("Chunked prefill is enabled with max_num_batched_tokens=", Kind::StepTokens),
+    ("Initializing a V1 LLM engine ", Kind::Engine),
+    ("Initializing a V0 LLM engine ", Kind::Engine),
+    ("Initializing an LLM engine ", Kind::Engine),
+    ("Model loading took ", Kind::Weights),
+    ("Loading model weights took ", Kind::Weights),
+    ("Available KV cache memory: ", Kind::KvMemory),
+    (V0_MEMORY, Kind::KvMemory),
+    ("Auto-fit max_model_len: reduced from ", Kind::FittedLength),
+    ("# GPU blocks: ", Kind::KvBlocks),
+    ("# cuda blocks: ", Kind::KvBlocks),
+    ("# rocm blocks: ", Kind::KvBlocks),
+    ("KV cache size: ", Kind::KvTokens),
+];
+
+pub struct Line<'a> {
+    pub kind: Kind,
+    marker: &'static str,
+    /// What follows the marker.
+    pub detail: &'a str,
+}
+
+pub fn recognize(line: &str) -> Option<Line<'_>> {
+    let message = after_source_location(line).unwrap_or(line);
+    let (position, marker, kind) =
+        MARKERS.iter().filter_map(|&(marker, kind)| Some((message.find(marker)?, marker, kind))).min()?;
+    let (lead, rest) = message.split_at(position);
+    // A logged prompt can hold any text, but only in quotes.
+    if lead.contains(['\'', '"']) {
+        return None;
+    }
+    Some(Line { kind, marker, detail: rest.strip_prefix(marker)?.trim_end() })
+}
+
+impl Line<'_> {
+    /// The size that it gives, unless it ends before that does.
+    pub fn figure(&self) -> Option<f64> {
+        let after = |lead| self.detail.split_once(lead).map(|(_, rest)| rest.trim_start());
+        let text = match self.kind {
+            Kind::FittedLength => after("to")?,
+            Kind::KvMemory if self.marker == V0_MEMORY => after("reserved for KV Cache is")?,
+            _ => self.detail,
+        };
+        let (digits, rest) = text
+            .split_at(text.find(|c: char| !c.is_ascii_digit() && c != ',' && c != '.').unwrap_or(text.len()));
+        let is_whole = !rest.is_empty() || self.kind == Kind::StepTokens && digits.ends_with('.');
+        digits
+            .trim_end_matches('.')
+            .replace(',', "")
+            .parse()
+            .ok()
+            .filter(|number: &f64| is_whole && number.is_finite())
+    }
+
+    /// Whether `row`, which has no prefix, can be more of this line.
+    pub fn may_go_on_with(&self, row: &str) -> bool {
+        match self.kind {
+            Kind::Version => !row.contains(' '),
+            Kind::Arguments => !python::listing(self.detail).is_closed,
+            Kind::Engine => without_compiler_settings(self.detail) == self.detail,
+            Kind::SlowKernel => false,
+            _ => self.figure().is_none(),
+        }
+    }
+
+    pub fn to_stored(&self) -> String {
+        let (marker, detail) = match self.kind {
+            Kind::Version => ("vLLM server version ", self.detail.split([',', ' ']).next()),
+            Kind::Engine => (self.marker, Some(without_compiler_settings(self.detail))),
+            _ => (self.marker, Some(self.detail)),
+        };
+        let printable = detail.unwrap_or_default().chars().filter(|c| !c.is_control());
+        format!("{marker}{}\n", redact_line(&printable.take(LONGEST_LINE).collect::<String>()))
+    }
+}
+
+/// The engine's config up to where kilobytes of them begin.
+pub fn without_compiler_settings(config: &str) -> &str {
+    config.split_once(" compilation_config=").map_or(config, |(before, _)| before)
+}
+
+/// vLLM's own prefix ends in `file.py:123] `. Whatever a container runtime adds stands before it.
+fn after_source_location(line: &str) -> Option<&str> {
+    let (prefix, rest) = line.split_once(".py:")?;
+    let message = rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("] ")?;
+    // A CSV export puts the line in quotes.
+    (!prefix.trim_start_matches('"').replace(",\"", "").contains(['\'', '"'])).then_some(message)
+}

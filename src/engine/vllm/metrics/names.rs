@@ -1,0 +1,144 @@
+//! What each series is called, by version and by whoever passes it on.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use self::Meaning::*;
+use crate::serving::Counter::{self, *};
+use crate::serving::Latency;
+
+/// vLLM writes the first. Ray Serve and collectors in between write the next, and NVIDIA NIM writes none.
+const PREFIXES: [&str; 5] = ["vllm:", "vllm_", "ray_vllm:", "ray_vllm_", ""];
+/// Ray 2.52 and some collectors leave it off a counter's name.
+const COUNTER_SUFFIX: &str = "_total";
+/// What we read of the series that vLLM's libraries write.
+pub const UNPREFIXED: [&str; 3] =
+    ["process_start_time_seconds", "process_cpu_seconds_total", "http_requests_total"];
+pub const MODEL_LABEL: &str = "model_name";
+pub(super) const ENGINE_LABEL: &str = "engine";
+/// Each API server of one vLLM may export its own copy of a gauge under this label.
+pub(super) const PROCESS_LABEL: &str = "pid";
+/// One series for each engine, in every version.
+pub const IN_EVERY_SCRAPE: &str = "num_requests_running";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Meaning {
+    Running,
+    Waiting,
+    Deferred,
+    KvUsage,
+    Sleep,
+    Adapters,
+    Reply,
+    Count(Counter),
+    Bucket(Latency),
+    StartTime,
+    CacheConfig,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Series {
+    pub meaning: Meaning,
+    pub spelling: Spelling,
+}
+
+/// One series may come under several, which must not be added. The lowest is taken.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Spelling {
+    is_former: bool,
+    /// Its place in `PREFIXES`.
+    prefix: usize,
+    lacks_suffix: bool,
+}
+
+const CURRENT: &[(&str, Meaning)] = &[
+    ("num_requests_running", Running),
+    ("num_requests_waiting", Waiting),
+    ("num_requests_waiting_by_reason", Deferred),
+    ("kv_cache_usage_perc", KvUsage),
+    ("engine_sleep_state", Sleep),
+    ("generation_tokens_total", Count(OutputTokens)),
+    ("prompt_tokens_total", Count(PromptTokens)),
+    ("prompt_tokens_by_source_total", Count(ComputedPromptTokens)),
+    ("prefix_cache_queries_total", Count(PrefixQueries)),
+    ("prefix_cache_hits_total", Count(PrefixHits)),
+    ("num_preemptions_total", Count(Preemptions)),
+    ("request_success_total", Count(Finished)),
+    ("request_generation_tokens_sum", Count(FinishedOutputTokens)),
+    ("time_to_first_token_seconds_count", Count(FirstTokens)),
+    ("time_to_first_token_seconds_sum", Count(FirstTokenSeconds)),
+    ("time_to_first_token_seconds_bucket", Bucket(Latency::FirstToken)),
+    ("inter_token_latency_seconds_count", Count(TokenGaps)),
+    ("inter_token_latency_seconds_sum", Count(TokenGapSeconds)),
+    ("inter_token_latency_seconds_bucket", Bucket(Latency::BetweenTokens)),
+    ("e2e_request_latency_seconds_count", Count(Completions)),
+    ("e2e_request_latency_seconds_sum", Count(CompletionSeconds)),
+    ("e2e_request_latency_seconds_bucket", Bucket(Latency::EndToEnd)),
+    ("iteration_tokens_total_count", Count(Steps)),
+    ("request_queue_time_seconds_sum", Count(QueueSeconds)),
+    ("request_inference_time_seconds_sum", Count(InferenceSeconds)),
+    ("request_prefill_time_seconds_sum", Count(PrefillSeconds)),
+    ("kv_block_idle_before_evict_seconds_count", Count(Evictions)),
+    ("kv_block_idle_before_evict_seconds_sum", Count(SecondsIdleBeforeEviction)),
+    ("kv_block_reuse_gap_seconds_count", Count(Reuses)),
+    ("kv_block_reuse_gap_seconds_sum", Count(SecondsBetweenReuses)),
+    ("spec_decode_num_draft_tokens_total", Count(DraftTokens)),
+    ("spec_decode_num_accepted_tokens_total", Count(AcceptedTokens)),
+    ("lora_requests_info", Adapters),
+    ("admission_rejections_total", Count(Rejections)),
+    ("cache_config_info", CacheConfig),
+];
+
+const FORMER: &[(&str, Meaning)] = &[
+    ("gpu_cache_usage_perc", KvUsage),
+    ("gpu_prefix_cache_queries_total", Count(PrefixQueries)),
+    ("gpu_prefix_cache_hits_total", Count(PrefixHits)),
+    ("time_per_output_token_seconds_count", Count(TokenGaps)),
+    ("time_per_output_token_seconds_sum", Count(TokenGapSeconds)),
+    ("time_per_output_token_seconds_bucket", Bucket(Latency::BetweenTokens)),
+];
+
+static SERIES: LazyLock<HashMap<String, Series>> = LazyLock::new(|| {
+    let of_libraries = UNPREFIXED.into_iter().zip([StartTime, Count(ApiServerCpuSeconds), Reply]);
+    let mut all: HashMap<_, _> = of_libraries
+        .map(|(name, meaning)| (name.to_owned(), Series { meaning, spelling: Spelling::default() }))
+        .collect();
+    for (names, is_former) in [(CURRENT, false), (FORMER, true)] {
+        for &(whole, meaning) in names {
+            for name in [Some(whole), whole.strip_suffix(COUNTER_SUFFIX)].into_iter().flatten() {
+                for (prefix, text) in PREFIXES.iter().enumerate() {
+                    let spelling = Spelling { is_former, prefix, lacks_suffix: name != whole };
+                    all.insert(format!("{text}{name}"), Series { meaning, spelling });
+                }
+            }
+        }
+    }
+    all
+});
+
+impl Series {
+    /// `None` for a series that we have no use for.
+    pub fn named(name: &str) -> Option<Self> {
+        SERIES.get(name).copied()
+    }
+
+    /// A name that vLLM gives a prefix, without it. Any program might write such a name.
+    pub fn is_bare(self) -> bool {
+        PREFIXES[self.spelling.prefix].is_empty()
+    }
+
+    /// It has no `engine` label.
+    pub fn is_of_api_server(self) -> bool {
+        matches!(self.meaning, Adapters | Reply | Count(Rejections | ApiServerCpuSeconds))
+    }
+}
+
+/// Every name that is read, in no order.
+pub fn spellings() -> impl Iterator<Item = &'static str> {
+    SERIES.keys().map(String::as_str)
+}
+
+pub(super) fn is_of_vllm(name: &str) -> bool {
+    name.starts_with("http_request_duration_highr")
+        || PREFIXES.iter().any(|prefix| !prefix.is_empty() && name.starts_with(prefix))
+}

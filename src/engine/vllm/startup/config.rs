@@ -1,0 +1,309 @@
+//! The values that vLLM would settle on from a set of flags, as far as its checks look at them.
+
+use std::borrow::Cow;
+
+use super::Start;
+use super::attention::Cache;
+use super::flags::Flags;
+use super::memory::{Layout, Pool, Sizing};
+use crate::catalog::{Model, WeightFormat};
+use crate::engine::vllm::defaults::{FEWEST_SEATS, Limits, SMALLEST_TOKEN_BUDGET};
+use crate::engine::vllm::flag::Flag;
+use crate::engine::vllm::setup::FP8;
+use crate::engine::vllm::{cache, defaults, graphs};
+use crate::units::{Bytes, Tokens};
+
+/// The flags that say which ranks run on this host.
+const PLACEMENT: [Flag; 4] =
+    [Flag::DataParallelSizeLocal, Flag::DataParallelRank, Flag::DataParallelStartRank, Flag::Nnodes];
+
+pub struct Config<'a> {
+    pub start: &'a Start<'a>,
+    pub flags: Flags<'a>,
+    /// The flags that get a value and had none.
+    pub added: Vec<Flag>,
+    pub scheduler: Scheduler,
+    pub parallel: Parallel,
+    pub has_fp8_weights: bool,
+    pub cache: Cache,
+    /// Of a model with recurrent layers.
+    pub state: Option<State>,
+    /// `None` where the model or the present pool is not known.
+    pub memory: Option<Memory>,
+    pub sizing: Sizing,
+    pub graph_conflict: Option<String>,
+}
+
+/// A limit that was read, or else the least that it can be.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub value: f64,
+    pub is_read: bool,
+}
+
+pub struct Scheduler {
+    pub seats: Limit,
+    pub seats_are_given: bool,
+    pub active_seats: Option<f64>,
+    pub budget: Limit,
+    pub budget_is_given: bool,
+    pub scheduled_tokens: Option<f64>,
+    pub threshold: Option<f64>,
+    pub longest: Option<f64>,
+    pub chunks: Option<bool>,
+    pub drafts: f64,
+    /// The tokens that the drafter itself adds to a step, for each seat.
+    pub draft_slots: f64,
+    pub lora_slots: Option<f64>,
+    pub host_lora_slots: Option<f64>,
+}
+
+pub struct Parallel {
+    pub tensor: u32,
+    pub context: u32,
+    pub data: u32,
+    pub api_servers: Option<f64>,
+    pub placed_by: Option<Flag>,
+}
+
+pub struct State {
+    pub caches_prefixes: bool,
+    /// With prefix caching, prompts are cut only between blocks.
+    pub is_aligned: bool,
+    pub block_size: Option<Tokens>,
+    /// One engine's, where full CUDA graphs need one for each seat.
+    pub blocks_for_seats: Option<f64>,
+}
+
+/// On each GPU.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub weights: Bytes,
+    pub pool: Bytes,
+    pub longest_request: Option<Bytes>,
+    /// The most that a pool of a fixed size can be.
+    pub free: Option<Bytes>,
+    /// The share of the GPU that all of it takes, and took before.
+    pub taken: Option<(f64, f64)>,
+    /// The blocks of recurrent state, as a multiple of the present ones.
+    state_blocks: f64,
+}
+
+impl<'a> Config<'a> {
+    pub fn resolve(start: &'a Start<'a>, flags: Flags<'a>) -> Self {
+        let (scheduler, model) = (Scheduler::resolve(start, flags), start.model_with(flags));
+        let memory = Memory::resolve(start, flags, model.as_deref(), &scheduler);
+        Self {
+            start,
+            flags,
+            added: flags.set().map(|(flag, _)| flag).filter(|flag| !flags.was_given(*flag)).collect(),
+            scheduler,
+            parallel: Parallel::resolve(flags),
+            has_fp8_weights: match &model {
+                Some(model) => model.weight_formats().contains(FP8),
+                None => flags.text(Flag::Quantization).is_some_and(|method| method.contains(FP8)),
+            },
+            cache: Cache::resolve(start, flags),
+            state: State::resolve(start, flags, memory),
+            memory,
+            sizing: Sizing::of(flags),
+            graph_conflict: graphs::conflict(flags),
+        }
+    }
+
+    pub fn gpu_name(&self) -> &str {
+        self.start.gpu.map_or("GPU", |gpu| &gpu.name)
+    }
+}
+
+impl<'a> Start<'a> {
+    /// The model as it would be served.
+    pub fn model_with(&self, flags: Flags) -> Option<Cow<'a, Model>> {
+        let Some(method) = flags.changed(Flag::Quantization) else { return self.model.map(Cow::Borrowed) };
+        let checkpoint = self.checkpoint?;
+        Some(match method.and_then(WeightFormat::named) {
+            Some(format) => Cow::Owned(checkpoint.quantized(format)),
+            None => Cow::Borrowed(checkpoint),
+        })
+    }
+
+    pub fn kv_bytes_with(&self, flags: Flags) -> Option<f64> {
+        let changed = |dtype: Option<&str>| cache::bytes_per_element(dtype.unwrap_or("auto"), self.model);
+        flags.changed(Flag::KvCacheDtype).map_or(self.kv_bytes_per_element, changed)
+    }
+
+    pub fn default_limits(&self) -> Option<Limits> {
+        Some(defaults::limits(self.setup.version?, &self.gpu?.name, self.gpu_memory?))
+    }
+
+    fn layout<'m>(&self, flags: Flags, model: &'m Model, token_budget: Limit) -> Option<Layout<'m>> {
+        let parallel = Parallel::resolve(flags);
+        let offloaded = self.setup.offloaded_weights.map(|bytes| bytes / Bytes::GIB);
+        Some(Layout {
+            model,
+            tensor_parallel: parallel.tensor,
+            context_parallel: parallel.context,
+            kv_bytes_per_element: self.kv_bytes_with(flags)?,
+            token_budget: Tokens(token_budget.value),
+            offloaded: Bytes::GIB * flags.number_or(Flag::CpuOffloadGb, offloaded).unwrap_or(0.0),
+            sizing: Sizing::of(flags),
+        })
+    }
+}
+
+impl Limit {
+    fn new(read: Option<f64>, least: f64) -> Self {
+        Self { value: read.unwrap_or(least), is_read: read.is_some() }
+    }
+}
+
+impl Scheduler {
+    fn resolve(start: &Start, flags: Flags) -> Self {
+        let (setup, defaults) = (flags.setup, start.default_limits());
+        let seats_now = setup.seats.map(|seats| seats.value);
+        let budget_now = setup.token_budget.map(|budget| budget.value.0);
+        // A flag that is not among the known ones may be set, unless it is being taken away.
+        let limit = |flag, is_in_force: bool, now: Option<f64>, default: Option<f64>| {
+            let is_unset = flags.moves(flag) || setup.knows_flags();
+            (flags.number(flag).or(now.filter(|_| is_in_force && !flags.moves(flag))))
+                .or(default.filter(|_| is_unset))
+        };
+        let budget = limit(
+            Flag::MaxNumBatchedTokens,
+            setup.budget_flag() == Flag::MaxNumBatchedTokens,
+            budget_now,
+            defaults.and_then(|limits| Some(limits.token_budget?.0)),
+        );
+        let least_budget =
+            [seats_now, budget_now].into_iter().flatten().fold(SMALLEST_TOKEN_BUDGET.0, f64::max);
+        let budget = Limit::new(budget, least_budget);
+        let seats = limit(
+            Flag::MaxNumSeqs,
+            setup.seat_flag() == Flag::MaxNumSeqs,
+            seats_now,
+            defaults.map(|limits| limits.seats),
+        );
+        let mut seats = Limit::new(seats, FEWEST_SEATS.max(seats_now.unwrap_or(0.0)));
+        let seats_are_given = flags.number(Flag::MaxNumSeqs).is_some();
+        if !seats_are_given {
+            seats.value = seats.value.min(budget.value);
+        }
+
+        let (speculation, drafts) = (flags.object(Flag::SpeculativeConfig), flags.drafts());
+        let draft_slots = match speculation["method"].as_str() {
+            _ if speculation["parallel_drafting"] == true => drafts,
+            Some("dflash") => drafts,
+            Some("draft_model") | None => drafts.min(1.0),
+            Some(_) => 0.0,
+        };
+        Self {
+            seats,
+            seats_are_given,
+            active_seats: flags.number(Flag::MaxNumActiveSeqs),
+            budget,
+            budget_is_given: flags.number(Flag::MaxNumBatchedTokens).is_some(),
+            scheduled_tokens: flags.number(Flag::MaxNumScheduledTokens),
+            threshold: flags.number(Flag::LongPrefillTokenThreshold),
+            longest: match flags.changed(Flag::MaxModelLen) {
+                Some(None) => start.model.and_then(|model| model.max_context).map(f64::from),
+                _ => flags.number_or(Flag::MaxModelLen, setup.max_model_len.map(|length| length.value.0)),
+            },
+            chunks: flags.switch(Flag::EnableChunkedPrefill),
+            drafts,
+            draft_slots,
+            lora_slots: (flags.switch(Flag::EnableLora).unwrap_or(start.has_lora))
+                .then(|| flags.number(Flag::MaxLoras).unwrap_or(defaults::LORA_SLOTS.into())),
+            host_lora_slots: flags.number(Flag::MaxCpuLoras),
+        }
+    }
+}
+
+impl Parallel {
+    fn resolve(flags: Flags) -> Self {
+        let size = |flag, present: Option<f64>| flags.number_or(flag, present).map_or(1, |size| size as u32);
+        Self {
+            tensor: size(Flag::TensorParallelSize, flags.setup.tensor_parallel.map(|size| size.value.into())),
+            context: flags.context_parallel(),
+            data: size(Flag::DataParallelSize, Some(flags.setup.data_parallel() as f64)),
+            api_servers: flags.number(Flag::ApiServerCount),
+            placed_by: PLACEMENT.into_iter().find(|flag| match flag {
+                Flag::Nnodes => flags.number(*flag) > Some(1.0),
+                _ => flags.text(*flag).is_some(),
+            }),
+        }
+    }
+}
+
+impl State {
+    fn resolve(start: &Start, flags: Flags, memory: Option<Memory>) -> Option<Self> {
+        let (setup, cache) = (flags.setup, &flags.setup.cache);
+        if !start.model.map_or(cache.shows_recurrent_state(), Model::has_recurrent_state) {
+            return None;
+        }
+        let caches_prefixes = match flags.changed(Flag::EnablePrefixCaching) {
+            Some(_) => flags.switch(Flag::EnablePrefixCaching).unwrap_or(false),
+            None => setup.prefix_caching.is_none_or(|on| on.value),
+        };
+        // A block grows until it takes as many bytes as one layer's state. Before 0.23 the label may not show it.
+        let bytes = start.kv_bytes_with(flags);
+        let labelled = cache.enlarged_block_size().zip(start.kv_bytes_per_element.zip(bytes));
+        let labelled = labelled.map(|(block, (was, is))| block * (was / is));
+        let by_shape = || start.model?.block_for_state(bytes?, Parallel::resolve(flags).tensor);
+        let block_size =
+            if flags.moves(Flag::TensorParallelSize) { by_shape() } else { labelled.or_else(by_shape) };
+
+        let moves_pool =
+            Sizing::FLAGS.into_iter().chain([Flag::TensorParallelSize]).any(|flag| flags.moves(flag));
+        let growth = memory.map(|memory| memory.state_blocks).or((!moves_pool).then_some(1.0));
+        let blocks =
+            cache.blocks(setup.data_parallel()).zip(growth).map(|(blocks, growth)| (blocks * growth).round());
+        Some(Self {
+            caches_prefixes,
+            is_aligned: caches_prefixes && !cache.checkpoints_every_block,
+            block_size,
+            blocks_for_seats: blocks.filter(|_| graphs::are_full(flags)),
+        })
+    }
+}
+
+impl Memory {
+    fn resolve(start: &Start, flags: Flags, model: Option<&Model>, scheduler: &Scheduler) -> Option<Self> {
+        let (setup, present) = (flags.setup, Flags::of(flags.setup));
+        let before = Scheduler::resolve(start, present);
+        let now = start.layout(present, start.model.filter(|_| start.is_running)?, before.budget)?;
+        let then = start.layout(flags, model?, scheduler.budget)?;
+
+        let context = (before.longest.or(now.model.max_context.map(f64::from)).map(Tokens))
+            .or(setup.kv_pool.map(|pool| pool.value))?;
+        let gpu_memory = start.gpu_memory.filter(|_| setup.tensor_parallel.is_some());
+        let estimated = || match now.sizing {
+            Sizing::Share(share) => Some(gpu_memory? * share - now.overhead()),
+            _ => None,
+        };
+        let bytes = (setup.cache.fixed_bytes.or(setup.log.kv_memory_per_gpu))
+            .or_else(|| now.counted_pool(setup, context))
+            .or_else(estimated)?;
+        let measured = Pool { bytes, gpu_memory, context };
+        let pool = then.pool(&now, measured)?;
+
+        let whole_gpu =
+            |layout: &Layout| Layout { sizing: Sizing::Share(1.0), ..*layout }.pool(&now, measured);
+        // The present pool fits, whatever the estimate says.
+        let free =
+            whole_gpu(&then).zip(whole_gpu(&now)).map(|(then, now)| then + (bytes - now).max(Bytes(0.0)));
+        let state = |layout: &Layout| layout.cache_held(Tokens(0.0)).max(Bytes(1.0));
+        Some(Self {
+            weights: then.weights(),
+            pool,
+            longest_request: scheduler.longest.map(|longest| then.cache_held(Tokens(longest))),
+            free,
+            taken: gpu_memory
+                .map(|memory| ((then.overhead() + pool) / memory, (now.overhead() + bytes) / memory)),
+            state_blocks: if then.sizing == Sizing::Blocks {
+                1.0
+            } else {
+                pool / bytes * (state(&now) / state(&then))
+            },
+        })
+    }
+}

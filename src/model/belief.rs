@@ -1,0 +1,133 @@
+//! What is believed of the [`Factors`]: a normal distribution that measurements narrow.
+
+use super::typical::{FACTORS, Factors};
+
+const COUNT: usize = FACTORS.len();
+/// The model is close to linear in the logarithms, so a few passes settle it.
+const PASSES: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Belief {
+    pub mean: Factors,
+    covariance: [[f64; COUNT]; COUNT],
+}
+
+/// A measured value, its standard deviation, and what the model makes of the same.
+pub struct Measurement<'a> {
+    pub value: f64,
+    pub deviation: f64,
+    pub model: Box<dyn Fn(&Factors) -> f64 + 'a>,
+}
+
+/// Something computed at the mean, and to both sides of it in each independent direction.
+pub struct Probed<T> {
+    pub centre: T,
+    around: [[T; 2]; COUNT],
+}
+
+impl<T> Probed<T> {
+    pub fn spread(&self, figure: impl Fn(&T) -> f64) -> (f64, f64) {
+        let centre = figure(&self.centre);
+        self.around.iter().fold((0.0_f64, 0.0_f64), |(fall, rise), sides| {
+            let [one, other] = sides.each_ref().map(|side| figure(side) - centre);
+            (fall.hypot(one.min(other).min(0.0)), rise.hypot(one.max(other).max(0.0)))
+        })
+    }
+}
+
+impl Belief {
+    pub fn independent(mean: Factors, deviations: [f64; COUNT]) -> Self {
+        let row =
+            |at: usize| std::array::from_fn(|column| if column == at { deviations[at].powi(2) } else { 0.0 });
+        Self { mean, covariance: std::array::from_fn(row) }
+    }
+
+    /// An iterated Kalman update. It shares each gap between model and measurement among the
+    /// factors by how uncertain each is and how much it bears on that measurement.
+    pub fn given(&self, measurements: &[Measurement]) -> Self {
+        (0..PASSES).fold(self.clone(), |last, _| {
+            let mut belief = self.clone();
+            measurements.iter().for_each(|measurement| belief.absorb(measurement, &last.mean));
+            belief
+        })
+    }
+
+    fn absorb(&mut self, measurement: &Measurement, around: &Factors) {
+        let slope = gradient(&measurement.model, around);
+        let offset = std::array::from_fn(|at| self.mean.0[at] - around.0[at]);
+        let surprise = measurement.value - (measurement.model)(around) - dot(&slope, &offset);
+        let pull = self.covariance.map(|row| dot(&row, &slope));
+        let variance = dot(&slope, &pull) + measurement.deviation.powi(2);
+        if !(surprise / variance).is_finite() {
+            return;
+        }
+        for (at, row) in self.covariance.iter_mut().enumerate() {
+            self.mean.0[at] += pull[at] * surprise / variance;
+            row.iter_mut().zip(pull).for_each(|(cell, other)| *cell -= pull[at] * other / variance);
+        }
+    }
+
+    /// How far anything computed from the factors may fall and rise, when they move by `sigmas`
+    /// standard deviations. The two differ where a limit binds on one side only.
+    pub fn spread_of(&self, figure: impl Fn(&Factors) -> f64, sigmas: f64) -> (f64, f64) {
+        self.probe(figure, sigmas).spread(|value| *value)
+    }
+
+    /// The same for something costly that several figures are read from.
+    pub fn probe<T>(&self, compute: impl Fn(&Factors) -> T, sigmas: f64) -> Probed<T> {
+        let moved = |direction: [f64; COUNT]| {
+            [sigmas, -sigmas]
+                .map(|by| compute(&Factors(std::array::from_fn(|at| self.mean.0[at] + by * direction[at]))))
+        };
+        Probed { centre: compute(&self.mean), around: self.directions().map(moved) }
+    }
+
+    /// Independent directions of one standard deviation each: the covariance's Cholesky columns.
+    fn directions(&self) -> [[f64; COUNT]; COUNT] {
+        let mut left = self.covariance;
+        std::array::from_fn(|column| {
+            let pivot = left[column][column].max(f64::EPSILON).sqrt();
+            let direction = left[column].map(|cell| cell / pivot);
+            for (row, scale) in left.iter_mut().zip(direction) {
+                row.iter_mut().zip(direction).for_each(|(cell, other)| *cell -= scale * other);
+            }
+            direction
+        })
+    }
+}
+
+fn gradient(figure: impl Fn(&Factors) -> f64, at: &Factors) -> [f64; COUNT] {
+    /// Small against any factor's uncertainty.
+    const STEP: f64 = 0.01;
+    let here = figure(at);
+    std::array::from_fn(|index| {
+        let mut moved = *at;
+        moved.0[index] += STEP;
+        Some((figure(&moved) - here) / STEP).filter(|slope| slope.is_finite()).unwrap_or(0.0)
+    })
+}
+
+fn dot(one: &[f64; COUNT], other: &[f64; COUNT]) -> f64 {
+    one.iter().zip(other).map(|(one, other)| one * other).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::typical::Factor::{Link, Weights};
+
+    #[test]
+    fn a_gap_goes_to_the_factors_in_proportion_to_their_variance() {
+        let deviations = FACTORS.map(|factor| if factor == Link { 0.3 } else { 0.1 });
+        let sum = |factors: &Factors| factors[Link] + factors[Weights];
+        let belief = Belief::independent(Factors::default(), deviations).given(&[Measurement {
+            value: 1.0,
+            deviation: 1e-4,
+            model: Box::new(sum),
+        }]);
+        assert!((belief.mean[Link] - 0.9).abs() < 1e-6 && (belief.mean[Weights] - 0.1).abs() < 1e-6);
+        assert!(belief.spread_of(sum, 1.0).1 < 2e-4);
+        let (fall, rise) = belief.spread_of(|factors| factors[Link].max(0.9), 1.0);
+        assert!(fall < 1e-6 && (rise - 0.009_f64.sqrt()).abs() < 1e-6);
+    }
+}

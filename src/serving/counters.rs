@@ -1,0 +1,100 @@
+//! What an engine counts, and the arithmetic of counts that may be missing.
+
+use std::ops::Index;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    OutputTokens,
+    /// Whole prompts, cache hits included, counted at the first token.
+    PromptTokens,
+    ComputedPromptTokens,
+    PrefixQueries,
+    PrefixHits,
+    Preemptions,
+    Finished,
+    FinishedOutputTokens,
+    FirstTokens,
+    FirstTokenSeconds,
+    /// One for each request in each step after its first, however many tokens the step gave it.
+    TokenGaps,
+    TokenGapSeconds,
+    Completions,
+    CompletionSeconds,
+    /// Parts of `CompletionSeconds`: in the scheduler's queue, from there to the last token, and to the first.
+    QueueSeconds,
+    InferenceSeconds,
+    PrefillSeconds,
+    /// Those that gave a token. With several API servers, each counts the same step.
+    Steps,
+    DraftTokens,
+    AcceptedTokens,
+    /// Those of `Finished` that the engine gave up.
+    Errors,
+    /// Of a sample of the cached blocks, under `--kv-cache-metrics`.
+    Evictions,
+    SecondsIdleBeforeEviction,
+    Reuses,
+    SecondsBetweenReuses,
+    /// This and the rest are the API server's. They go with its first engine, so a sum holds them once.
+    Replies,
+    ServerErrorReplies,
+    ClientErrorReplies,
+    /// Turned away by a limit on the queue.
+    Rejections,
+    ApiServerCpuSeconds,
+}
+
+const COUNTERS: usize = Counter::ApiServerCpuSeconds as usize + 1;
+
+/// The counters' values, or their change over some time. Any of them may be missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counters([Option<f64>; COUNTERS]);
+
+impl Counters {
+    /// Without `counts` it adds 0: a series may appear only with its first event, and its siblings show
+    /// that there was none.
+    pub fn add(&mut self, counter: Counter, value: f64, counts: bool) {
+        *self.0[counter as usize].get_or_insert(0.0) += if counts { value } else { 0.0 };
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        self.zip(earlier, |now, then| Some((now? - then?).max(0.0)))
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        self.zip(other, |one, other| one.into_iter().chain(other).reduce(|sum, value| sum + value))
+    }
+
+    pub fn times(&self, factor: f64) -> Self {
+        Self(self.0.map(|count| Some(count? * factor)))
+    }
+
+    pub fn or(&self, other: &Self) -> Self {
+        self.zip(other, Option::or)
+    }
+
+    /// A sum of which one part had no reading has none itself.
+    pub fn without_unread(&self) -> Self {
+        Self(self.0.map(|count| count.filter(|count| count.is_finite())))
+    }
+
+    /// How many of three counters that every server moves are lower than they were.
+    pub fn fallen_since(&self, earlier: &Self) -> usize {
+        [Counter::OutputTokens, Counter::PromptTokens, Counter::Finished]
+            .into_iter()
+            .filter(|counter| self[*counter].zip(earlier[*counter]).is_some_and(|(now, then)| now < then))
+            .count()
+    }
+
+    fn zip(&self, other: &Self, join: impl Fn(Option<f64>, Option<f64>) -> Option<f64>) -> Self {
+        Self(std::array::from_fn(|index| join(self.0[index], other.0[index])))
+    }
+}
+
+impl Index<Counter> for Counters {
+    type Output = Option<f64>;
+
+    fn index(&self, counter: Counter) -> &Option<f64> {
+        &self.0[counter as usize]
+    }
+}

@@ -1,0 +1,11 @@
+//! The words of LLM serving, for any engine.
+
+mod counters;
+mod process;
+mod scrape;
+mod version;
+
+pub use self::counters::{Counter, Counters};
+pub use self::process::{Process, Role, Supervisor};
+pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Scrape};
+pub use self::version::Version;

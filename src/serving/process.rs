@@ -1,0 +1,63 @@
+//! What a restart needs besides the command line.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// The body of a `process` sample.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub environment: Vec<(String, String)>,
+    /// The environment belongs to another user, so a restart command lacks its variables.
+    pub environment_hidden: bool,
+    /// The names of its other variables that the shell running `profile` lacks, or has with another value.
+    pub environment_left_out: Vec<String>,
+    /// The names of the variables that it lacks, and that it would read if started from that shell.
+    pub environment_unset: Vec<String>,
+    /// The names of its variables whose value is one of the secrets in its command line.
+    pub environment_in_command: Vec<String>,
+    pub directory: Option<String>,
+    /// The CPUs that it is confined to, as `taskset -c` takes them.
+    pub cpus: Option<String>,
+    /// Its user's id, if that is not the user of `profile`.
+    pub other_user: Option<u32>,
+    pub supervisor: Option<Supervisor>,
+}
+
+/// What owns the server's command line, so that a change belongs in its definition and not in a shell.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Supervisor {
+    Container,
+    Kubernetes,
+    Systemd { unit: String },
+}
+
+impl Process {
+    /// A placeholder, unless the value is known to be harmless.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.iter().find(|(kept, _)| kept == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn is_contained(&self) -> bool {
+        matches!(self.supervisor, Some(Supervisor::Container | Supervisor::Kubernetes))
+    }
+
+    /// The variables that may not stand for a secret of the command line, as they may hold another.
+    pub fn variables_apart_from_command(&self) -> BTreeSet<String> {
+        let all = self.environment.iter().map(|(name, _)| name).chain(&self.environment_left_out);
+        &all.cloned().collect::<BTreeSet<_>>() - &self.environment_in_command.iter().cloned().collect()
+    }
+}
+
+/// What one of a server's processes does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Parses, tokenizes and streams, in Python, whose lock holds it to about one core.
+    ApiServer,
+    /// Schedules each step, and with one GPU also runs it.
+    Engine,
+}
