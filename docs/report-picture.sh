@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the README's picture, docs/report.png, from the demo's first recording.
+# Makes docs/report.png, the picture in docs/diagnose.md, from the demo's first recording.
 # Needs Debian's chromium, fonts-inter and pngquant.
 set -euo pipefail
 cd "$(dirname "$0")/.."
