@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cargo run --quiet --locked -- diagnose --from src/cli/demo/before.jsonl.zst --format html >"$work/report.html"
+cargo run --quiet --locked -- diagnose --from src/cli/commands/demo/before.jsonl.zst --format html >"$work/report.html"
 
 flags=(--headless --disable-gpu --no-first-run --disable-background-networking --hide-scrollbars)
 ((EUID != 0)) || flags+=(--no-sandbox) # Chromium does not start as root with its sandbox.

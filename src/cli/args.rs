@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use bytesize::ByteSize;
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -19,6 +20,9 @@ use crate::source::prometheus::selector::Selector;
 use crate::targets::Target;
 use crate::units::{DollarsPerHour, Seconds};
 use crate::words;
+
+/// A capture of one server takes about half of this.
+const LEAST_CAPTURE_LIMIT: ByteSize = ByteSize::mb(1);
 
 const SERVER: &str = "The server";
 const STORED: &str = "Through Prometheus";
@@ -51,7 +55,7 @@ pub enum Command {
     /// Measure once for CI; exits 1 on a bottleneck, missed target or regression
     Check(RoundArgs),
     /// Keep diagnosing, say when the verdict changes, and save each incident
-    Watch(super::watch::WatchArgs),
+    Watch(WatchArgs),
     /// Show what changed between two recordings, or over all those of a loop
     Compare(CompareArgs),
     /// Forecast what the server would deliver with other flags
@@ -59,7 +63,7 @@ pub enum Command {
     /// Compute what a GPU could deliver for a model, with no server
     Ceiling(CeilingArgs),
     /// Show where the GPU time went in a PyTorch or Nsight Systems trace
-    Trace(super::trace::TraceArgs),
+    Trace(TraceArgs),
     /// Play a fault, its fix and the result from built-in recordings
     Demo(OutputArgs),
     /// List the GPUs and models that are built in
@@ -144,6 +148,44 @@ pub struct RoundArgs {
     pub output: OutputArgs,
     #[command(flatten)]
     pub hints: HintArgs,
+}
+
+#[derive(Args)]
+#[command(mut_arg("duration", |arg| arg.help("The length of a window, from 5s to 24h [default: 30s]")))]
+pub struct WatchArgs {
+    #[command(flatten)]
+    pub targets: TargetArgs,
+    /// Save the minutes around each bottleneck or missed target here
+    #[arg(long, value_name = "DIR")]
+    pub capture_dir: Option<PathBuf>,
+    /// Remove the oldest captures to stay within this size
+    #[arg(long, value_name = "SIZE", default_value = "100MB", value_parser = size, requires = "capture_dir")]
+    pub capture_limit: ByteSize,
+    /// A live view or a line for each change, or a JSON object for each
+    #[arg(long, value_enum, default_value_t)]
+    pub format: WatchFormat,
+    #[command(flatten)]
+    pub server: ServerArgs,
+    #[command(flatten)]
+    pub hints: HintArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum WatchFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct TraceArgs {
+    /// A PyTorch profiler trace (.json, .json.gz) or an Nsight Systems SQLite export
+    pub file: PathBuf,
+    /// The GPU to judge, in place of the one that the others wait for
+    #[arg(long, value_name = "ID")]
+    pub device: Option<i64>,
+    #[command(flatten)]
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
@@ -267,6 +309,11 @@ fn duration(typed: &str) -> Result<Seconds, String> {
     let seconds = typed.parse().or_else(|_| humantime::parse_duration(&typed).map(|time| time.as_secs_f64()));
     let seconds = seconds.ok().filter(|seconds| (5.0..=86_400.0).contains(seconds));
     seconds.map(Seconds).ok_or_else(|| "expected from 5s to 24h, such as 90, 2m or 1m30s".into())
+}
+
+fn size(typed: &str) -> Result<ByteSize, String> {
+    let size = typed.parse().ok().filter(|size| *size >= LEAST_CAPTURE_LIMIT);
+    size.ok_or_else(|| "expected 1MB or more, such as 500MB or 2GiB".into())
 }
 
 fn count<const MOST: u32>(typed: &str) -> Result<u32, String> {

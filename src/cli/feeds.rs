@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 
-use super::Failure;
 use super::args::ServerArgs;
+use super::exit::Failure;
 use crate::source::access::{Authorities, Credentials};
 use crate::source::address::Address;
 use crate::source::http::{Clients, Http, Peer};

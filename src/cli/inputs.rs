@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use anyhow::{Context, anyhow};
 
 use super::args::HintArgs;
-use super::{Failure, output};
+use super::exit::Failure;
+use super::output;
 use crate::catalog;
 use crate::sample::{Hints, Sample, Source, USER};
 use crate::source::model_files::{self, ModelFiles};

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 
-use super::args::{HintArgs, RoundArgs, ServerArgs};
-use super::{Failure, round_files};
+use super::rounds;
+use crate::cli::args::{HintArgs, RoundArgs, ServerArgs};
+use crate::cli::exit::Failure;
 use crate::source::recording::{self, file};
 use crate::source::{capture, model_files};
 
@@ -21,7 +22,7 @@ type Named = (&'static str, PathBuf);
 /// A loop whose baseline is one of its own rounds goes on after the last of them.
 pub fn resumes(args: &RoundArgs) -> bool {
     (args.record.as_ref().zip(args.baseline.as_ref()))
-        .is_some_and(|(first, baseline)| round_files::names(first).iter().any(|name| is_same(name, baseline)))
+        .is_some_and(|(first, baseline)| rounds::names(first).iter().any(|name| is_same(name, baseline)))
 }
 
 /// `record` is the first file that this run writes.
@@ -71,7 +72,7 @@ fn refuse(clash: Option<String>) -> Result<(), Failure> {
 
 /// Every file that recording to `first` writes, moves or replaces.
 fn recordings(first: &Path) -> Vec<PathBuf> {
-    let names = round_files::names(first);
+    let names = rounds::names(first);
     names.iter().filter_map(|name| file::kept_name(name)).chain(names.clone()).collect()
 }
 

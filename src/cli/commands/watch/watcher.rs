@@ -7,7 +7,7 @@ use anyhow::Context;
 use jiff::tz::TimeZone;
 
 use super::screen::Screen;
-use super::{Format, WatchArgs};
+use crate::cli::args::{WatchArgs, WatchFormat};
 use crate::cli::inputs::Given;
 use crate::cli::output;
 use crate::report::document::harmless_json;
@@ -19,18 +19,18 @@ use crate::session::watch::{News, Watch};
 use crate::source::capture::Recorder;
 use crate::units::Seconds;
 
-pub struct Desk {
+pub struct Watcher {
     pub watch: Watch,
     given: Given,
     recorder: Option<Recorder>,
-    format: Format,
+    format: WatchFormat,
     screen: Option<Screen>,
     zone: TimeZone,
     /// Why the last line was lost.
     write_error: Option<io::Error>,
 }
 
-impl Desk {
+impl Watcher {
     pub fn new(args: &WatchArgs, given: Given) -> anyhow::Result<Self> {
         let duration = args.server.window();
         let recorder =
@@ -108,8 +108,8 @@ impl Desk {
         let change = Change { time, news, names_model: self.watch.standings().len() > 1, capture };
         let line = match (&mut self.screen, self.format) {
             (Some(screen), _) => return screen.add(&change),
-            (None, Format::Text) => change.line(),
-            (None, Format::Json) => harmless_json(&format!("{}\n", change.json())),
+            (None, WatchFormat::Text) => change.line(),
+            (None, WatchFormat::Json) => harmless_json(&format!("{}\n", change.json())),
         };
         let was_writing = self.write_error.is_none();
         self.write_error = stdout().write_all(line.as_bytes()).err();
@@ -139,7 +139,7 @@ impl Desk {
 }
 
 /// However the watch ends, its open capture is whole.
-impl Drop for Desk {
+impl Drop for Watcher {
     fn drop(&mut self) {
         self.record(Recorder::cut);
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::anyhow;
 use jiff::Timestamp;
 
-use super::args::RoundArgs;
-use super::inputs::Given;
 use super::tee::Tee;
-use super::{feeds, output};
+use crate::cli::args::RoundArgs;
+use crate::cli::inputs::Given;
+use crate::cli::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::source::address::Address;
 use crate::source::prometheus::Prometheus;

@@ -2,8 +2,8 @@
 
 use clap::CommandFactory;
 
-use super::args::{Cli, OutputArgs};
-use super::output;
+use crate::cli::args::{Cli, OutputArgs};
+use crate::cli::output;
 use crate::diagnose::cause::Cause;
 use crate::report;
 

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, anyhow};
 
-use super::Failure;
-use super::args::CeilingArgs;
-use super::inputs::{self, ModelChoice};
 use crate::catalog::{self, Model, WeightFormat};
 use crate::ceiling::plan::{Plan, Requests};
+use crate::cli::args::CeilingArgs;
+use crate::cli::exit::Failure;
+use crate::cli::inputs::{self, ModelChoice};
 use crate::engine::vllm::cache;
 use crate::engine::vllm::flag::{Flag, Setting};
 use crate::engine::vllm::setup::Setup;

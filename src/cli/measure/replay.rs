@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::inputs::Given;
-use super::output;
+use crate::cli::inputs::Given;
+use crate::cli::output;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::source::recording;
 use crate::units::Seconds;

@@ -1,7 +1,8 @@
 //! `profile forecast`: what the server would deliver with other flags.
 
-use super::args::ForecastArgs;
-use super::{Exit, Failure, rounds};
+use crate::cli::args::ForecastArgs;
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::measure;
 use crate::engine::vllm::arguments;
 use crate::engine::vllm::flag::{Flag, Setting};
 use crate::engine::vllm::secrets::redact_command;
@@ -10,7 +11,7 @@ use crate::forecast::NoForecast;
 use crate::report;
 
 pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
-    let (survey, _) = rounds::one_round(&args.round)?;
+    let (survey, _) = measure::one_round(&args.round)?;
     let round = survey.lead();
     let setup = &round.observation.setup;
     let settings: Vec<_> = (arguments::overrides(&redact_command(words(&args.flags))).into_iter())

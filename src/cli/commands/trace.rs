@@ -1,24 +1,10 @@
 //! `profile trace`: where a GPU's time went, from a profiler's file.
 
-use std::path::PathBuf;
-
 use anyhow::anyhow;
-use clap::Args;
 
-use super::Failure;
-use super::args::OutputArgs;
+use crate::cli::args::TraceArgs;
+use crate::cli::exit::Failure;
 use crate::{report, trace};
-
-#[derive(Args)]
-pub struct TraceArgs {
-    /// A PyTorch profiler trace (.json, .json.gz) or an Nsight Systems SQLite export
-    file: PathBuf,
-    /// The GPU to judge, in place of the one that the others wait for
-    #[arg(long, value_name = "ID")]
-    device: Option<i64>,
-    #[command(flatten)]
-    output: OutputArgs,
-}
 
 pub fn run(args: &TraceArgs) -> Result<(), Failure> {
     let trace = trace::read(&args.file)?;

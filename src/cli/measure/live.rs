@@ -9,11 +9,11 @@ use anyhow::anyhow;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::args::ServerArgs;
-use super::console::{Console, Key};
-use super::inputs::Given;
 use super::tee::Tee;
-use super::{feeds, output};
+use crate::cli::args::ServerArgs;
+use crate::cli::console::{Console, Key};
+use crate::cli::inputs::Given;
+use crate::cli::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::observe::server::ServerObserver;
 use crate::report::fleet;

@@ -3,30 +3,27 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-
-use super::args::{Format, RoundArgs};
-use super::inputs::Given;
-use super::measure::{Ending, Poller};
-use super::page_file::PageFile;
-use super::{Failure, clashes, feeds, output, replay, round_files, stored};
-use crate::observe::fleet::Fleet;
+use crate::cli::args::{Format, RoundArgs};
+use crate::cli::exit::Failure;
+use crate::cli::files::clashes;
+use crate::cli::files::page::PageFile;
+use crate::cli::measure::live::{Ending, Poller};
+use crate::cli::runtime::block_on;
+use crate::cli::{files, measure, output};
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};
 use crate::session::survey::Survey;
 use crate::session::wait::Wait;
 use crate::session::{Next, Session};
-use crate::source::otlp;
-use crate::units::Seconds;
 
-pub fn diagnose(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Failure> {
+pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Failure> {
     let mut file = html.map(|path| PageFile::new(path, args)).transpose()?;
     let log_is_piped = args.server.server_log.as_deref() == Some(Path::new("-"));
     let is_past = args.server.from.is_some() || args.prometheus.is_some();
     let single = once || is_past || args.output.format != Format::Text || log_is_piped;
     if single || !std::io::stdin().is_terminal() {
-        let (survey, _) = one_round(args)?;
+        let (survey, _) = measure::one_round(args)?;
         let page = || Page::of_survey(&survey, args.verbose);
         args.output.print_with_page(
             || report::fleet::diagnosis(&survey, args.verbose),
@@ -36,9 +33,11 @@ pub fn diagnose(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(
         return Ok(file.map_or(Ok(()), |file| file.write(&page()))?);
     }
     let resumes = clashes::resumes(args);
-    let record =
-        args.record.as_deref().map(|first| if resumes { round_files::next(first) } else { first.to_owned() });
-    let (mut session, given) = prepare(args, record.as_deref())?;
+    let record = args
+        .record
+        .as_deref()
+        .map(|first| if resumes { files::rounds::next(first) } else { first.to_owned() });
+    let (mut session, given) = measure::prepare(args, record.as_deref())?;
     let outcome = block_on(async {
         repeat(args, &mut session, Poller::new(&args.server, given, true)?, record, file.as_mut()).await
     });
@@ -49,57 +48,6 @@ pub fn diagnose(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(
     }
     file.iter().for_each(PageFile::announce);
     Ok(outcome?)
-}
-
-pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
-    let (session, given) = prepare(args, args.record.as_deref())?;
-    let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
-        (Some(path), _) => (replay::file(path, &given)?, Ending::Complete),
-        (_, Some(address)) => (block_on(stored::measure(address, args, &given))?, Ending::Complete),
-        _ => block_on(async {
-            Poller::new(&args.server, given, false)?.measure(args.record.as_deref(), false).await
-        })?,
-    };
-    add_spans(&mut fleet, args)?;
-    Ok((session.judge(fleet), ending))
-}
-
-/// Everything that can be wrong with the arguments shows before the server is measured.
-fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, Given), Failure> {
-    feeds::refuse_repeats(&args.server)?;
-    record.map_or(Ok(()), |record| clashes::check_record(record, args))?;
-    if let Some(path) = args.spans.as_ref().filter(|_| args.server.from.is_none()) {
-        otlp::read(path, Seconds(0.0)..Seconds(0.0))?;
-    }
-    let given = Given::read(&args.hints, args.server.server_log.as_deref())?;
-    let mut session = Session::new(args.targets.all());
-    if let Some(path) = &args.baseline {
-        session.keep_baseline(replay::file(path, &given.lasting())?);
-    }
-    Ok((session, if args.at.is_some() { given.of_the_past() } else { given }))
-}
-
-/// Read after the measurement, as the application is still writing them. A file that was sound before
-/// a live run and is cut off now does not cost that run its report.
-fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
-    let Some(path) = &args.spans else { return Ok(()) };
-    let windows = fleet.groups.iter().map(|group| group.start()..group.end);
-    let whole = windows.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
-    match otlp::read(path, whole.unwrap_or_default()) {
-        Ok(spans) => fleet.groups.iter_mut().for_each(|group| group.add_spans(&spans)),
-        Err(error) if args.server.from.is_some() => return Err(error),
-        Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
-    }
-    Ok(())
-}
-
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-    let outcome = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
 }
 
 async fn repeat(
@@ -127,14 +75,14 @@ async fn repeat(
                 (Wait::ForServer { expected: true }, poller.servers().collect())
             }
             Some((mut fleet, ending)) => {
-                add_spans(&mut fleet, args)?;
+                measure::add_spans(&mut fleet, args)?;
                 let survey = session.judge(fleet);
                 let (next, group) = (survey.lead().next(), &survey.lead().observation);
                 let replicas = group.present_replicas().map(|replica| replica.name.clone()).collect();
                 show(&survey, args, record.as_deref(), (ending == Ending::Complete).then_some(next))?;
                 if group.doubt().is_none() {
                     session.keep(survey);
-                    record = args.record.as_deref().map(round_files::next);
+                    record = args.record.as_deref().map(files::rounds::next);
                     file.iter_mut().for_each(|file| file.update(&Page::of_session(session, args.verbose)));
                 } else if session.surveys().is_empty() {
                     file.iter_mut().for_each(|file| file.update(&Page::of_survey(&survey, args.verbose)));
@@ -150,7 +98,7 @@ async fn repeat(
         if !poller.wait(wait, replicas).await {
             return Ok(());
         }
-        record.as_deref().map_or(Ok(()), round_files::abandon)?;
+        record.as_deref().map_or(Ok(()), files::rounds::abandon)?;
         output::write(b"\n")?;
     }
 }

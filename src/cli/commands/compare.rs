@@ -2,9 +2,10 @@
 
 use anyhow::anyhow;
 
-use super::args::CompareArgs;
-use super::inputs::Given;
-use super::{Failure, replay};
+use crate::cli::args::CompareArgs;
+use crate::cli::exit::Failure;
+use crate::cli::inputs::Given;
+use crate::cli::measure::replay;
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{fleet, rounds};

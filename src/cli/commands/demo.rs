@@ -1,8 +1,8 @@
 //! `profile demo`: two built-in recordings, through the same code as a live server.
 
-use super::args::OutputArgs;
-use super::inputs::Given;
-use super::replay;
+use crate::cli::args::OutputArgs;
+use crate::cli::inputs::Given;
+use crate::cli::measure::replay;
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};

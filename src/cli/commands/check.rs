@@ -1,15 +1,16 @@
 //! `profile check`: one round, with the verdict as the exit code.
 
-use super::args::RoundArgs;
-use super::measure::Ending;
-use super::{Exit, Failure, rounds};
+use crate::cli::args::RoundArgs;
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::measure;
+use crate::cli::measure::live::Ending;
 use crate::report;
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::session::status::{Check, Undecided};
 
 pub fn run(args: &RoundArgs) -> Result<Exit, Failure> {
-    let (survey, ending) = rounds::one_round(args)?;
+    let (survey, ending) = measure::one_round(args)?;
     let (check, model) = match ending {
         Ending::Quit => (Check::Undecided(Undecided::Interrupted), None),
         Ending::Complete | Ending::Lost => survey.check(),

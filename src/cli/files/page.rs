@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::args::RoundArgs;
-use super::{Failure, clashes, output};
+use super::clashes;
+use crate::cli::args::RoundArgs;
+use crate::cli::exit::Failure;
+use crate::cli::output;
 use crate::report::html::Page;
 
 pub struct PageFile {

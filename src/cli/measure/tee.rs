@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::{output, round_files};
+use crate::cli::files::rounds;
+use crate::cli::output;
 use crate::observe::fleet::Observer;
 use crate::sample::Sample;
 use crate::source::recording::Writer;
@@ -31,7 +32,7 @@ impl Tee {
     pub fn open_recording(&mut self) -> anyhow::Result<()> {
         if let Recording::Held(path, held) = &mut self.recording {
             let (path, held) = (path.clone(), std::mem::take(held));
-            round_files::set_aside(&path)?;
+            rounds::set_aside(&path)?;
             let writer = Writer::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
             self.recording = Recording::Open(path, writer);
             held.iter().for_each(|sample| self.record(sample));

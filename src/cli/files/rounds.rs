@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::output;
+use crate::cli::output;
 use crate::source::recording::{self, file};
 
 /// Somebody may have deleted a round or two. After a longer gap a number is a name of their own, as in

@@ -1,0 +1,5 @@
+//! The files that a run writes.
+
+pub mod clashes;
+pub mod page;
+pub mod rounds;

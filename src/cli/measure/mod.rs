@@ -1,0 +1,63 @@
+//! One round, from a live server, a recording or Prometheus.
+
+pub mod live;
+pub mod replay;
+mod stored;
+mod tee;
+
+use std::path::Path;
+
+use self::live::{Ending, Poller};
+use super::args::RoundArgs;
+use super::exit::Failure;
+use super::files::clashes;
+use super::inputs::Given;
+use super::runtime::block_on;
+use super::{feeds, output};
+use crate::observe::fleet::Fleet;
+use crate::session::Session;
+use crate::session::survey::Survey;
+use crate::source::otlp;
+use crate::units::Seconds;
+
+pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
+    let (session, given) = prepare(args, args.record.as_deref())?;
+    let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
+        (Some(path), _) => (replay::file(path, &given)?, Ending::Complete),
+        (_, Some(address)) => (block_on(stored::measure(address, args, &given))?, Ending::Complete),
+        _ => block_on(async {
+            Poller::new(&args.server, given, false)?.measure(args.record.as_deref(), false).await
+        })?,
+    };
+    add_spans(&mut fleet, args)?;
+    Ok((session.judge(fleet), ending))
+}
+
+/// Everything that can be wrong with the arguments shows before the server is measured.
+pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, Given), Failure> {
+    feeds::refuse_repeats(&args.server)?;
+    record.map_or(Ok(()), |record| clashes::check_record(record, args))?;
+    if let Some(path) = args.spans.as_ref().filter(|_| args.server.from.is_none()) {
+        otlp::read(path, Seconds(0.0)..Seconds(0.0))?;
+    }
+    let given = Given::read(&args.hints, args.server.server_log.as_deref())?;
+    let mut session = Session::new(args.targets.all());
+    if let Some(path) = &args.baseline {
+        session.keep_baseline(replay::file(path, &given.lasting())?);
+    }
+    Ok((session, if args.at.is_some() { given.of_the_past() } else { given }))
+}
+
+/// Read after the measurement, as the application is still writing them. A file that was sound before
+/// a live run and is cut off now does not cost that run its report.
+pub fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
+    let Some(path) = &args.spans else { return Ok(()) };
+    let windows = fleet.groups.iter().map(|group| group.start()..group.end);
+    let whole = windows.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
+    match otlp::read(path, whole.unwrap_or_default()) {
+        Ok(spans) => fleet.groups.iter_mut().for_each(|group| group.add_spans(&spans)),
+        Err(error) if args.server.from.is_some() => return Err(error),
+        Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
+    }
+    Ok(())
+}
