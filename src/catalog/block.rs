@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Block {
+pub enum LayerBlock {
     Attention(Attention),
     LatentAttention(LatentAttention),
     CompressedAttention(CompressedAttention),
@@ -138,7 +138,7 @@ pub struct LayerEmbedding {
 
 /// The sizes that all blocks of a model share.
 #[derive(Clone, Copy)]
-pub struct Trunk {
+pub struct SharedSizes {
     pub hidden: f64,
     pub heads: f64,
 }
@@ -146,14 +146,14 @@ pub struct Trunk {
 /// A matrix's usual name in checkpoints, and its parameters.
 pub type Matrix = (&'static str, f64);
 
-impl Block {
+impl LayerBlock {
     /// The matrices that quantization can apply to.
-    pub fn matrices(&self, trunk: Trunk) -> Vec<Matrix> {
-        let hidden = trunk.hidden;
+    pub fn matrices(&self, sizes: SharedSizes) -> Vec<Matrix> {
+        let hidden = sizes.hidden;
         match self {
-            Self::Attention(attention) => attention.matrices(trunk),
-            Self::LatentAttention(attention) => attention.matrices(trunk),
-            Self::CompressedAttention(attention) => attention.matrices(trunk),
+            Self::Attention(attention) => attention.matrices(sizes),
+            Self::LatentAttention(attention) => attention.matrices(sizes),
+            Self::CompressedAttention(attention) => attention.matrices(sizes),
             Self::Indexer(indexer) => indexer.matrices(hidden),
             Self::DeltaNet(net) => net.matrices(hidden),
             Self::Mamba(mamba) => mamba.matrices(hidden),
@@ -211,7 +211,7 @@ impl Block {
 }
 
 impl Attention {
-    fn matrices(&self, Trunk { hidden, heads }: Trunk) -> Vec<Matrix> {
+    fn matrices(&self, SharedSizes { hidden, heads }: SharedSizes) -> Vec<Matrix> {
         let query = hidden * heads * f64::from(self.head_dim);
         let key = hidden * product(self.kv_heads, self.head_dim);
         let mut matrices = match self.gate {
@@ -230,7 +230,7 @@ impl Attention {
 }
 
 impl LatentAttention {
-    fn matrices(&self, Trunk { hidden, heads }: Trunk) -> Vec<Matrix> {
+    fn matrices(&self, SharedSizes { hidden, heads }: SharedSizes) -> Vec<Matrix> {
         let [kv_rank, nope, rope, value] =
             [self.kv_rank, self.nope_dim, self.rope_dim, self.value_dim].map(f64::from);
         let queries = heads * (nope + rope);
@@ -248,7 +248,7 @@ impl LatentAttention {
 }
 
 impl CompressedAttention {
-    fn matrices(&self, Trunk { hidden, heads }: Trunk) -> Vec<Matrix> {
+    fn matrices(&self, SharedSizes { hidden, heads }: SharedSizes) -> Vec<Matrix> {
         vec![
             ("wq_a", hidden * f64::from(self.query_rank)),
             ("wq_b", heads * product(self.query_rank, self.head_dim)),

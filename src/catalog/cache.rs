@@ -1,16 +1,16 @@
-//! What a block remembers about a request, and what attending to it costs.
+//! What a block caches for a request, and what attending to it costs.
 
-use super::block::{Attention, Block, CompressedAttention, Indexer, LatentAttention, product};
+use super::block::{Attention, CompressedAttention, Indexer, LatentAttention, LayerBlock, product};
 use crate::units::{Bytes, Flops};
 
 /// How the cache is stored and divided among GPUs.
 #[derive(Clone, Copy)]
-pub struct Storage {
+pub struct CacheStorage {
     pub bytes_per_element: f64,
     pub tensor_parallel: u32,
 }
 
-impl Storage {
+impl CacheStorage {
     fn is_quantized(self) -> bool {
         self.bytes_per_element < 2.0
     }
@@ -20,9 +20,9 @@ impl Storage {
     }
 }
 
-impl Block {
-    /// What each further token adds for good, on one GPU. Windows and indexers are left out.
-    pub fn kv_growth(&self, storage: Storage) -> Bytes {
+impl LayerBlock {
+    /// What each further token adds until the request ends, on one GPU. Windows and indexers are left out.
+    pub fn kv_growth(&self, storage: CacheStorage) -> Bytes {
         match self {
             Self::Attention(attention) if attention.window.is_none() && !attention.borrows_cache => {
                 attention.entry(storage)
@@ -34,7 +34,7 @@ impl Block {
     }
 
     /// For one request on one GPU.
-    pub fn cache_held(&self, context: f64, storage: Storage) -> Bytes {
+    pub fn cache_held(&self, context: f64, storage: CacheStorage) -> Bytes {
         match self {
             Self::Attention(attention) if attention.borrows_cache => Bytes(0.0),
             Self::Attention(attention) => attention.entry(storage) * at_most(context, attention.window),
@@ -48,7 +48,7 @@ impl Block {
     }
 
     /// For one decode step of one request on one GPU.
-    pub fn cache_traffic(&self, context: f64, storage: Storage) -> Bytes {
+    pub fn cache_traffic(&self, context: f64, storage: CacheStorage) -> Bytes {
         let entry = match self {
             Self::Attention(attention) => attention.entry(storage),
             Self::LatentAttention(attention) => attention.entry(storage),
@@ -110,7 +110,7 @@ impl Block {
 
 impl Attention {
     /// A head cannot be split, so more GPUs than heads means copies.
-    fn entry(&self, storage: Storage) -> Bytes {
+    fn entry(&self, storage: CacheStorage) -> Bytes {
         let heads = self.kv_heads.div_ceil(storage.gpus());
         Bytes(2.0 * product(heads, self.head_dim) * storage.bytes_per_element)
     }
@@ -118,7 +118,7 @@ impl Attention {
 
 impl LatentAttention {
     /// Whole on every GPU, since all heads share it.
-    fn entry(&self, storage: Storage) -> Bytes {
+    fn entry(&self, storage: CacheStorage) -> Bytes {
         let [latent, rope] = [self.kv_rank, self.rope_dim].map(f64::from);
         if self.top_k.is_some() && storage.is_quantized() {
             // `fp8_ds_mla`: a 4-byte scale per 128 elements, and the rotary part in 16 bits.
@@ -131,7 +131,7 @@ impl LatentAttention {
 
 impl CompressedAttention {
     /// One vector serves as key and value for all heads, so every GPU holds it whole.
-    fn entry(&self, storage: Storage) -> Bytes {
+    fn entry(&self, storage: CacheStorage) -> Bytes {
         let [width, rope] = [self.head_dim, self.rope_dim].map(f64::from);
         if storage.is_quantized() {
             // A one-byte scale per 64 elements, and the rotary part in 16 bits.

@@ -30,7 +30,7 @@ pub enum WeightFormat {
     Nvfp4WeightOnly,
     Mxfp4,
     Mxfp4WeightOnly,
-    /// AWQ, GPTQ and their kin. Each `group` of weights shares a 16-bit scale; without one a whole
+    /// AWQ, GPTQ and the like. Each `group` of weights shares a 16-bit scale; without one a whole
     /// row does, which costs next to nothing.
     IntWeightOnly {
         bits: u32,
@@ -55,6 +55,17 @@ impl WeightFormat {
             "gptq" | "gptq_marlin" | "auto_gptq" => int4(false),
             _ => return None,
         })
+    }
+
+    /// Whether it stores the same type of number, whatever its groups and however it is multiplied.
+    pub(super) fn is_variant_of(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Fp8WeightOnly | Self::Mxfp8, Self::Fp8)
+            | (Self::Nvfp4 | Self::Nvfp4WeightOnly, Self::Nvfp4 | Self::Nvfp4WeightOnly)
+            | (Self::Mxfp4 | Self::Mxfp4WeightOnly, Self::Mxfp4 | Self::Mxfp4WeightOnly) => true,
+            (Self::IntWeightOnly { bits, .. }, Self::IntWeightOnly { bits: wanted, .. }) => bits == wanted,
+            _ => self == other,
+        }
     }
 
     /// Scales and zero points included.

@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 
-use super::Precision;
+use super::format::Precision;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Megahertz, Watts};
 
 const CATALOG: &str = include_str!(concat!(env!("OUT_DIR"), "/gpus.json"));
 
+/// A type of GPU, with the figures of its data sheet.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Entry")]
 pub struct Gpu {
@@ -20,7 +21,7 @@ pub struct Gpu {
     pub rated_power: Option<Watts>,
     /// `None` for AMD.
     pub compute_capability: Option<f64>,
-    pub price: Option<Price>,
+    pub price: Option<RentalPrice>,
     /// Where the figures come from.
     pub source: String,
     pub(super) reported_names: Vec<String>,
@@ -37,6 +38,7 @@ pub struct Link {
     pub bandwidth: BytesPerSecond,
 }
 
+/// What connects the GPUs of a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LinkKind {
@@ -47,9 +49,10 @@ pub enum LinkKind {
     None,
 }
 
+/// What a cloud charged for one GPU on a date.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Price {
+pub struct RentalPrice {
     #[serde(rename = "usd_per_hour")]
     pub per_hour: DollarsPerHour,
     pub date: String,
@@ -66,7 +69,7 @@ struct Teraflops {
 }
 
 impl Gpu {
-    /// As a card whose peers were seen on NVLink. No reading tells which bridge joins them, so it takes the
+    /// This card with an NVLink bridge. No reading tells which bridge joins them, so it takes the
     /// fastest there is, NVLink 4: a floor may be too low, but never too high.
     pub fn bridged(self) -> Self {
         let bridge = Link { kind: LinkKind::Fabric, bandwidth: BytesPerSecond(450e9) };
@@ -111,7 +114,7 @@ struct Entry {
     link_gbs: f64,
     boost_mhz: Option<Megahertz>,
     power_w: Option<Watts>,
-    price: Option<Price>,
+    price: Option<RentalPrice>,
     source: String,
 }
 

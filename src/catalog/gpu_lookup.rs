@@ -4,8 +4,8 @@
 
 use anyhow::{Result, bail};
 
+use super::gpu::{Gpu, LinkKind, gpus};
 use super::names::{closest, squash};
-use super::{Gpu, LinkKind, gpus};
 use crate::units::Bytes;
 
 const BRANDS: [&str; 6] = ["rtx", "rx", "radeon", "pro", "ai", "jetson"];

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::block::{Block, Trunk, product};
-use super::cache::Storage;
-use super::{Precision, WeightFormat, is_float32};
+use super::block::{LayerBlock, SharedSizes, product};
+use super::cache::CacheStorage;
+use super::format::{Precision, WeightFormat, is_float32};
 use crate::units::{Bytes, Flops, Tokens};
 
+/// The shape and weight formats of one checkpoint.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
@@ -44,12 +45,12 @@ pub struct Model {
     /// It is served in 32 bits wherever it is not quantized. No checkpoint decides that.
     #[serde(skip)]
     pub(super) float32: bool,
-    pub(super) blocks: Vec<Group>,
+    pub(super) blocks: Vec<BlockGroup>,
 }
 
 /// Blocks of one shape and format. Their order in the model does not matter to a roofline.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub(super) struct Group {
+pub(super) struct BlockGroup {
     pub count: u32,
     #[serde(default)]
     pub format: WeightFormat,
@@ -57,7 +58,7 @@ pub(super) struct Group {
     #[serde(default)]
     pub except: BTreeMap<String, WeightFormat>,
     #[serde(flatten)]
-    pub block: Block,
+    pub block: LayerBlock,
 }
 
 /// Weights of the layers that share a format and a pattern of use.
@@ -86,36 +87,36 @@ impl Streamed {
 impl Model {
     /// The architecture in a few words, for listings.
     pub fn kind(&self) -> String {
-        let has = |test: fn(&Block) -> bool| self.has(test);
+        let has = |test: fn(&LayerBlock) -> bool| self.has(test);
         let traits = [
             (!self.has_experts(), "dense"),
             (self.has_experts(), "mixture of experts"),
-            (has(|block| matches!(block, Block::Attention(a) if a.window.is_some())), "sliding window"),
+            (has(|block| matches!(block, LayerBlock::Attention(a) if a.window.is_some())), "sliding window"),
             (self.attention_sinks, "attention sinks"),
-            (has(|block| matches!(block, Block::LatentAttention(_))), "latent attention"),
-            (has(|block| matches!(block, Block::CompressedAttention(_))), "compressed attention"),
-            (has(|block| matches!(block, Block::Indexer(_))), "sparse attention"),
-            (has(|block| matches!(block, Block::DeltaNet(_))), "linear attention"),
-            (has(|block| matches!(block, Block::Mamba(_))), "Mamba"),
+            (has(|block| matches!(block, LayerBlock::LatentAttention(_))), "latent attention"),
+            (has(|block| matches!(block, LayerBlock::CompressedAttention(_))), "compressed attention"),
+            (has(|block| matches!(block, LayerBlock::Indexer(_))), "sparse attention"),
+            (has(|block| matches!(block, LayerBlock::DeltaNet(_))), "linear attention"),
+            (has(|block| matches!(block, LayerBlock::Mamba(_))), "Mamba"),
         ];
         let words: Vec<&str> = traits.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
         words.join(", ")
     }
 
     pub fn has_experts(&self) -> bool {
-        self.has(|block| matches!(block, Block::Experts(_)))
+        self.has(|block| matches!(block, LayerBlock::Experts(_)))
     }
 
     pub fn has_recurrent_state(&self) -> bool {
-        self.has(|block| matches!(block, Block::DeltaNet(_) | Block::Mamba(_)))
+        self.has(|block| matches!(block, LayerBlock::DeltaNet(_) | LayerBlock::Mamba(_)))
     }
 
     /// Every layer caches every token, so blocks x block size is the cache's capacity in tokens.
     pub fn keeps_whole_context(&self) -> bool {
         !self.has_recurrent_state()
             && !self.has(|block| match block {
-                Block::Attention(attention) => attention.window.is_some(),
-                other => matches!(other, Block::CompressedAttention(_)),
+                LayerBlock::Attention(attention) => attention.window.is_some(),
+                other => matches!(other, LayerBlock::CompressedAttention(_)),
             })
     }
 
@@ -128,7 +129,12 @@ impl Model {
         self.weights().any(|weights| weights.format != WeightFormat::Bits16)
     }
 
-    /// The quantized formats in use, most parameters first, or "16-bit" or "32-bit".
+    /// Whether any matrix of its layers is stored in `format` or in a variant of it.
+    pub fn has_weights_in(&self, format: WeightFormat) -> bool {
+        self.weights().any(|weights| weights.format.is_variant_of(format))
+    }
+
+    /// For listings: the quantized formats in use, most parameters first, or "16-bit" or "32-bit".
     pub fn weight_formats(&self) -> String {
         let mut parameters = BTreeMap::<String, f64>::new();
         for weights in self.weights().filter(|weights| weights.format != WeightFormat::Bits16) {
@@ -150,7 +156,7 @@ impl Model {
             // vLLM's `nvfp4_weight_only` has no kernel for experts and leaves them alone.
             let spares_experts = format == WeightFormat::Nvfp4WeightOnly;
             for group in &mut model.blocks {
-                if !(spares_experts && matches!(group.block, Block::Experts(_))) {
+                if !(spares_experts && matches!(group.block, LayerBlock::Experts(_))) {
                     group.format = format;
                 }
             }
@@ -219,45 +225,45 @@ impl Model {
 
     /// Over the layers whose cache grows with the whole context, before any split among GPUs.
     pub fn kv_bytes_per_token(&self, bytes_per_element: f64) -> Bytes {
-        let storage = Storage { bytes_per_element, tensor_parallel: 1 };
+        let storage = CacheStorage { bytes_per_element, tensor_parallel: 1 };
         Bytes(self.total(|block| block.kv_growth(storage).0))
     }
 
     /// The KV cache and recurrent state of one request, on one GPU.
     pub fn cache_held(&self, context: Tokens, bytes_per_element: f64, tensor_parallel: u32) -> Bytes {
-        let storage = Storage { bytes_per_element, tensor_parallel };
+        let storage = CacheStorage { bytes_per_element, tensor_parallel };
         Bytes(self.total(|block| block.cache_held(context.0, storage).0))
     }
 
     /// The KV read, and the state read and written, in one decode step of one request, on one GPU.
     pub fn cache_read(&self, context: Tokens, bytes_per_element: f64, tensor_parallel: u32) -> Bytes {
-        let storage = Storage { bytes_per_element, tensor_parallel };
+        let storage = CacheStorage { bytes_per_element, tensor_parallel };
         Bytes(self.total(|block| block.cache_traffic(context.0, storage).0))
     }
 
-    fn has(&self, test: impl Fn(&Block) -> bool) -> bool {
+    pub(super) fn has(&self, test: impl Fn(&LayerBlock) -> bool) -> bool {
         self.blocks.iter().any(|group| test(&group.block))
     }
 
-    fn total(&self, per_block: impl Fn(&Block) -> f64) -> f64 {
+    fn total(&self, per_block: impl Fn(&LayerBlock) -> f64) -> f64 {
         self.blocks.iter().map(|group| f64::from(group.count) * per_block(&group.block)).sum()
     }
 
-    pub(super) fn trunk(&self) -> Trunk {
-        Trunk { hidden: f64::from(self.hidden), heads: f64::from(self.attention_heads) }
+    pub(super) fn sizes(&self) -> SharedSizes {
+        SharedSizes { hidden: f64::from(self.hidden), heads: f64::from(self.attention_heads) }
     }
 
     fn weights(&self) -> impl Iterator<Item = Weights> {
-        let trunk = self.trunk();
+        let sizes = self.sizes();
         let matrices = self.blocks.iter().flat_map(move |group| {
             let share_per_token = group.block.share_per_token();
-            group.block.matrices(trunk).into_iter().map(move |(name, parameters)| {
+            group.block.matrices(sizes).into_iter().map(move |(name, parameters)| {
                 let format = group.except.get(name).copied().unwrap_or(group.format);
                 let held = f64::from(group.count) * parameters;
                 Weights { format, held, share_per_token }
             })
         });
-        let held = self.total(|block| block.auxiliary_parameters(trunk.hidden));
+        let held = self.total(|block| block.auxiliary_parameters(sizes.hidden));
         matrices.chain((held > 0.0).then_some(Weights {
             format: WeightFormat::Bits16,
             held,
@@ -283,7 +289,7 @@ impl Model {
     /// Embeddings, which are looked up instead of streamed. A tied table counts as the head.
     fn table_parameters(&self) -> f64 {
         let tokens = if self.tied_head { 0.0 } else { self.head_parameters() };
-        tokens + product(self.learned_positions, self.hidden) + self.total(Block::table_parameters)
+        tokens + product(self.learned_positions, self.hidden) + self.total(LayerBlock::table_parameters)
     }
 }
 
@@ -341,6 +347,8 @@ mod tests {
         let muse = model("nvidia/Muse-Glimmer-30B-NVFP4");
         assert_eq!((muse.streamed_bytes(1.0).0 / 1e8).round(), 181.0);
         assert_eq!(muse.weight_formats(), "nvfp4 + fp8");
+        let formats = [WeightFormat::Nvfp4, WeightFormat::Fp8, WeightFormat::Mxfp4];
+        assert_eq!(formats.map(|format| muse.has_weights_in(format)), [true, true, false]);
         assert_eq!(muse.head_flops().0, Precision::Bits16, "its 4-bit matrices are weight-only");
         assert_eq!(
             model("Qwen3.8-27B-NVFP4").head_flops(),

@@ -1,6 +1,6 @@
 //! Finding a model in `catalog/models.toml` by name.
 
-use super::Model;
+use super::model::Model;
 use super::names::closest;
 
 const CATALOG: &str = include_str!(concat!(env!("OUT_DIR"), "/models.json"));
@@ -74,7 +74,7 @@ mod tests {
                 assert!(seen.insert(last_part(id).to_lowercase()), "{id} is listed twice");
             }
             for group in &model.blocks {
-                let matrices = group.block.matrices(model.trunk());
+                let matrices = group.block.matrices(model.sizes());
                 for excepted in group.except.keys() {
                     assert!(matrices.iter().any(|(name, _)| name == excepted), "{}: {excepted}", model.name);
                 }

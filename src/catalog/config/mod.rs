@@ -14,13 +14,13 @@ mod tests;
 
 use anyhow::{Context, Result, ensure};
 
-use self::families::Family;
-use self::layers::Part;
+use self::families::ModelFamily;
+use self::layers::parts::LayerPart;
 use self::quantization::Quantization;
 use self::settings::Settings;
-use super::block::{Block, Trunk};
-use super::model::Group;
-use super::{Model, WeightFormat};
+use super::block::{LayerBlock, SharedSizes};
+use super::format::WeightFormat;
+use super::model::{BlockGroup, Model};
 
 const MOST_LAYERS: u32 = 1024;
 const MOST_PARAMETERS: f64 = 1e14;
@@ -29,7 +29,7 @@ impl Model {
     /// `hf_quant_config_json` is the side file in which older ModelOpt builds declare their format.
     pub fn from_config(name: &str, config_json: &str, hf_quant_config_json: Option<&str>) -> Result<Self> {
         let root = settings::parse(config_json).context("config.json is not a JSON object")?;
-        let family = Family::of(&Settings::of_text_model(&root))?;
+        let family = ModelFamily::of(&Settings::of_text_model(&root))?;
         let settings = Settings::of_text_model(&root).in_family(family.synonyms, family.defaults);
         ensure!(settings.get("per_layer_config").is_none(), "per-layer overrides are not understood");
         let quantization = Quantization::read(&settings, hf_quant_config_json)?;
@@ -61,7 +61,7 @@ impl Model {
 
         for layer in 0..model.layers {
             for part in (family.layer)(&settings, layer)? {
-                let group = stored(part, layer, model.trunk(), family, &quantization);
+                let group = stored(part, layer, model.sizes(), family, &quantization);
                 add(&mut model.blocks, group);
             }
         }
@@ -75,26 +75,33 @@ impl Model {
 }
 
 /// One block with the format of each of its matrices.
-fn stored(part: Part, layer: u32, trunk: Trunk, family: &Family, quantization: &Quantization) -> Group {
-    let Part { module, block } = part;
-    // vLLM needs a layer's experts in one format, so the first speaks for all.
-    let expert = if matches!(block, Block::Experts(_)) { ".0" } else { "" };
+fn stored(
+    part: LayerPart,
+    layer: u32,
+    sizes: SharedSizes,
+    family: &ModelFamily,
+    quantization: &Quantization,
+) -> BlockGroup {
+    let LayerPart { module, block } = part;
+    // vLLM needs a layer's experts in one format, so the first gives the format of all.
+    let expert = if matches!(block, LayerBlock::Experts(_)) { ".0" } else { "" };
     let format_of = |matrix| {
         let matrix = family.checkpoint_name(matrix);
         quantization.format_of(&format!("model.layers.{layer}.{module}{expert}.{matrix}").replace("..", "."))
     };
     let formats: Vec<_> =
-        block.matrices(trunk).into_iter().map(|(name, _)| (name, format_of(name))).collect();
+        block.matrices(sizes).into_iter().map(|(name, _)| (name, format_of(name))).collect();
     let uses = |format: &WeightFormat| formats.iter().filter(|(_, other)| other == format).count();
     let format = formats.iter().map(|(_, format)| *format).max_by_key(uses).unwrap_or_default();
     let others = formats.into_iter().filter(|(_, other)| *other != format);
     let except = others.map(|(name, format)| (name.to_owned(), format)).collect();
-    Group { count: 1, format, except, block }
+    BlockGroup { count: 1, format, except, block }
 }
 
-fn add(groups: &mut Vec<Group>, new: Group) {
-    let is_alike =
-        |old: &&mut Group| (&old.block, old.format, &old.except) == (&new.block, new.format, &new.except);
+fn add(groups: &mut Vec<BlockGroup>, new: BlockGroup) {
+    let is_alike = |old: &&mut BlockGroup| {
+        (&old.block, old.format, &old.except) == (&new.block, new.format, &new.except)
+    };
     match groups.iter_mut().find(is_alike) {
         Some(old) => old.count += new.count,
         None => groups.push(new),

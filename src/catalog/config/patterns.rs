@@ -19,14 +19,14 @@ const DECODER_NAMES: [(&str, &str); 9] = [
 ];
 
 #[derive(Default)]
-pub struct Patterns {
+pub struct ModulePatterns {
     /// A set, since a config can list every matrix of every expert.
     names: HashSet<String>,
     globs: Vec<String>,
     regexes: Vec<Regex>,
 }
 
-impl Patterns {
+impl ModulePatterns {
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let mut all = Self::default();
         for pattern in patterns {
@@ -97,7 +97,7 @@ mod tests {
             ("mtp*", false),
             ("vision_model.model.layers.12.mlp.gate_proj", false),
         ] {
-            assert_eq!(Patterns::new([pattern]).unwrap().matches(path), expected, "{pattern}");
+            assert_eq!(ModulePatterns::new([pattern]).unwrap().matches(path), expected, "{pattern}");
         }
     }
 }

@@ -6,6 +6,7 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
+use super::layers::parts::window;
 use super::settings::Settings;
 use crate::words::lists;
 
@@ -40,7 +41,7 @@ const HARMLESS_WORDS: &str = "bias checkpointing clip dropout dtype eps epsilon 
     layernorm length multiplier norm path position rope rotary scale scaling softcapping version";
 
 /// These outweigh a harmless word, as in `qk_rope_head_dim` and `mamba_conv_bias`.
-const TELLING_WORDS: &str = "conv dim expert experts heads lora mamba moe rank router shared sink size ssm";
+const SHAPE_WORDS: &str = "conv dim expert experts heads lora mamba moe rank router shared sink size ssm";
 
 /// Only these imply an MLP of three matrices. With GELU or ReLU it has two in some models.
 const GATED_ACTIVATIONS: [&str; 3] = ["silu", "swiglu", "swish"];
@@ -59,8 +60,8 @@ pub fn check(settings: &Settings) -> Result<()> {
         settings.text("hidden_act").is_some_and(|name| GATED_ACTIVATIONS.contains(&name)),
         "its hidden_act does not tell whether its MLPs have a gate"
     );
-    let slides = settings.flag("use_sliding_window") != Some(false)
-        && super::layers::window(settings, "sliding_window")?.is_some();
+    let slides =
+        settings.flag("use_sliding_window") != Some(false) && window(settings, "sliding_window")?.is_some();
     ensure!(
         !slides || settings.of_layer("layer_types", 0)?.is_some(),
         "it has a sliding_window, and no layer_types to tell which layers use it"
@@ -70,5 +71,5 @@ pub fn check(settings: &Settings) -> Result<()> {
 
 fn is_harmless(key: &str) -> bool {
     let has_any = |words: &str| key.split('_').any(|part| lists(words, part));
-    KNOWN.contains(&key) || has_any(HARMLESS_WORDS) && !has_any(TELLING_WORDS)
+    KNOWN.contains(&key) || has_any(HARMLESS_WORDS) && !has_any(SHAPE_WORDS)
 }

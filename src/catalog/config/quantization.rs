@@ -3,17 +3,17 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::patterns::Patterns;
+use super::patterns::ModulePatterns;
 use super::settings::{self, Settings, whole_number};
-use crate::catalog::WeightFormat;
+use crate::catalog::format::WeightFormat;
 
 const SKIP_LISTS: [&str; 4] = ["ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers"];
 
 #[derive(Default)]
 pub struct Quantization {
-    skipped: Patterns,
+    skipped: ModulePatterns,
     /// The first that matches wins.
-    targeted: Vec<(WeightFormat, Patterns)>,
+    targeted: Vec<(WeightFormat, ModulePatterns)>,
     /// For the matrices of the layers that nothing names.
     otherwise: WeightFormat,
     pub fp8_kv: bool,
@@ -65,7 +65,7 @@ impl Quantization {
         let method = method.or(config.get("quant_algo").map(|_| "modelopt"));
         let method = method.context("the quantization config has no quant_method")?.to_lowercase();
 
-        let skipped = Patterns::new(SKIP_LISTS.iter().flat_map(|key| strings(&config[key])))?;
+        let skipped = ModulePatterns::new(SKIP_LISTS.iter().flat_map(|key| strings(&config[key])))?;
         let mut quantization = Self { skipped, method: Some(method.clone()), ..Self::default() };
         match method.as_str() {
             "fp8" | "fbgemm_fp8" => quantization.fp8(config, settings)?,
@@ -84,7 +84,7 @@ impl Quantization {
     fn target(&mut self, format: WeightFormat, pattern: &str) -> Result<()> {
         match self.targeted.iter_mut().find(|(known, _)| *known == format) {
             Some((_, targets)) => targets.add(pattern)?,
-            None => self.targeted.push((format, Patterns::new([pattern])?)),
+            None => self.targeted.push((format, ModulePatterns::new([pattern])?)),
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Quantization {
             strings(blocks).chain(blocks.as_str()).flat_map(|list| list.split(',')).collect();
         // Unless they are numbered, the blocks are whole stacks of layers, the decoder's among them.
         if !blocks.is_empty() && blocks.iter().all(|block| block.ends_with(|c: char| c.is_ascii_digit())) {
-            self.targeted.push((format, Patterns::new(blocks)?));
+            self.targeted.push((format, ModulePatterns::new(blocks)?));
         } else {
             self.otherwise = format;
         }

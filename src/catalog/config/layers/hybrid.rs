@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::parts::{LayerPart, experts, full_attention, is_every, routed, self_attention, shared_expert};
 use super::transformer::qwen_feed_forward;
-use super::{Part, Settings, experts, full_attention, is_every, routed, self_attention, shared_expert};
-use crate::catalog::block::{Attention, Block, DeltaNet, Experts, Gate, Mamba, Mlp};
+use crate::catalog::block::{Attention, DeltaNet, Experts, Gate, LayerBlock, Mamba, Mlp};
+use crate::catalog::config::settings::Settings;
 
-pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let attends = match settings.kind_of_layer("layer_types", layer)? {
         None => is_every(settings.optional_size("full_attention_interval")?.unwrap_or(4), layer),
         Some("full_attention") => true,
@@ -25,7 +26,7 @@ pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
             kernel: settings.size("linear_conv_kernel_dim")?,
             state_bytes: element_bytes(settings.text("mamba_ssm_dtype").unwrap_or("auto")),
         };
-        Part { module: "linear_attn", block: Block::DeltaNet(net) }
+        LayerPart { module: "linear_attn", block: LayerBlock::DeltaNet(net) }
     };
     let mut parts = vec![mixer];
     parts.extend(qwen_feed_forward(settings, layer)?);
@@ -33,15 +34,15 @@ pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
 }
 
 /// Each layer is a single block, named by one letter of a pattern. Its MLPs have no gate.
-pub fn nemotron_h(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
-    let mixer = |block| Part { module: "mixer", block };
-    let mlp = |width| Block::Mlp(Mlp { width, ungated: true });
+pub fn nemotron_h(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
+    let mixer = |block| LayerPart { module: "mixer", block };
+    let mlp = |width| LayerBlock::Mlp(Mlp { width, ungated: true });
     let pattern =
         settings.text("hybrid_override_pattern").context("the config has no hybrid_override_pattern")?;
     Ok(match pattern.chars().nth(layer as usize) {
-        Some('*') => vec![mixer(Block::Attention(full_attention(settings)?))],
+        Some('*') => vec![mixer(LayerBlock::Attention(full_attention(settings)?))],
         Some('-') => vec![mixer(mlp(settings.size("intermediate_size")?))],
-        Some('M') => vec![mixer(Block::Mamba(Mamba {
+        Some('M') => vec![mixer(LayerBlock::Mamba(Mamba {
             heads: settings.size("mamba_num_heads")?,
             head_dim: settings.size("mamba_head_dim")?,
             groups: settings.size("n_groups")?,
@@ -56,15 +57,15 @@ pub fn nemotron_h(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
             let experts = Experts { ungated: true, ..experts(settings)? };
             let shared = mlp(settings.size("moe_shared_expert_intermediate_size")?);
             vec![
-                Part { module: "mixer.experts", block: Block::Experts(experts) },
-                Part { module: "mixer.shared_experts", block: shared },
+                LayerPart { module: "mixer.experts", block: LayerBlock::Experts(experts) },
+                LayerPart { module: "mixer.shared_experts", block: shared },
             ]
         }
         _ => bail!("hybrid_override_pattern is not understood at layer {layer}"),
     })
 }
 
-pub fn granite_hybrid(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn granite_hybrid(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let mixer =
         match settings.kind_of_layer("layer_types", layer)?.context("the config has no layer_types")? {
             "attention" | "full_attention" => self_attention(full_attention(settings)?),
@@ -77,7 +78,7 @@ pub fn granite_hybrid(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
                     kernel: settings.size("mamba_d_conv")?,
                     state_bytes: element_bytes("auto"),
                 };
-                Part { module: "mamba", block: Block::Mamba(mamba) }
+                LayerPart { module: "mamba", block: LayerBlock::Mamba(mamba) }
             }
             other => bail!("the layer type {other:?} is not understood"),
         };

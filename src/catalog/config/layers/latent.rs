@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Part, Settings, dense_mlp, full_attention, routed, self_attention, shared_expert};
-use crate::catalog::block::{Block, CompressedAttention, FINE_RATIO, Indexer, LatentAttention};
-use crate::catalog::config::settings::whole_number;
+use super::parts::{LayerPart, dense_mlp, full_attention, routed, self_attention, shared_expert};
+use crate::catalog::block::{CompressedAttention, FINE_RATIO, Indexer, LatentAttention, LayerBlock};
+use crate::catalog::config::settings::{Settings, whole_number};
 
-pub fn deepseek(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn deepseek(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let top_k = settings.optional_size("index_topk")?;
     let attention = LatentAttention {
         query_rank: settings.optional_size("q_lora_rank")?,
@@ -16,7 +16,7 @@ pub fn deepseek(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
         value_dim: settings.size("v_head_dim")?,
         top_k,
     };
-    let mut parts = vec![Part { module: "self_attn", block: Block::LatentAttention(attention) }];
+    let mut parts = vec![LayerPart { module: "self_attn", block: LayerBlock::LatentAttention(attention) }];
     // A "shared" layer reuses the tokens that an earlier layer's indexer picked.
     if top_k.is_some() && settings.kind_of_layer("indexer_types", layer)? != Some("shared") {
         parts.push(indexer("self_attn.indexer", settings, None)?);
@@ -25,13 +25,13 @@ pub fn deepseek(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-pub fn glm_moe(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn glm_moe(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let mut parts = vec![self_attention(full_attention(settings)?)];
     parts.extend(feed_forward(settings, layer)?);
     Ok(parts)
 }
 
-pub fn deepseek_v4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn deepseek_v4(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let Some(ratio) = settings.of_layer("compress_ratios", layer)? else {
         bail!("the config has no compress_ratios");
     };
@@ -47,7 +47,7 @@ pub fn deepseek_v4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
         ratio,
         top_k: is_sparse.then(|| settings.size("index_topk")).transpose()?,
     };
-    let mut parts = vec![Part { module: "attn", block: Block::CompressedAttention(attention) }];
+    let mut parts = vec![LayerPart { module: "attn", block: LayerBlock::CompressedAttention(attention) }];
     if is_sparse {
         parts.push(indexer("attn.indexer", settings, ratio)?);
     }
@@ -56,17 +56,17 @@ pub fn deepseek_v4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-fn indexer(module: &'static str, settings: &Settings, ratio: Option<u32>) -> Result<Part> {
+fn indexer(module: &'static str, settings: &Settings, ratio: Option<u32>) -> Result<LayerPart> {
     let indexer = Indexer {
         heads: settings.size("index_n_heads")?,
         head_dim: settings.size("index_head_dim")?,
         query_rank: settings.size("q_lora_rank")?,
         ratio,
     };
-    Ok(Part { module, block: Block::Indexer(indexer) })
+    Ok(LayerPart { module, block: LayerBlock::Indexer(indexer) })
 }
 
-fn feed_forward(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+fn feed_forward(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let is_sparse = match settings.kind_of_layer("mlp_layer_types", layer)? {
         Some(kind) => kind != "dense",
         None => {

@@ -2,87 +2,11 @@
 
 mod hybrid;
 mod latent;
+pub mod parts;
 mod transformer;
-
-use anyhow::{Result, bail, ensure};
 
 pub use self::hybrid::{granite_hybrid, nemotron_h, qwen_hybrid};
 pub use self::latent::{deepseek, deepseek_v4, glm_moe};
 pub use self::transformer::{
     chatglm, gemma, gemma4, gpt_oss, llama, llama4, mistral, mixtral, muse_glimmer, opt, qwen,
 };
-use super::settings::Settings;
-use crate::catalog::block::{Attention, Block, Experts, Mlp};
-
-/// A block, and the module it sits in within its layer, as quantization configs name it.
-pub struct Part {
-    pub module: &'static str,
-    pub block: Block,
-}
-
-fn full_attention(settings: &Settings) -> Result<Attention> {
-    let heads = settings.size("num_attention_heads")?;
-    let kv_heads = settings.optional_size("num_key_value_heads")?.unwrap_or(heads);
-    ensure!(kv_heads <= heads, "the config has more KV heads than attention heads");
-    let head_dim = match settings.optional_size("head_dim")?.or(settings.optional_size("attention_head_dim")?)
-    {
-        Some(head_dim) => head_dim,
-        None => settings.size("hidden_size")? / heads,
-    };
-    ensure!(head_dim > 0, "the config has more attention heads than hidden_size can hold");
-    Ok(Attention { kv_heads, head_dim, ..Attention::default() })
-}
-
-/// Attention that slides if `layer_types` says so or, without that list, if `slides_by_default`.
-fn attention(settings: &Settings, layer: u32, slides_by_default: bool) -> Result<Attention> {
-    let slides = match settings.kind_of_layer("layer_types", layer)? {
-        None => slides_by_default,
-        Some("full_attention") => false,
-        Some("sliding_attention") => true,
-        Some(other) => bail!("the layer type {other:?} is not understood"),
-    };
-    let is_used = slides && settings.flag("use_sliding_window") != Some(false);
-    let window = if is_used { window(settings, "sliding_window")? } else { None };
-    Ok(Attention { window, ..full_attention(settings)? })
-}
-
-/// A window that covers the longest context is no window.
-pub(super) fn window(settings: &Settings, key: &str) -> Result<Option<u32>> {
-    let max_context = settings.max_context()?.unwrap_or(u32::MAX);
-    Ok(settings.optional_size(key)?.filter(|window| *window < max_context))
-}
-
-/// Whether `layer` closes a run of `period` layers.
-fn is_every(period: u32, layer: u32) -> bool {
-    (layer + 1).is_multiple_of(period)
-}
-
-fn self_attention(attention: Attention) -> Part {
-    Part { module: "self_attn", block: Block::Attention(attention) }
-}
-
-fn mlp(module: &'static str, width: u32) -> Part {
-    Part { module, block: Block::Mlp(Mlp { width, ungated: false }) }
-}
-
-fn dense_mlp(settings: &Settings) -> Result<Part> {
-    Ok(mlp("mlp", settings.size("intermediate_size")?))
-}
-
-fn experts(settings: &Settings) -> Result<Experts> {
-    let total = settings.first_size(&["n_routed_experts", "num_local_experts", "num_experts"])?;
-    let active = settings.first_size(&["num_experts_per_tok", "top_k_experts", "experts_per_token"])?;
-    ensure!(active <= total, "the config routes each token to more experts than it has");
-    let width =
-        settings.first_size(&["moe_intermediate_size", "expert_intermediate_size", "intermediate_size"])?;
-    Ok(Experts { total, active, width, ungated: false })
-}
-
-fn routed(module: &'static str, settings: &Settings) -> Result<Part> {
-    Ok(Part { module, block: Block::Experts(experts(settings)?) })
-}
-
-/// Nothing where the width is zero.
-fn shared_expert(module: &'static str, width: u32) -> Option<Part> {
-    (width > 0).then(|| mlp(module, width))
-}

@@ -3,63 +3,67 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{
-    Part, Settings, attention, dense_mlp, full_attention, is_every, mlp, routed, self_attention,
-    shared_expert, window,
+use super::parts::{
+    LayerPart, attention, dense_mlp, full_attention, is_every, mlp, routed, self_attention, shared_expert,
+    window,
 };
-use crate::catalog::block::{Attention, Block, Gate, LayerEmbedding, Mlp};
+use crate::catalog::block::{Attention, Gate, LayerBlock, LayerEmbedding, Mlp};
+use crate::catalog::config::settings::Settings;
 
-pub fn llama(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn llama(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     Ok(vec![self_attention(attention(settings, layer, false)?), dense_mlp(settings)?])
 }
 
-pub fn mistral(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn mistral(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     Ok(vec![self_attention(attention(settings, layer, true)?), dense_mlp(settings)?])
 }
 
-pub fn mixtral(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn mixtral(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     Ok(vec![self_attention(attention(settings, layer, true)?), routed("block_sparse_moe.experts", settings)?])
 }
 
-pub fn gpt_oss(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn gpt_oss(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     Ok(vec![
         self_attention(attention(settings, layer, !is_every(2, layer))?),
         routed("mlp.experts", settings)?,
     ])
 }
 
-pub fn opt(settings: &Settings, _layer: u32) -> Result<Vec<Part>> {
+pub fn opt(settings: &Settings, _layer: u32) -> Result<Vec<LayerPart>> {
     let hidden = settings.size("hidden_size")?;
     let embedding = settings.optional_size("word_embed_proj_dim")?.unwrap_or(hidden);
     ensure!(embedding == hidden, "embeddings narrower than the layers are not understood");
-    let block = Block::Mlp(Mlp { width: settings.size("ffn_dim")?, ungated: true });
-    Ok(vec![self_attention(full_attention(settings)?), Part { module: "", block }])
+    let block = LayerBlock::Mlp(Mlp { width: settings.size("ffn_dim")?, ungated: true });
+    Ok(vec![self_attention(full_attention(settings)?), LayerPart { module: "", block }])
 }
 
-pub fn chatglm(settings: &Settings, _layer: u32) -> Result<Vec<Part>> {
+pub fn chatglm(settings: &Settings, _layer: u32) -> Result<Vec<LayerPart>> {
     ensure!(settings.count("quantization_bit")? == 0, "ChatGLM's own quantization is not understood");
     let mut attention = full_attention(settings)?;
     if settings.is_on("multi_query_attention") {
         attention.kv_heads = settings.size("multi_query_group_num")?;
     }
-    Ok(vec![Part { module: "self_attention", block: Block::Attention(attention) }, dense_mlp(settings)?])
+    Ok(vec![
+        LayerPart { module: "self_attention", block: LayerBlock::Attention(attention) },
+        dense_mlp(settings)?,
+    ])
 }
 
 /// Its attention has a gate matrix that no key of the config announces.
-pub fn muse_glimmer(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn muse_glimmer(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let attention =
         Attention { gate: Some(Gate::Separate), ..attention(settings, layer, !is_every(4, layer))? };
     Ok(vec![self_attention(attention), dense_mlp(settings)?])
 }
 
-pub fn qwen(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn qwen(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let slides = settings.is_on("use_sliding_window") && layer >= settings.count("max_window_layers")?;
     let mut parts = vec![self_attention(attention(settings, layer, slides)?)];
     parts.extend(qwen_feed_forward(settings, layer)?);
     Ok(parts)
 }
 
-pub(super) fn qwen_feed_forward(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub(super) fn qwen_feed_forward(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let dense_layers = settings.get("mlp_only_layers").and_then(Value::as_array);
     let is_sparse = settings.get("moe_intermediate_size").is_some()
         && is_every(settings.optional_size("decoder_sparse_step")?.unwrap_or(1), layer)
@@ -73,7 +77,7 @@ pub(super) fn qwen_feed_forward(settings: &Settings, layer: u32) -> Result<Vec<P
 }
 
 /// Layers with rotary positions attend within a chunk, which costs at most what a window does.
-pub fn llama4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn llama4(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     // Despite its name, `no_rope_layers` holds 1 for the layers that do use rotary positions.
     let is_chunked =
         settings.of_layer("no_rope_layers", layer)?.map_or(!is_every(4, layer), |entry| entry == 1);
@@ -88,12 +92,12 @@ pub fn llama4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-pub fn gemma(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn gemma(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let slides = !is_every(settings.size("sliding_window_pattern")?, layer);
     Ok(vec![self_attention(attention(settings, layer, slides)?), dense_mlp(settings)?])
 }
 
-pub fn gemma4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
+pub fn gemma4(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let is_global = settings
         .kind_of_layer("layer_types", layer)?
         .map_or(is_every(6, layer), |kind| kind == "full_attention");
@@ -118,7 +122,10 @@ pub fn gemma4(settings: &Settings, layer: u32) -> Result<Vec<Part>> {
     }
     if let width @ 1.. = settings.count("hidden_size_per_layer_input")? {
         let vocabulary = settings.first_size(&["vocab_size_per_layer_input", "vocab_size"])?;
-        parts.push(Part { module: "", block: Block::LayerEmbedding(LayerEmbedding { vocabulary, width }) });
+        parts.push(LayerPart {
+            module: "",
+            block: LayerBlock::LayerEmbedding(LayerEmbedding { vocabulary, width }),
+        });
     }
     Ok(parts)
 }

@@ -100,7 +100,7 @@ impl<'a> Config<'a> {
             scheduler,
             parallel: Parallel::resolve(flags),
             has_fp8_weights: match &model {
-                Some(model) => model.weight_formats().contains(FP8),
+                Some(model) => model.has_weights_in(WeightFormat::Fp8),
                 None => flags.text(Flag::Quantization).is_some_and(|method| method.contains(FP8)),
             },
             cache: Cache::resolve(start, flags),

@@ -75,9 +75,11 @@ fn the_method_suits_the_checkpoint(config: &Config, _: Platform) -> Outcome {
     }
     let format = WeightFormat::named(method);
     if checkpoint.is_quantized() {
-        let formats = checkpoint.weight_formats();
-        return Refused.unless(format.is_none_or(|format| formats.contains(&format.to_string())), || {
-            format!("the checkpoint is {formats} already, and {method} must agree with it")
+        return Refused.unless(format.is_none_or(|format| checkpoint.has_weights_in(format)), || {
+            format!(
+                "the checkpoint is {} already, and {method} must agree with it",
+                checkpoint.weight_formats()
+            )
         });
     }
     Refused.unless(method.starts_with(FP8) && format.is_some() || method == "bitsandbytes", || {
