@@ -35,6 +35,6 @@ pub fn model(input: &[u8]) {
 
 pub fn trace(input: &[u8]) {
     let Ok(trace) = as_file(input, trace::read) else { return };
-    let judged = trace.pacesetter().expect("a trace has a device");
+    let judged = trace.slowest_gpu().expect("a trace has a device");
     print(report::trace::document(&trace, judged), &report::trace::json(&trace, judged));
 }

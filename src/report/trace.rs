@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 use self::finding::Finding;
 use super::document::{Block, Document, Row, SEPARATOR};
 use super::json::SCHEMA;
-use crate::trace::class::Class;
-use crate::trace::device::Device;
-use crate::trace::gaps::Cause;
-use crate::trace::{Profiler, Trace};
+use crate::trace::class::KernelClass;
+use crate::trace::summary::{IdleCause, Profiler, Trace, TracedGpu};
 use crate::units::Seconds;
 use crate::words::{count, duration, percent};
 
@@ -20,7 +18,7 @@ const ENTRIES_IN_JSON: usize = 20;
 /// A smaller share would be printed as 0%.
 const LEAST_SHOWN: f64 = 0.005;
 
-pub fn document(trace: &Trace, judged: &Device) -> Document {
+pub fn document(trace: &Trace, judged: &TracedGpu) -> Document {
     let has_several = trace.devices.len() > 1;
     let source = match trace.profiler {
         Profiler::Pytorch => "PyTorch profiler trace",
@@ -41,8 +39,8 @@ pub fn document(trace: &Trace, judged: &Device) -> Document {
     }
 }
 
-fn devices(devices: &[Device]) -> Block {
-    let row = |device: &Device| {
+fn devices(devices: &[TracedGpu]) -> Block {
+    let row = |device: &TracedGpu| {
         [
             device.id.to_string(),
             time(device.span),
@@ -55,7 +53,7 @@ fn devices(devices: &[Device]) -> Block {
     Block::table(["GPU", "Span", "Busy", "Idle", "Transfers", "Verdict"], devices.iter().map(row))
 }
 
-fn account(device: &Device) -> Vec<Row> {
+fn account(device: &TracedGpu) -> Vec<Row> {
     let of_span =
         |word: &str, part: Seconds| format!("{word} {} ({})", time(part), percent(part / device.span));
     let work = device.kernel_time();
@@ -76,12 +74,12 @@ fn account(device: &Device) -> Vec<Row> {
 }
 
 /// Each cause, but ranges by their names.
-fn gaps(device: &Device) -> Vec<String> {
+fn gaps(device: &TracedGpu) -> Vec<String> {
     const MOST_SHOWN: usize = 5;
-    let ranges = device.idle.iter().filter(|idle| idle.cause == Cause::Range);
+    let ranges = device.idle.iter().filter(|idle| idle.cause == IdleCause::Range);
     let mut parts: Vec<_> =
         (device.idle_by_cause().into_iter())
-            .filter(|(cause, _)| *cause != Cause::Range)
+            .filter(|(cause, _)| *cause != IdleCause::Range)
             .map(|(cause, time)| (cause_name(cause).to_owned(), time))
             .chain(ranges.map(|idle| {
                 (format!("in {}", clipped(idle.name.as_deref().unwrap_or_default(), 48)), idle.time)
@@ -96,7 +94,7 @@ fn gaps(device: &Device) -> Vec<String> {
     parts.into_iter().map(|(name, part)| format!("{name} {}", time(part))).collect()
 }
 
-fn kernels(device: &Device) -> Block {
+fn kernels(device: &TracedGpu) -> Block {
     let work = device.kernel_time();
     let shown =
         device.kernels.iter().take(KERNELS_IN_TEXT).filter(|kernel| kernel.time / work >= LEAST_SHOWN);
@@ -131,32 +129,32 @@ fn time(time: Seconds) -> String {
     if time.0 < 0.000_999_5 { format!("{} µs", count(time.0 * 1e6)) } else { duration(time) }
 }
 
-fn class_name(class: Class) -> &'static str {
+fn class_name(class: KernelClass) -> &'static str {
     match class {
-        Class::Attention => "attention",
-        Class::MatrixProducts => "matrix products",
-        Class::Experts => "experts",
-        Class::Communication => "communication",
-        Class::Copies => "copies",
-        Class::Sampling => "sampling",
-        Class::Elementwise => "elementwise",
-        Class::Graphs => "CUDA graphs",
-        Class::Other => "other",
+        KernelClass::Attention => "attention",
+        KernelClass::MatrixProducts => "matrix products",
+        KernelClass::Experts => "experts",
+        KernelClass::Communication => "communication",
+        KernelClass::Copies => "copies",
+        KernelClass::Sampling => "sampling",
+        KernelClass::Elementwise => "elementwise",
+        KernelClass::Graphs => "CUDA graphs",
+        KernelClass::Other => "other",
     }
 }
 
-fn cause_name(cause: Cause) -> &'static str {
+fn cause_name(cause: IdleCause) -> &'static str {
     match cause {
-        Cause::Unmarked => "outside any range",
-        Cause::Range => "in a range",
-        Cause::Launch => "launch",
-        Cause::Synchronisation => "synchronisation",
-        Cause::Allocation => "allocation",
-        Cause::Queued => "between queued kernels",
+        IdleCause::Unmarked => "outside any range",
+        IdleCause::Range => "in a range",
+        IdleCause::Launch => "launch",
+        IdleCause::Synchronisation => "synchronisation",
+        IdleCause::Allocation => "allocation",
+        IdleCause::Queued => "between queued kernels",
     }
 }
 
-pub fn json(trace: &Trace, judged: &Device) -> Value {
+pub fn json(trace: &Trace, judged: &TracedGpu) -> Value {
     let verdict = |device| Finding::of(device, trace.vendor).map(|finding| finding.json());
     let devices =
         trace.devices.iter().enumerate().map(|(index, device)| device_json(index, device, verdict(device)));
@@ -169,7 +167,7 @@ pub fn json(trace: &Trace, judged: &Device) -> Value {
     })
 }
 
-fn device_json(index: usize, device: &Device, verdict: Option<Value>) -> Value {
+fn device_json(index: usize, device: &TracedGpu, verdict: Option<Value>) -> Value {
     let kernels = device.kernels.iter().take(ENTRIES_IN_JSON).map(|kernel| {
         json!({ "name": kernel.name, "class": kernel.class, "time_s": kernel.time, "calls": kernel.calls })
     });

@@ -1,50 +1,52 @@
-//! The one thing that bounds a GPU, from the account of its time.
+//! Decides what limits a traced GPU: the host, transfers or its kernels.
 
-use super::class::Class;
-use super::device::{Demand, Device, Kernel};
-use super::gaps::Idle;
+use super::class::KernelClass;
 use super::resource::Resource;
+use super::summary::{IdleTime, Kernel, ResourceTime, TracedGpu};
 
-/// Idle or transfer time is the verdict from here on. Without it the GPU would deliver a third more,
+/// From this share on, idle or transfer time is the limit. Without it the GPU would deliver a third more,
 /// which is about as much as any flag gains inside the kernels.
 const COSTLY_SHARE: f64 = 0.25;
 
+/// What limits a traced GPU.
 #[derive(Clone, Copy, Debug)]
-pub enum Verdict<'a> {
+pub enum TraceBound<'a> {
     /// The GPU is idle. With the largest part of the largest cause.
-    Host(&'a Idle),
+    Host(&'a IdleTime),
     Peers,
     HostCopies,
     /// The GPU computes. With the largest class of those that wait for the deciding resource.
-    Kernels(&'a Demand),
+    Kernels(&'a ResourceTime),
 }
 
-impl Device {
-    pub fn verdict(&self) -> Option<Verdict<'_>> {
+impl TracedGpu {
+    pub fn verdict(&self) -> Option<TraceBound<'_>> {
         let (idle, transfers) = (self.idle_time(), self.with_peers + self.with_host);
         if idle.max(transfers) / self.span < COSTLY_SHARE {
             self.within_kernels()
         } else if idle >= transfers {
             let (cause, _) = *self.idle_by_cause().first()?;
-            self.idle.iter().find(|idle| idle.cause == cause).map(Verdict::Host)
+            self.idle.iter().find(|idle| idle.cause == cause).map(TraceBound::Host)
         } else if self.with_peers >= self.with_host {
-            Some(Verdict::Peers)
+            Some(TraceBound::Peers)
         } else {
-            Some(Verdict::HostCopies)
+            Some(TraceBound::HostCopies)
         }
     }
 
     /// A resource is named only if it has most of the time, however the undecided part falls.
-    fn within_kernels(&self) -> Option<Verdict<'_>> {
-        let largest_for = |resource| self.demands.iter().find(|demand| demand.resource == resource);
+    fn within_kernels(&self) -> Option<TraceBound<'_>> {
+        let largest_for = |resource| self.resource_times.iter().find(|demand| demand.resource == resource);
         let majority = [Resource::Compute, Resource::Memory].into_iter().find(|it| self.share_of(*it) > 0.5);
-        largest_for(majority.unwrap_or(Resource::Undecided)).or(self.demands.first()).map(Verdict::Kernels)
+        largest_for(majority.unwrap_or(Resource::Undecided))
+            .or(self.resource_times.first())
+            .map(TraceBound::Kernels)
     }
 
-    /// The kernel whose inner workings would tell most about the verdict.
+    /// The kernel that is most worth a kernel profiler's look.
     pub fn kernel_to_inspect(&self) -> Option<&Kernel> {
-        let Verdict::Kernels(largest) = self.verdict()? else { return None };
-        let is_function = !matches!(largest.class, Class::Copies | Class::Graphs);
+        let TraceBound::Kernels(largest) = self.verdict()? else { return None };
+        let is_function = !matches!(largest.class, KernelClass::Copies | KernelClass::Graphs);
         self.kernels.iter().find(|kernel| kernel.class == largest.class).filter(|_| is_function)
     }
 }

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
+/// What a kernel computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Class {
-    /// With the recurrent layers that stand in for it.
+pub enum KernelClass {
+    /// Includes the recurrent layers that replace it.
     Attention,
     MatrixProducts,
     /// Their matrix products and their routing.
@@ -20,7 +21,7 @@ pub enum Class {
     Other,
 }
 
-/// What the work occupies.
+/// Whether work stays on the GPU or moves data off it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Route {
     OnGpu,
@@ -29,60 +30,60 @@ pub enum Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Kind {
-    pub class: Class,
+pub struct WorkKind {
+    pub class: KernelClass,
     pub route: Route,
 }
 
-/// The first family with a word in the name has it, so the more particular come first.
+/// The first family with a word in the name wins, so the more specific come first.
 /// Names are compared in lower case and without underscores.
 #[rustfmt::skip]
-const FAMILIES: &[(Class, &[&str])] = &[
+const FAMILIES: &[(KernelClass, &[&str])] = &[
     // The compiler names these after all the operators nearby, whatever they do themselves.
-    (Class::Elementwise, &["tritonpoi", "tritonred", "tritonper"]),
-    (Class::Communication, &[
+    (KernelClass::Elementwise, &["tritonpoi", "tritonred", "tritonper"]),
+    (KernelClass::Communication, &[
         "nccl", "rccl", "nvshmem", "deepep", "allreduce", "allgather", "reducescatter", "alltoall", "all2all",
         "crossdevicereduce", "quickreduce", "sendrecv", "multimem",
     ]),
-    (Class::Experts, &[
+    (KernelClass::Experts, &[
         "moe", "expert", "routing", "router", "groupedgemm", "groupgemm", "gemmgrouped", "groupproblemshape",
         "topkgating", "topksoftmax", "groupedtopk", "expandinputrows",
         // Triton's own library of kernels for experts.
         "matmulogs", "finalizematmul", "bitmatrix", "topkforward",
     ]),
-    (Class::Copies, &[
+    (KernelClass::Copies, &[
         "reshapeandcache", "concatandcache", "storekv", "copyblocks", "swapblocks", "memcpy", "memset",
         "batchedcopy", "copybuffer", "fillbuffer",
     ]),
-    (Class::Attention, &[
+    (KernelClass::Attention, &[
         "attention", "attn", "flashfwd", "fmha", "sdpa", "flashmla", "mladecode", "mlafwd", "kernelmha",
         "kvcachekernel", "mergestate", "reducesegments", "sparsemla", "mlasparse", "mqalogits",
         "fwdkernelstage", "fwdgroupedkernel",
         "mamba", "selectivescan", "selectivestate", "causalconv", "chunkscan", "chunkstate", "deltarule",
         "fusedrecurrent", "replayssm",
     ]),
-    (Class::MatrixProducts, &[
+    (KernelClass::MatrixProducts, &[
         "gemm", "gemv", "matmul", "cublas", "nvjet", "xmma", "cijk", "marlin", "machete", "scaledmm", "splitk",
         "tritontem", "bmm", "lorashrink", "loraexpand",
     ]),
-    (Class::Sampling, &[
+    (KernelClass::Sampling, &[
         "sampl", "topk", "topp", "argmax", "softmax", "multinomial", "gumbel", "exponential", "penalt", "logit",
         "logprob", "bitmask", "radixsort", "temperature", "minpkernel", "rejection",
     ]),
-    (Class::Elementwise, &[
+    (KernelClass::Elementwise, &[
         "elementwise", "norm", "rotary", "rope", "silu", "gelu", "swiglu", "actandmul", "activation", "quant",
         "embedding",
     ]),
 ];
 
 /// Words too common to decide anything while a better one may follow in the template arguments.
-const LAST_RESORTS: &[(Class, &[&str])] = &[
-    (Class::MatrixProducts, &["cutlass"]),
-    (Class::Copies, &["copy"]),
-    (Class::Elementwise, &["reduce", "gather", "scatter", "index", "scan", "fill", "at::native"]),
+const LAST_RESORTS: &[(KernelClass, &[&str])] = &[
+    (KernelClass::MatrixProducts, &["cutlass"]),
+    (KernelClass::Copies, &["copy"]),
+    (KernelClass::Elementwise, &["reduce", "gather", "scatter", "index", "scan", "fill", "at::native"]),
 ];
 
-impl Class {
+impl KernelClass {
     /// `path` is the function and its namespaces. They count before the rest of `signature`, in which
     /// an argument's type may be named after anything.
     pub fn of(path: &[&str], signature: &str) -> Self {
@@ -100,19 +101,22 @@ impl Class {
     }
 }
 
-impl Kind {
-    pub fn kernel(class: Class) -> Self {
-        Self { class, route: if class == Class::Communication { Route::ToPeer } else { Route::OnGpu } }
+impl WorkKind {
+    pub fn kernel(class: KernelClass) -> Self {
+        Self { class, route: if class == KernelClass::Communication { Route::ToPeer } else { Route::OnGpu } }
     }
 
     pub fn copy(route: Route) -> Self {
-        Self { class: if route == Route::ToPeer { Class::Communication } else { Class::Copies }, route }
+        Self {
+            class: if route == Route::ToPeer { KernelClass::Communication } else { KernelClass::Copies },
+            route,
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Class::*;
+    use super::KernelClass::*;
     use super::*;
     use crate::trace::kernel;
 
@@ -143,7 +147,7 @@ mod tests {
             ("void vllm::rms_norm_kernel<float>(vllm::AttentionParams)", Elementwise),
             ("my_own_kernel(float*)", Other),
         ] {
-            assert_eq!(Class::of(&kernel::path(signature), signature), class, "{signature}");
+            assert_eq!(KernelClass::of(&kernel::path(signature), signature), class, "{signature}");
         }
     }
 }

@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use anyhow::ensure;
+use indexmap::IndexMap;
 
 use super::call::Call;
-use super::class::{Class, Kind, Route};
-use super::event::{Action, Correlation, Event, Interval, Slot};
-use super::names::{self, NameId, Names};
+use super::class::{KernelClass, Route, WorkKind};
+use super::event::{Action, Correlation, Interval, Slot, TraceEvent};
+use super::index::{Thread, TraceIndex};
+use super::kernel;
+use super::names::{self, NameId};
 use super::sort::Sorter;
+use super::summary::{Profiler, Trace, Vendor};
 use super::sweep::Sweep;
-use super::{Profiler, Trace, Vendor, kernel};
-use crate::engine::vllm::profiler::Step;
+use crate::engine::vllm::profiler::annotated_step;
 use crate::units::Bytes;
 
-/// 40 MB of events. A trace with fewer never touches the disk.
-const EVENTS_IN_MEMORY: usize = 1_000_000;
 /// The largest NVLink domain has 72.
 const MOST_GPUS: Slot = 128;
 /// A server's signatures take under 1 MB. Forgetting them costs only the time to classify them again.
@@ -46,66 +47,17 @@ pub enum Direction {
     BetweenGpus,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Thread {
-    pub process: i64,
-    pub id: i64,
-}
-
+#[derive(Default)]
 pub struct Collector {
-    events: Sorter<Event>,
-    index: Index,
-    gpus: HashMap<i64, Slot>,
-    processes: HashMap<i64, Slot>,
-    threads: HashMap<Thread, Slot>,
+    events: Sorter<TraceEvent>,
+    index: TraceIndex,
     gpu_names: BTreeMap<i64, String>,
     signatures: HashMap<Box<str>, NameId>,
     signature_bytes: usize,
     vendor: Vendor,
 }
 
-/// What the numbers in an [`Event`] stand for, and what must be known before the sweep begins.
-#[derive(Default)]
-pub struct Index {
-    pub work: Names<Kind>,
-    pub calls: Names<Call>,
-    pub ranges: Names<()>,
-    pub gpus: Vec<Gpu>,
-    pub processes: Vec<Process>,
-    /// For each thread, whether it ever gave a GPU work.
-    pub thread_launches: Vec<bool>,
-}
-
-#[derive(Default)]
-pub struct Gpu {
-    pub id: i64,
-    pub name: Option<String>,
-    pub host_bytes: Option<Bytes>,
-}
-
-#[derive(Default)]
-pub struct Process {
-    pub launches: bool,
-    pub launches_graphs: bool,
-    /// Work with a lower number was launched before the trace began.
-    pub first_correlation: Correlation,
-}
-
 impl Collector {
-    pub fn new() -> Self {
-        Self {
-            events: Sorter::new(EVENTS_IN_MEMORY),
-            index: Index::default(),
-            gpus: HashMap::new(),
-            processes: HashMap::new(),
-            threads: HashMap::new(),
-            gpu_names: BTreeMap::new(),
-            signatures: HashMap::new(),
-            signature_bytes: 0,
-            vendor: Vendor::default(),
-        }
-    }
-
     pub fn name_gpu(&mut self, id: i64, name: &str) {
         if !name.is_empty() && self.gpu_names.len() < MOST_GPUS.into() {
             self.gpu_names.insert(id, names::shortened(name).to_owned());
@@ -113,24 +65,24 @@ impl Collector {
     }
 
     pub fn work(&mut self, work: &Work) -> anyhow::Result<()> {
-        let gpu = slot(&mut self.gpus, &mut self.index.gpus, work.gpu, MOST_GPUS, "GPUs")?;
+        let gpu = slot(&mut self.index.gpus, work.gpu, MOST_GPUS, "GPUs")?;
         let process = self.process(work.process)?;
         let known = &mut self.index.gpus[usize::from(gpu)];
         known.id = work.gpu;
         let name = match work.operation {
             Operation::Kernel { signature } => self.kernel(signature),
-            Operation::Fill => self.index.work.id("memset", Kind::copy(Route::OnGpu)),
-            Operation::Graph => self.index.work.id("CUDA graph", Kind::kernel(Class::Graphs)),
+            Operation::Fill => self.index.work.id("memset", WorkKind::copy(Route::OnGpu)),
+            Operation::Graph => self.index.work.id("CUDA graph", WorkKind::kernel(KernelClass::Graphs)),
             Operation::Copy { direction, bytes } => {
                 let (name, route) = direction.name_and_route();
                 if let Some(bytes) = bytes.filter(|_| route == Route::ToHost) {
                     *known.host_bytes.get_or_insert_default() += bytes;
                 }
-                self.index.work.id(name, Kind::copy(route))
+                self.index.work.id(name, WorkKind::copy(route))
             }
         };
         let action = Action::Work { gpu, name, correlation: work.correlation };
-        self.events.push(Event { interval: work.interval, process, action })
+        self.events.push(TraceEvent { interval: work.interval, process, action })
     }
 
     pub fn call(
@@ -152,7 +104,7 @@ impl Collector {
         known.first_correlation = known.first_correlation.into_iter().chain(correlation).min();
         // Nsight Systems appends the version of the function: `cudaLaunchKernel_v7000`.
         let name = self.index.calls.id(function.split('_').next().unwrap_or(function), call);
-        self.events.push(Event { interval, process, action: Action::Call { thread, name, correlation } })
+        self.events.push(TraceEvent { interval, process, action: Action::Call { thread, name, correlation } })
     }
 
     pub fn range(&mut self, interval: Interval, thread: Thread, text: &str) -> anyhow::Result<()> {
@@ -160,11 +112,11 @@ impl Collector {
             return Ok(());
         }
         let (process, thread) = (self.process(thread.process)?, self.thread(thread)?);
-        if let Some(step) = Step::from_annotation(text) {
-            self.events.push(Event { interval, process, action: Action::Step(step) })?;
+        if let Some(step) = annotated_step(text) {
+            self.events.push(TraceEvent { interval, process, action: Action::Step(step) })?;
         }
         let name = self.index.ranges.id(&names::without_numbers(text), ());
-        self.events.push(Event { interval, process, action: Action::Range { thread, name } })
+        self.events.push(TraceEvent { interval, process, action: Action::Range { thread, name } })
     }
 
     /// `None` if no GPU did any work.
@@ -172,7 +124,7 @@ impl Collector {
         // ROCm numbers a GPU one way in its events and another in its list. That is harmless if all are alike.
         let mut listed = self.gpu_names.values();
         let common = listed.next().filter(|first| listed.all(|name| name == *first));
-        for gpu in &mut self.index.gpus {
+        for gpu in self.index.gpus.values_mut() {
             gpu.name =
                 common.or(self.gpu_names.get(&gpu.id).filter(|_| self.vendor == Vendor::Nvidia)).cloned();
         }
@@ -183,11 +135,11 @@ impl Collector {
     }
 
     fn process(&mut self, id: i64) -> anyhow::Result<Slot> {
-        slot(&mut self.processes, &mut self.index.processes, id, Slot::MAX, "processes")
+        slot(&mut self.index.processes, id, Slot::MAX, "processes")
     }
 
     fn thread(&mut self, thread: Thread) -> anyhow::Result<Slot> {
-        slot(&mut self.threads, &mut self.index.thread_launches, thread, Slot::MAX, "threads")
+        slot(&mut self.index.thread_launches, thread, Slot::MAX, "threads")
     }
 
     fn kernel(&mut self, signature: &str) -> NameId {
@@ -199,7 +151,7 @@ impl Collector {
             self.signature_bytes = 0;
         }
         let path = kernel::path(signature);
-        let kind = Kind::kernel(Class::of(&path, signature));
+        let kind = WorkKind::kernel(KernelClass::of(&path, signature));
         let id = self.index.work.id(path.last().unwrap_or(&signature), kind);
         self.signatures.insert(signature.into(), id);
         self.signature_bytes += signature.len() + size_of::<(Box<str>, NameId)>();
@@ -207,21 +159,18 @@ impl Collector {
     }
 }
 
-/// The position of `key`'s entry in `list`, which gets one if it has none.
+/// The position of `key` in `entries`, where it is added if it is new.
 fn slot<Key: Eq + Hash, Entry: Default>(
-    slots: &mut HashMap<Key, Slot>,
-    list: &mut Vec<Entry>,
+    entries: &mut IndexMap<Key, Entry>,
     key: Key,
     limit: Slot,
     plural: &str,
 ) -> anyhow::Result<Slot> {
-    let next = list.len() as Slot;
-    let slot = *slots.entry(key).or_insert(next);
-    if slot == next {
-        ensure!(next < limit, "it names more than {limit} {plural}");
-        list.push(Entry::default());
-    }
-    Ok(slot)
+    let entry = entries.entry(key);
+    let position = entry.index();
+    entry.or_default();
+    ensure!(position < limit.into(), "it names more than {limit} {plural}");
+    Ok(position as Slot)
 }
 
 impl Direction {

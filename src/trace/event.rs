@@ -6,7 +6,7 @@ use std::ops::{AddAssign, Sub};
 use serde::{Deserialize, Serialize};
 
 use super::names::NameId;
-use crate::engine::vllm::profiler::Step;
+use crate::serving::StepTokens;
 use crate::units::Seconds;
 
 /// A moment or a length of time. Whole numbers, as a float cannot hold a Unix time to the nanosecond.
@@ -22,12 +22,12 @@ pub struct Interval {
 /// Ties a call on the host to the GPU work that it launched. It counts up within a process.
 pub type Correlation = Option<NonZeroU64>;
 
-/// A position in the collector's list of processes, threads or GPUs.
+/// A position in the index's list of processes, threads or GPUs.
 pub type Slot = u16;
 
 /// Ordered by its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Event {
+pub struct TraceEvent {
     pub interval: Interval,
     pub process: Slot,
     pub action: Action,
@@ -35,8 +35,8 @@ pub struct Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
-    /// vLLM begins a step.
-    Step(Step),
+    /// The engine begins a step.
+    Step(StepTokens),
     Range {
         thread: Slot,
         name: NameId,

@@ -1,4 +1,4 @@
-//! Tells a file's format from its first bytes, whatever its name, and has it read.
+//! Tells a file's format from its first bytes, whatever its name, and passes it to that format's reader.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -9,10 +9,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use super::collect::Collector;
-use super::{Profiler, Trace, nsight, pytorch};
+use super::summary::{Profiler, Trace};
+use super::{nsight, pytorch};
 use crate::engine::vllm::profiler::WHICH_FILE;
-
-pub(super) const FOREIGN: &str = "it is neither a PyTorch profiler trace nor an Nsight Systems SQLite export";
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const SQLITE: &[u8] = b"SQLite format 3\0";
@@ -25,7 +24,7 @@ pub fn read(path: &Path) -> anyhow::Result<Trace> {
 fn read_file(path: &Path) -> anyhow::Result<Trace> {
     ensure!(!path.is_dir(), "it is a folder. {WHICH_FILE}");
     let (head, file) = with_head(File::open(path)?)?;
-    let mut collector = Collector::new();
+    let mut collector = Collector::default();
     if head.starts_with(SQLITE) {
         nsight::read(path, &mut collector)?;
         let trace = collector.finish(Profiler::NsightSystems)?;

@@ -1,64 +1,28 @@
-//! The account of one GPU's idle time.
+//! Adds up one GPU's idle time by cause, and keeps its longest gaps.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-use super::collect::Index;
 use super::event::{Interval, Nanos};
+use super::index::TraceIndex;
 use super::names::NameId;
-use crate::units::Seconds;
+use super::summary::{IdleCause, IdleGap, IdleTime};
 
 /// More are better seen in a trace viewer.
 const LONGEST_KEPT: usize = 10;
 
-/// What the host was doing during a gap. Where several are true, the later one here counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cause {
-    /// In no call and no range.
-    Unmarked,
-    Range,
-    Launch,
-    Synchronisation,
-    Allocation,
-    /// The next work was launched before the gap began, so the host had no part in it.
-    Queued,
-}
-
-/// A cause, with the call or range that it was.
-pub(super) type Blame = (Cause, Option<NameId>);
-
-#[derive(Clone, Debug)]
-pub struct Idle {
-    pub cause: Cause,
-    /// Of the call or range.
-    pub name: Option<String>,
-    pub time: Seconds,
-    /// How many gaps it had a part in.
-    pub gaps: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Gap {
-    /// From the GPU's first work.
-    pub start: Seconds,
-    pub length: Seconds,
-    /// Of its largest part.
-    pub cause: Cause,
-    pub name: Option<String>,
-}
+/// A cause, with the call or range that the host was in.
+pub type Blame = (IdleCause, Option<NameId>);
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub struct GapTotals {
     /// The parts of the gap that is open. They count only once more work follows.
     open: BTreeMap<Blame, Nanos>,
     totals: BTreeMap<Blame, (Nanos, u64)>,
     longest: Vec<(Interval, Blame)>,
 }
 
-impl Ledger {
+impl GapTotals {
     pub fn is_open(&self) -> bool {
         !self.open.is_empty()
     }
@@ -70,7 +34,7 @@ impl Ledger {
     pub fn close(&mut self, gap: Interval, was_queued: bool) {
         let mut parts = std::mem::take(&mut self.open);
         if was_queued {
-            parts = BTreeMap::from([((Cause::Queued, None), gap.length())]);
+            parts = BTreeMap::from([((IdleCause::Queued, None), gap.length())]);
         }
         for (blame, time) in &parts {
             let (total, gaps) = self.totals.entry(*blame).or_default();
@@ -85,10 +49,10 @@ impl Ledger {
     }
 
     /// Largest first.
-    pub fn totals(&self, index: &Index) -> Vec<Idle> {
+    pub fn totals(&self, index: &TraceIndex) -> Vec<IdleTime> {
         let mut totals: Vec<_> = self.totals.iter().collect();
         totals.sort_by_key(|(_, (time, _))| Reverse(*time));
-        let idle = |(&blame, &(time, gaps)): (&Blame, &(Nanos, u64))| Idle {
+        let idle = |(&blame, &(time, gaps)): (&Blame, &(Nanos, u64))| IdleTime {
             cause: blame.0,
             name: name(blame, index),
             time: time.seconds(),
@@ -97,8 +61,8 @@ impl Ledger {
         totals.into_iter().map(idle).collect()
     }
 
-    pub fn longest(&self, first_work: Nanos, index: &Index) -> Vec<Gap> {
-        let gap = |&(gap, blame): &(Interval, Blame)| Gap {
+    pub fn longest(&self, first_work: Nanos, index: &TraceIndex) -> Vec<IdleGap> {
+        let gap = |&(gap, blame): &(Interval, Blame)| IdleGap {
             start: (gap.start - first_work).seconds(),
             length: gap.length().seconds(),
             cause: blame.0,
@@ -108,6 +72,8 @@ impl Ledger {
     }
 }
 
-fn name((cause, id): Blame, index: &Index) -> Option<String> {
-    id.map(|id| if cause == Cause::Range { &index.ranges[id].name } else { &index.calls[id].name }.clone())
+fn name((cause, id): Blame, index: &TraceIndex) -> Option<String> {
+    id.map(|id| {
+        if cause == IdleCause::Range { &index.ranges[id].name } else { &index.calls[id].name }.clone()
+    })
 }

@@ -14,7 +14,7 @@ const LARGEST_VALUE: usize = 4 << 20;
 const LARGEST_DOCUMENT: usize = 64 << 30;
 const CUT_SHORT: &str = "it is cut short. Let the profiler finish writing, or copy it again";
 
-pub struct Stream<R> {
+pub struct JsonStream<R> {
     input: R,
     /// Holds [`LARGEST_VALUE`] bytes from `at` on, unless the input ends sooner.
     window: Vec<u8>,
@@ -23,7 +23,7 @@ pub struct Stream<R> {
     is_last_window: bool,
 }
 
-impl<R: Read> Stream<R> {
+impl<R: Read> JsonStream<R> {
     pub fn new(input: R) -> Self {
         Self { input, window: Vec::new(), at: 0, bytes_before_window: 0, is_last_window: false }
     }
@@ -140,21 +140,22 @@ mod tests {
         let numbers: Vec<u64> = (0..700_000).map(|n| 1_000_000_000_000 + n).collect();
         let text = serde_json::to_vec(&numbers).unwrap();
         assert!(text.len() > 2 * LARGEST_VALUE);
-        let (mut stream, mut read) = (Stream::new(text.as_slice()), Vec::<u64>::new());
+        let (mut stream, mut read) = (JsonStream::new(text.as_slice()), Vec::<u64>::new());
         stream.array(|stream| stream.value().map(|number| read.push(number))).unwrap();
         assert!(read == numbers && stream.window.len() < 2 * LARGEST_VALUE);
     }
 
     #[test]
     fn a_document_has_an_end() {
-        let mut stream = Stream { bytes_before_window: LARGEST_DOCUMENT, ..Stream::new(b"0".as_slice()) };
+        let mut stream =
+            JsonStream { bytes_before_window: LARGEST_DOCUMENT, ..JsonStream::new(b"0".as_slice()) };
         assert!(stream.peek().unwrap_err().to_string().contains("over 64 GiB"));
     }
 
     #[test]
     fn an_endless_string_or_nest_is_refused() {
         for (opening, filling) in [("\"", b'a'), ("", b'[')] {
-            let mut stream = Stream::new(opening.as_bytes().chain(std::io::repeat(filling)));
+            let mut stream = JsonStream::new(opening.as_bytes().chain(std::io::repeat(filling)));
             let error = stream.value::<serde::de::IgnoredAny>().unwrap_err();
             assert!(error.to_string().contains("over 4 MiB"), "{error}");
         }

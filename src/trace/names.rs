@@ -1,9 +1,9 @@
 //! Keeps each name once, so that an event needs only a number for it.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::Index;
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 /// A server runs a few hundred kernels. The time of names beyond this is kept under [`UNLISTED`].
@@ -16,39 +16,33 @@ const UNLISTED: &str = "(further names)";
 pub struct NameId(u16);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Named<Kind> {
+pub struct Named<T> {
     pub name: String,
-    pub kind: Kind,
+    pub kind: T,
 }
 
-pub struct Names<Kind> {
-    list: Vec<Named<Kind>>,
-    ids: HashMap<Named<Kind>, NameId>,
-}
+pub struct Names<T>(IndexSet<Named<T>>);
 
-impl<Kind> Default for Names<Kind> {
+impl<T> Default for Names<T> {
     fn default() -> Self {
-        Self { list: Vec::new(), ids: HashMap::new() }
+        Self(IndexSet::new())
     }
 }
 
-impl<Kind: Copy + Eq + Hash> Names<Kind> {
-    pub fn id(&mut self, name: &str, kind: Kind) -> NameId {
+impl<T: Eq + Hash> Names<T> {
+    pub fn id(&mut self, name: &str, kind: T) -> NameId {
         let mut named = Named { name: shortened(name).to_owned(), kind };
-        if self.list.len() >= MOST_NAMES && !self.ids.contains_key(&named) {
+        if self.0.len() >= MOST_NAMES && !self.0.contains(&named) {
             UNLISTED.clone_into(&mut named.name);
         }
-        *self.ids.entry(named).or_insert_with_key(|named| {
-            self.list.push(named.clone());
-            NameId((self.list.len() - 1) as u16)
-        })
+        NameId(self.0.insert_full(named).0 as u16)
     }
 }
 
-impl<Kind> Index<NameId> for Names<Kind> {
-    type Output = Named<Kind>;
-    fn index(&self, id: NameId) -> &Named<Kind> {
-        &self.list[usize::from(id.0)]
+impl<T> Index<NameId> for Names<T> {
+    type Output = Named<T>;
+    fn index(&self, id: NameId) -> &Named<T> {
+        &self.0[usize::from(id.0)]
     }
 }
 
@@ -81,7 +75,7 @@ mod tests {
     fn names_beyond_the_limit_share_one_entry_of_their_kind() {
         let mut names = Names::default();
         let ids: Vec<_> = (0..2 * MOST_NAMES).map(|n| names.id(&n.to_string(), n % 2)).collect();
-        assert_eq!(names.list.len(), MOST_NAMES + 2);
+        assert_eq!(names.0.len(), MOST_NAMES + 2);
         assert_eq!(names[ids[MOST_NAMES + 1]], Named { name: UNLISTED.into(), kind: 1 });
         assert_eq!(names.id("7", 1), ids[7]);
     }

@@ -11,8 +11,9 @@ use anyhow::{anyhow, ensure};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 
-use super::collect::{Collector, Direction, Operation, Thread, Work};
+use super::collect::{Collector, Direction, Operation, Work};
 use super::event::{Correlation, Interval};
+use super::index::Thread;
 use crate::units::Bytes;
 
 /// The same as for an event in JSON.

@@ -9,10 +9,10 @@ use anyhow::{bail, ensure};
 use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::collect::{Collector, Direction, Operation, Thread, Work};
+use super::collect::{Collector, Direction, Operation, Work};
 use super::event::{Interval, Nanos};
-use super::file::FOREIGN;
-use super::json::Stream;
+use super::index::Thread;
+use super::json::JsonStream;
 use crate::units::Bytes;
 
 /// A file holds one process, and its GPU events do not name it.
@@ -51,14 +51,11 @@ struct DeviceProperties {
 }
 
 pub fn read(input: impl Read, collector: &mut Collector) -> anyhow::Result<()> {
-    let mut stream = Stream::new(input);
-    let mut has_events = false;
+    let mut stream = JsonStream::new(input);
+    let mut has_events = stream.peek()? == Some(b'[');
     match stream.peek()? {
         None => bail!("it is empty"),
-        Some(b'[') => {
-            has_events = true;
-            events(&mut stream, collector)?;
-        }
+        Some(b'[') => events(&mut stream, collector)?,
         Some(b'{') => stream.object(|stream, key| match key {
             "traceEvents" => {
                 has_events = true;
@@ -76,13 +73,13 @@ pub fn read(input: impl Read, collector: &mut Collector) -> anyhow::Result<()> {
         })?,
         Some(_) => {}
     }
-    ensure!(has_events, FOREIGN);
+    ensure!(has_events, "it is neither a PyTorch profiler trace nor an Nsight Systems SQLite export");
     // Reading to the end also checks gzip's checksum.
     ensure!(stream.peek()?.is_none(), "more follows the end of the trace. Give one trace at a time");
     Ok(())
 }
 
-fn events(stream: &mut Stream<impl Read>, collector: &mut Collector) -> anyhow::Result<()> {
+fn events(stream: &mut JsonStream<impl Read>, collector: &mut Collector) -> anyhow::Result<()> {
     stream.array(|stream| stream.value::<Entry>()?.collect(collector))
 }
 

@@ -4,9 +4,10 @@
 
 use serde::Serialize;
 
-use super::class::Class;
-use crate::engine::vllm::profiler::Step;
+use super::class::KernelClass;
+use crate::serving::StepTokens;
 
+/// What limits a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Resource {
@@ -25,7 +26,7 @@ const FEW_TOKENS_FOR_EXPERTS: u32 = 4 * FEW_TOKENS;
 const MANY_TOKENS_FOR_EXPERTS: u32 = 32 * FEW_TOKENS;
 
 impl Resource {
-    pub fn of(class: Class, kernel: &str, step: Option<Step>) -> Self {
+    pub fn of(class: KernelClass, kernel: &str, step: Option<StepTokens>) -> Self {
         let by_size = |tokens: u32, few, many| match tokens {
             _ if tokens <= few => Self::Memory,
             _ if tokens >= many => Self::Compute,
@@ -33,14 +34,16 @@ impl Resource {
         };
         match (class, step) {
             // A few operations for each byte, at any size.
-            (Class::Elementwise | Class::Copies | Class::Sampling, _) => Self::Memory,
-            (Class::MatrixProducts, Some(step)) => by_size(step.tokens(), FEW_TOKENS, MANY_TOKENS),
-            (Class::Experts, Some(step)) => {
-                by_size(step.tokens(), FEW_TOKENS_FOR_EXPERTS, MANY_TOKENS_FOR_EXPERTS)
+            (KernelClass::Elementwise | KernelClass::Copies | KernelClass::Sampling, _) => Self::Memory,
+            (KernelClass::MatrixProducts, Some(step)) => by_size(step.total(), FEW_TOKENS, MANY_TOKENS),
+            (KernelClass::Experts, Some(step)) => {
+                by_size(step.total(), FEW_TOKENS_FOR_EXPERTS, MANY_TOKENS_FOR_EXPERTS)
             }
             // A decoding request reads its whole cache for one token, however large the batch.
-            (Class::Attention, Some(step)) => by_size(step.prompt_tokens, 0, MANY_TOKENS),
-            (Class::Attention | Class::MatrixProducts, None) if is_for_few_tokens(kernel) => Self::Memory,
+            (KernelClass::Attention, Some(step)) => by_size(step.prompt, 0, MANY_TOKENS),
+            (KernelClass::Attention | KernelClass::MatrixProducts, None) if is_for_few_tokens(kernel) => {
+                Self::Memory
+            }
             _ => Self::Undecided,
         }
     }
@@ -57,8 +60,9 @@ mod tests {
 
     #[test]
     fn a_large_decoding_batch_is_arithmetic_for_dense_weights_alone() {
-        let step = Some(Step { prompt_tokens: 0, output_tokens: 512 });
-        let classes = [Class::MatrixProducts, Class::Experts, Class::Attention, Class::Other];
+        let step = Some(StepTokens { prompt: 0, output: 512 });
+        let classes =
+            [KernelClass::MatrixProducts, KernelClass::Experts, KernelClass::Attention, KernelClass::Other];
         assert_eq!(
             classes.map(|class| Resource::of(class, "k", step)),
             [Resource::Compute, Resource::Memory, Resource::Memory, Resource::Undecided]
@@ -68,7 +72,7 @@ mod tests {
     #[test]
     fn without_a_step_only_the_name_can_tell() {
         let resources =
-            ["gemv2T_kernel", "xmma_gemm"].map(|name| Resource::of(Class::MatrixProducts, name, None));
+            ["gemv2T_kernel", "xmma_gemm"].map(|name| Resource::of(KernelClass::MatrixProducts, name, None));
         assert_eq!(resources, [Resource::Memory, Resource::Undecided]);
     }
 }

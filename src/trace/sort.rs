@@ -9,17 +9,22 @@ use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// 40 MB of events. A trace with fewer never touches the disk.
+const BATCH_SIZE: usize = 1_000_000;
+
 pub struct Sorter<T> {
     batch: Vec<T>,
     batch_size: usize,
     sorted_files: Vec<BufReader<File>>,
 }
 
-impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
-    pub fn new(batch_size: usize) -> Self {
-        Self { batch: Vec::new(), batch_size, sorted_files: Vec::new() }
+impl<T> Default for Sorter<T> {
+    fn default() -> Self {
+        Self { batch: Vec::new(), batch_size: BATCH_SIZE, sorted_files: Vec::new() }
     }
+}
 
+impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
     pub fn push(&mut self, item: T) -> anyhow::Result<()> {
         if self.batch.len() == self.batch_size {
             self.spill().with_context(|| {
@@ -87,7 +92,7 @@ mod tests {
         let mut expected = items.clone();
         expected.sort_unstable();
         for (batch_size, files) in [(1000, 0), (999, 1), (250, 3), (33, 30)] {
-            let mut sorter = Sorter::new(batch_size);
+            let mut sorter = Sorter { batch_size, ..Sorter::default() };
             items.iter().for_each(|item| sorter.push(*item).unwrap());
             assert_eq!(sorter.sorted_files.len(), files);
             let mut sorted = Vec::new();

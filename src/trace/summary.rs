@@ -1,21 +1,60 @@
-//! What one GPU did, from its first work to its last.
+//! What each GPU in a trace did with its time.
 
 use std::collections::BTreeMap;
 
-use super::class::Class;
-use super::gaps::{Cause, Gap, Idle};
+use serde::Serialize;
+
+use super::class::KernelClass;
 use super::resource::Resource;
 use crate::units::{Bytes, Seconds, ratio};
 
+/// The summary of one profiler file.
+pub struct Trace {
+    pub profiler: Profiler,
+    pub vendor: Vendor,
+    /// By id; never empty.
+    pub devices: Vec<TracedGpu>,
+}
+
+/// The tool that wrote a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profiler {
+    Pytorch,
+    NsightSystems,
+}
+
+/// The maker of the traced GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Vendor {
+    #[default]
+    Nvidia,
+    Amd,
+}
+
+impl Trace {
+    /// The GPU that the others wait for. A collective lasts until the last GPU joins it, so that is
+    /// the one that spends least time in collectives.
+    pub fn slowest_gpu(&self) -> Option<&TracedGpu> {
+        let most_busy = self.devices.iter().map(|device| device.busy().0).fold(0.0, f64::max);
+        // GPUs that share a model do about equal work. One with under a tenth of it does not serve the model.
+        let working = self.devices.iter().filter(|device| device.busy().0 >= most_busy / 10.0);
+        working.min_by(|a, b| {
+            a.with_peers.0.total_cmp(&b.with_peers.0).then(b.computing.0.total_cmp(&a.computing.0))
+        })
+    }
+}
+
+/// What one GPU did, from its first work to its last.
 #[derive(Debug)]
-pub struct Device {
+pub struct TracedGpu {
     /// As the profiler numbers it.
     pub id: i64,
     pub name: Option<String>,
     pub span: Seconds,
     /// At least one kernel ran, other than a collective.
     pub computing: Seconds,
-    /// Only collectives and copies between GPUs ran. What a kernel hides costs no time.
+    /// Only collectives and copies between GPUs ran. Those that overlap a kernel count as `computing`.
     pub with_peers: Seconds,
     /// Only copies between host and GPU ran.
     pub with_host: Seconds,
@@ -23,33 +62,70 @@ pub struct Device {
     /// Longest first. Kernels may overlap, so their times can add up to more than [`Self::busy`].
     pub kernels: Vec<Kernel>,
     /// The time of the work on the GPU itself, longest first.
-    pub demands: Vec<Demand>,
+    pub resource_times: Vec<ResourceTime>,
     /// Longest first.
-    pub idle: Vec<Idle>,
-    pub longest_gaps: Vec<Gap>,
+    pub idle: Vec<IdleTime>,
+    pub longest_gaps: Vec<IdleGap>,
     /// `None` if the trace holds no launches.
     pub launched_graphs: Option<bool>,
 }
 
+/// All calls of one kernel, or of one kind of copy.
 #[derive(Debug)]
 pub struct Kernel {
     pub name: String,
-    pub class: Class,
+    pub class: KernelClass,
     pub time: Seconds,
     pub calls: u64,
 }
 
 /// The time that one class of kernels spent waiting for one resource.
 #[derive(Clone, Copy, Debug)]
-pub struct Demand {
+pub struct ResourceTime {
     pub resource: Resource,
-    pub class: Class,
+    pub class: KernelClass,
     pub time: Seconds,
     /// The mean size of the steps that it ran in, weighted by time.
     pub step_tokens: Option<f64>,
 }
 
-impl Device {
+/// What the host was doing during a gap. Where several are true, the later one here counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IdleCause {
+    /// In no call and no range.
+    Unmarked,
+    Range,
+    Launch,
+    Synchronisation,
+    Allocation,
+    /// The next work was launched before the gap began, so the host had no part in it.
+    Queued,
+}
+
+/// The idle time with one cause and one call or range.
+#[derive(Clone, Debug)]
+pub struct IdleTime {
+    pub cause: IdleCause,
+    /// Of the call or range.
+    pub name: Option<String>,
+    pub time: Seconds,
+    /// How many gaps it had a part in.
+    pub gaps: u64,
+}
+
+/// One unbroken stretch of idle time.
+#[derive(Clone, Debug)]
+pub struct IdleGap {
+    /// From the GPU's first work.
+    pub start: Seconds,
+    pub length: Seconds,
+    /// Of its largest part.
+    pub cause: IdleCause,
+    pub name: Option<String>,
+}
+
+impl TracedGpu {
     pub fn busy(&self) -> Seconds {
         self.computing + self.with_peers + self.with_host
     }
@@ -62,22 +138,22 @@ impl Device {
         self.kernels.iter().map(|kernel| kernel.time).sum()
     }
 
-    pub fn time_by_class(&self) -> Vec<(Class, Seconds)> {
+    pub fn time_by_class(&self) -> Vec<(KernelClass, Seconds)> {
         longest_first(self.kernels.iter().map(|kernel| (kernel.class, kernel.time)))
     }
 
     pub fn time_by_resource(&self) -> Vec<(Resource, Seconds)> {
-        longest_first(self.demands.iter().map(|demand| (demand.resource, demand.time)))
+        longest_first(self.resource_times.iter().map(|demand| (demand.resource, demand.time)))
     }
 
     /// Of the work on the GPU itself.
     pub fn share_of(&self, resource: Resource) -> f64 {
-        let own = self.demands.iter().filter(|demand| demand.resource == resource);
-        let total = self.demands.iter().map(|demand| demand.time.0).sum();
+        let own = self.resource_times.iter().filter(|demand| demand.resource == resource);
+        let total = self.resource_times.iter().map(|demand| demand.time.0).sum();
         ratio(own.map(|demand| demand.time.0).sum(), total).unwrap_or(0.0)
     }
 
-    pub fn idle_by_cause(&self) -> Vec<(Cause, Seconds)> {
+    pub fn idle_by_cause(&self) -> Vec<(IdleCause, Seconds)> {
         longest_first(self.idle.iter().map(|idle| (idle.cause, idle.time)))
     }
 }

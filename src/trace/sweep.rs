@@ -4,28 +4,28 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::call::Call;
-use super::class::{Class, Route};
-use super::collect::{Gpu, Index};
-use super::device::{Demand, Device, Kernel};
-use super::event::{Action, Correlation, Event, Interval, Nanos, Slot};
-use super::gaps::{Blame, Cause, Ledger};
+use super::class::{KernelClass, Route};
+use super::event::{Action, Correlation, Interval, Nanos, Slot, TraceEvent};
+use super::gaps::{Blame, GapTotals};
+use super::index::{GpuEntry, TraceIndex};
 use super::names::NameId;
 use super::resource::Resource;
-use crate::engine::vllm::profiler::Step;
+use super::summary::{IdleCause, Kernel, ResourceTime, TracedGpu};
+use crate::serving::StepTokens;
 use crate::units::{Seconds, ratio};
 
 /// Calls and ranges that are open at once. Beyond it the outermost, which explains least, is forgotten.
 const MOST_OPEN: usize = 1024;
-/// vLLM launches at most a step ahead for each pipeline stage.
+/// An engine launches at most a step ahead for each pipeline stage.
 const MOST_STEPS_AHEAD: usize = 64;
 
 pub struct Sweep<'a> {
-    index: &'a Index,
+    index: &'a TraceIndex,
     now: Nanos,
     /// In the order that they began.
     open: Vec<Open>,
     hosts: Vec<Host>,
-    timelines: BTreeMap<Slot, Timeline>,
+    timelines: BTreeMap<Slot, GpuState>,
 }
 
 /// A call or range that has begun and not ended.
@@ -40,11 +40,11 @@ struct Host {
     /// All work up to this correlation has been launched.
     launched: u64,
     /// The latest steps, each with the value of `launched` at its start.
-    steps: VecDeque<(u64, Step)>,
+    steps: VecDeque<(u64, StepTokens)>,
 }
 
 #[derive(Default)]
-struct Timeline {
+struct GpuState {
     start: Nanos,
     /// The one that last gave it work.
     process: Slot,
@@ -53,8 +53,8 @@ struct Timeline {
     computing_or_with_peers: Union,
     busy: Union,
     kernels: BTreeMap<NameId, (Nanos, u64)>,
-    demands: BTreeMap<(Resource, Class), DemandSum>,
-    gaps: Ledger,
+    resource_times: BTreeMap<(Resource, KernelClass), ResourceSum>,
+    gaps: GapTotals,
 }
 
 /// The time covered by intervals that arrive in the order of their starts.
@@ -65,15 +65,15 @@ struct Union {
 }
 
 #[derive(Default)]
-struct DemandSum {
+struct ResourceSum {
     time: Seconds,
     time_in_steps: Seconds,
     token_seconds: f64,
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(index: &'a Index) -> Self {
-        let hosts = index.processes.iter().map(|process| Host {
+    pub fn new(index: &'a TraceIndex) -> Self {
+        let hosts = index.processes.values().map(|process| Host {
             launched: number(process.first_correlation).saturating_sub(1),
             steps: VecDeque::new(),
         });
@@ -86,7 +86,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    pub fn take(&mut self, Event { interval, process, action }: Event) {
+    pub fn take(&mut self, TraceEvent { interval, process, action }: TraceEvent) {
         self.advance_to(interval.start);
         let host = &mut self.hosts[usize::from(process)];
         match action {
@@ -94,14 +94,14 @@ impl<'a> Sweep<'a> {
             Action::Range { thread, name } => {
                 self.enter(
                     thread,
-                    Open { interval, process, blame: (Cause::Range, Some(name)), correlation: 0 },
+                    Open { interval, process, blame: (IdleCause::Range, Some(name)), correlation: 0 },
                 );
             }
             Action::Call { thread, name, correlation } => {
                 let cause = match self.index.calls[name].kind {
-                    Call::Launch | Call::GraphLaunch => Cause::Launch,
-                    Call::Synchronisation => Cause::Synchronisation,
-                    Call::Allocation => Cause::Allocation,
+                    Call::Launch | Call::GraphLaunch => IdleCause::Launch,
+                    Call::Synchronisation => IdleCause::Synchronisation,
+                    Call::Allocation => IdleCause::Allocation,
                 };
                 let (blame, correlation) = ((cause, Some(name)), number(correlation));
                 self.enter(thread, Open { interval, process, blame, correlation });
@@ -109,7 +109,7 @@ impl<'a> Sweep<'a> {
             Action::Work { gpu, name, correlation } => {
                 let timeline = self.timelines.entry(gpu);
                 let timeline =
-                    timeline.or_insert_with(|| Timeline { start: interval.start, ..Timeline::default() });
+                    timeline.or_insert_with(|| GpuState { start: interval.start, ..GpuState::default() });
                 timeline.end_gap(interval.start, process, correlation);
                 timeline.run(interval, name, host.step_of(correlation), self.index);
             }
@@ -117,8 +117,8 @@ impl<'a> Sweep<'a> {
     }
 
     /// The GPUs that did any work, by id.
-    pub fn finish(self) -> Vec<Device> {
-        let device = |(gpu, timeline): (Slot, Timeline)| {
+    pub fn finish(self) -> Vec<TracedGpu> {
+        let device = |(gpu, timeline): (Slot, GpuState)| {
             timeline.summary(&self.index.gpus[usize::from(gpu)], self.index)
         };
         let mut devices: Vec<_> = self.timelines.into_iter().map(device).collect();
@@ -166,7 +166,7 @@ impl<'a> Sweep<'a> {
 fn blame(open: &[Open], process: Slot) -> Blame {
     let own = open.iter().filter(|open| open.process == process);
     let innermost = own.max_by_key(|open| (open.blame.0, open.interval.start, Reverse(open.interval.end)));
-    innermost.map_or((Cause::Unmarked, None), |open| open.blame)
+    innermost.map_or((IdleCause::Unmarked, None), |open| open.blame)
 }
 
 fn number(correlation: Correlation) -> u64 {
@@ -174,7 +174,7 @@ fn number(correlation: Correlation) -> u64 {
 }
 
 impl Host {
-    fn begin(&mut self, step: Step) {
+    fn begin(&mut self, step: StepTokens) {
         if self.steps.len() == MOST_STEPS_AHEAD {
             self.steps.pop_front();
         }
@@ -182,13 +182,13 @@ impl Host {
     }
 
     /// The step that launched this work. The host may be a step further by the time that it runs.
-    fn step_of(&self, correlation: Correlation) -> Option<Step> {
+    fn step_of(&self, correlation: Correlation) -> Option<StepTokens> {
         let step = self.steps.iter().rfind(|(launched_before, _)| *launched_before < number(correlation));
         step.map(|(_, step)| *step)
     }
 }
 
-impl Timeline {
+impl GpuState {
     fn end_gap(&mut self, end: Nanos, process: Slot, correlation: Correlation) {
         if let Some(start) = self.busy.end.filter(|start| *start < end) {
             let was_launched = correlation.is_some_and(|number| number.get() <= self.launched_before_gap);
@@ -197,7 +197,7 @@ impl Timeline {
         self.process = process;
     }
 
-    fn run(&mut self, interval: Interval, name: NameId, step: Option<Step>, index: &Index) {
+    fn run(&mut self, interval: Interval, name: NameId, step: Option<StepTokens>, index: &TraceIndex) {
         let work = &index.work[name];
         let (time, calls) = self.kernels.entry(name).or_default();
         *time += interval.length();
@@ -209,14 +209,14 @@ impl Timeline {
         if work.kind.route == Route::OnGpu {
             self.computing.cover(interval);
             let resource = Resource::of(work.kind.class, &work.name, step);
-            self.demands
+            self.resource_times
                 .entry((resource, work.kind.class))
                 .or_default()
                 .add(interval.length().seconds(), step);
         }
     }
 
-    fn summary(self, gpu: &Gpu, index: &Index) -> Device {
+    fn summary(self, gpu: &GpuEntry, index: &TraceIndex) -> TracedGpu {
         let mut kernels: Vec<_> = (self.kernels.iter())
             .map(|(&id, &(time, calls))| Kernel {
                 name: index.work[id].name.clone(),
@@ -226,17 +226,17 @@ impl Timeline {
             })
             .collect();
         kernels.sort_by(|a, b| b.time.0.total_cmp(&a.time.0).then_with(|| a.name.cmp(&b.name)));
-        let mut demands: Vec<_> = (self.demands.iter())
-            .map(|(&(resource, class), sum)| Demand {
+        let mut resource_times: Vec<_> = (self.resource_times.iter())
+            .map(|(&(resource, class), sum)| ResourceTime {
                 resource,
                 class,
                 time: sum.time,
                 step_tokens: ratio(sum.token_seconds, sum.time_in_steps.0),
             })
             .collect();
-        demands.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
+        resource_times.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
         let process = &index.processes[usize::from(self.process)];
-        Device {
+        TracedGpu {
             id: gpu.id,
             name: gpu.name.clone(),
             span: (self.busy.end.unwrap_or(self.start) - self.start).seconds(),
@@ -245,7 +245,7 @@ impl Timeline {
             with_host: (self.busy.length - self.computing_or_with_peers.length).seconds(),
             host_bytes: gpu.host_bytes,
             kernels,
-            demands,
+            resource_times,
             idle: self.gaps.totals(index),
             longest_gaps: self.gaps.longest(self.start, index),
             launched_graphs: process.launches.then_some(process.launches_graphs),
@@ -261,12 +261,12 @@ impl Union {
     }
 }
 
-impl DemandSum {
-    fn add(&mut self, time: Seconds, step: Option<Step>) {
+impl ResourceSum {
+    fn add(&mut self, time: Seconds, step: Option<StepTokens>) {
         self.time += time;
         if let Some(step) = step {
             self.time_in_steps += time;
-            self.token_seconds += f64::from(step.tokens()) * time.0;
+            self.token_seconds += f64::from(step.total()) * time.0;
         }
     }
 }

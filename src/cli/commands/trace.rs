@@ -10,7 +10,7 @@ pub fn run(args: &TraceArgs) -> Result<(), Failure> {
     let trace = trace::read(&args.file)?;
     let judged = match args.device {
         Some(id) => trace.devices.iter().find(|device| device.id == id),
-        None => trace.pacesetter(),
+        None => trace.slowest_gpu(),
     };
     let judged = judged.ok_or_else(|| {
         let ids: Vec<_> = trace.devices.iter().map(|device| device.id.to_string()).collect();

@@ -1,10 +1,10 @@
 //! vLLM's side of a profiler's trace: how to have it write one, and what it writes into it.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::launch::quote_value;
 use crate::sample::POD;
-use crate::serving::Version;
+use crate::serving::{StepTokens, Version};
 
 /// The API server writes a trace of its own beside those of the workers.
 pub const WHICH_FILE: &str = "Of vLLM's traces, name one that has no `async_llm` in its name";
@@ -50,28 +50,15 @@ impl Capture {
     }
 }
 
-/// The tokens that one step of the engine worked on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Step {
-    pub prompt_tokens: u32,
-    pub output_tokens: u32,
-}
-
-impl Step {
-    /// Reads the range around a step: `execute_context_2(900)_generation_30(30)`, with requests before
-    /// the brackets and tokens in them, or in detail `execute_930_context_2(sq900sk…)_generation_30(sq30sk…)`.
-    pub fn from_annotation(name: &str) -> Option<Self> {
-        let phases = name.strip_prefix("execute_")?;
-        let tokens = |phase: &str| {
-            let (_, figures) = phases.split_once(phase)?.1.split_once('(')?;
-            figures.trim_start_matches("sq").split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-        };
-        Some(Self { prompt_tokens: tokens("context_")?, output_tokens: tokens("generation_")? })
-    }
-
-    pub fn tokens(self) -> u32 {
-        self.prompt_tokens.saturating_add(self.output_tokens)
-    }
+/// Reads the range around a step: `execute_context_2(900)_generation_30(30)`, with requests before
+/// the brackets and tokens in them, or in detail `execute_930_context_2(sq900sk…)_generation_30(sq30sk…)`.
+pub fn annotated_step(range: &str) -> Option<StepTokens> {
+    let phases = range.strip_prefix("execute_")?;
+    let tokens = |phase: &str| {
+        let (_, figures) = phases.split_once(phase)?.1.split_once('(')?;
+        figures.trim_start_matches("sq").split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    };
+    Some(StepTokens { prompt: tokens("context_")?, output: tokens("generation_")? })
 }
 
 #[cfg(test)]
@@ -80,13 +67,10 @@ mod tests {
 
     #[test]
     fn both_forms_of_annotation_give_the_tokens() {
-        let step = Some(Step { prompt_tokens: 900, output_tokens: 60 });
-        assert_eq!(Step::from_annotation("execute_context_2(900)_generation_30(60)"), step);
-        assert_eq!(
-            Step::from_annotation("execute_960_context_2(sq900sk950sqsq1)_generation_30(sq60sk7)"),
-            step
-        );
-        assert_eq!(Step::from_annotation("execute_new_2_cached_30"), None);
+        let step = Some(StepTokens { prompt: 900, output: 60 });
+        assert_eq!(annotated_step("execute_context_2(900)_generation_30(60)"), step);
+        assert_eq!(annotated_step("execute_960_context_2(sq900sk950sqsq1)_generation_30(sq60sk7)"), step);
+        assert_eq!(annotated_step("execute_new_2_cached_30"), None);
     }
 
     #[test]

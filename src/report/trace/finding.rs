@@ -6,12 +6,10 @@ use super::{class_name, clipped, time};
 use crate::engine::vllm::flag::Flag;
 use crate::engine::vllm::profiler::{SERVE_FOR_CUDA_PROFILER, SHORT_RUN, START_PATH};
 use crate::report::document::{Block, Document, Row, Tone};
-use crate::trace::Vendor;
-use crate::trace::class::Class;
-use crate::trace::device::{Demand, Device, Kernel};
-use crate::trace::gaps::{Cause, Idle};
+use crate::trace::bound::TraceBound;
+use crate::trace::class::KernelClass;
 use crate::trace::resource::Resource;
-use crate::trace::verdict::Verdict;
+use crate::trace::summary::{IdleCause, IdleTime, Kernel, ResourceTime, TracedGpu, Vendor};
 use crate::units::Seconds;
 use crate::words::{count, gib, percent, rounded};
 
@@ -23,7 +21,7 @@ const LONGEST_WAKE_UP: Seconds = Seconds(1e-3);
 const LONGEST_STEP_PREPARATION: Seconds = Seconds(0.05);
 
 pub struct Finding<'a> {
-    verdict: Verdict<'a>,
+    verdict: TraceBound<'a>,
     evidence: String,
     advice: String,
     caveat: Option<&'static str>,
@@ -37,13 +35,13 @@ struct Inspection {
 }
 
 impl<'a> Finding<'a> {
-    pub fn of(device: &'a Device, vendor: Vendor) -> Option<Self> {
+    pub fn of(device: &'a TracedGpu, vendor: Vendor) -> Option<Self> {
         let verdict = device.verdict()?;
         let (evidence, advice, caveat) = match verdict {
-            Verdict::Host(idle) => {
+            TraceBound::Host(idle) => {
                 (host_evidence(device, idle), host_advice(device, idle), host_caveat(idle))
             }
-            Verdict::Peers => (
+            TraceBound::Peers => (
                 format!(
                     "For {} of the time the GPU only exchanges data with other GPUs.",
                     percent(device.with_peers / device.span)
@@ -55,7 +53,7 @@ impl<'a> Finding<'a> {
                 ),
                 Some("A collective includes the wait for the slowest GPU. Look for one that is idle."),
             ),
-            Verdict::HostCopies => (
+            TraceBound::HostCopies => (
                 format!(
                     "For {} of the time the GPU only copies to or from the host{}.",
                     percent(device.with_host / device.span),
@@ -68,7 +66,7 @@ impl<'a> Finding<'a> {
                 ),
                 Some("A trace does not say what was copied. Loading a model looks the same."),
             ),
-            Verdict::Kernels(largest) => {
+            TraceBound::Kernels(largest) => {
                 (kernel_evidence(device, largest), kernel_advice(device, largest), None)
             }
         };
@@ -78,8 +76,8 @@ impl<'a> Finding<'a> {
 
     pub fn document(self) -> Document {
         let (tone, aside) = match self.verdict {
-            Verdict::Kernels(largest) if largest.resource == Resource::Undecided => (Tone::Plain, ""),
-            Verdict::Kernels(_) => (Tone::Advice, "estimated: a trace has no hardware counters"),
+            TraceBound::Kernels(largest) if largest.resource == Resource::Undecided => (Tone::Plain, ""),
+            TraceBound::Kernels(_) => (Tone::Advice, "estimated: a trace has no hardware counters"),
             _ => (Tone::Bad, ""),
         };
         let mut document = Document::default();
@@ -98,7 +96,7 @@ impl<'a> Finding<'a> {
     pub fn json(&self) -> Value {
         json!({
             "bound": names(self.verdict).0,
-            "estimated": matches!(self.verdict, Verdict::Kernels(_)),
+            "estimated": matches!(self.verdict, TraceBound::Kernels(_)),
             "evidence": self.evidence,
             "advice": self.advice,
             "caveat": self.caveat,
@@ -107,16 +105,16 @@ impl<'a> Finding<'a> {
     }
 }
 
-pub fn title(verdict: Verdict) -> &'static str {
+pub fn title(verdict: TraceBound) -> &'static str {
     names(verdict).1
 }
 
 /// For scripts, and for people.
-fn names(verdict: Verdict) -> (&'static str, &'static str) {
+fn names(verdict: TraceBound) -> (&'static str, &'static str) {
     match verdict {
-        Verdict::Host(_) => ("host", "Host-bound"),
-        Verdict::Peers | Verdict::HostCopies => ("communication", "Communication-bound"),
-        Verdict::Kernels(largest) => match largest.resource {
+        TraceBound::Host(_) => ("host", "Host-bound"),
+        TraceBound::Peers | TraceBound::HostCopies => ("communication", "Communication-bound"),
+        TraceBound::Kernels(largest) => match largest.resource {
             Resource::Compute => ("compute", "Compute-bound"),
             Resource::Memory => ("memory", "Memory-bound"),
             Resource::Undecided => ("compute-or-memory", "Compute- or memory-bound"),
@@ -124,13 +122,15 @@ fn names(verdict: Verdict) -> (&'static str, &'static str) {
     }
 }
 
-fn host_evidence(device: &Device, idle: &Idle) -> String {
+fn host_evidence(device: &TracedGpu, idle: &IdleTime) -> String {
     let name = clipped(idle.name.as_deref().unwrap_or_default(), 60);
     let place = match idle.cause {
-        Cause::Queued => "with the next kernel already queued".to_owned(),
-        Cause::Unmarked => "with the host in no call to the GPU and no annotated range".to_owned(),
-        Cause::Range => format!("with the host running its own code in {name}"),
-        Cause::Launch | Cause::Synchronisation | Cause::Allocation => format!("with the host in {name}"),
+        IdleCause::Queued => "with the next kernel already queued".to_owned(),
+        IdleCause::Unmarked => "with the host in no call to the GPU and no annotated range".to_owned(),
+        IdleCause::Range => format!("with the host running its own code in {name}"),
+        IdleCause::Launch | IdleCause::Synchronisation | IdleCause::Allocation => {
+            format!("with the host in {name}")
+        }
     };
     let idle_time = device.idle_time();
     let single = device.longest_gaps.first().filter(|gap| gap.length / idle_time > 0.5).map(|gap| {
@@ -144,30 +144,30 @@ fn host_evidence(device: &Device, idle: &Idle) -> String {
     )
 }
 
-fn host_advice(device: &Device, idle: &Idle) -> String {
+fn host_advice(device: &TracedGpu, idle: &IdleTime) -> String {
     let mean = idle.time / idle.gaps as f64;
     match idle.cause {
-        Cause::Queued if mean > LONGEST_ORDINARY_PAUSE => {
+        IdleCause::Queued if mean > LONGEST_ORDINARY_PAUSE => {
             "The GPU waits for another stream, GPU or process. See what else uses it.".into()
         }
-        Cause::Synchronisation if mean > LONGEST_WAKE_UP => {
+        IdleCause::Synchronisation if mean > LONGEST_WAKE_UP => {
             "The host waits for work that is not in this trace: another process on the GPU, another GPU, or \
              work queued before the trace began. See what else uses the GPU."
                 .into()
         }
-        Cause::Allocation => format!(
+        IdleCause::Allocation => format!(
             "Trace again after the warm-up. If it persists, memory is too tight for PyTorch to keep its \
              buffers: lower `{}` a little.",
             Flag::GpuMemoryUtilization.name()
         ),
-        Cause::Unmarked if mean > LONGEST_STEP_PREPARATION => {
+        IdleCause::Unmarked if mean > LONGEST_STEP_PREPARATION => {
             "Gaps this long usually mean that no request was there. Trace again under steady load.".into()
         }
         _ if device.launched_graphs == Some(false) => format!(
             "No graph was replayed, so each kernel is launched by itself. If vLLM has `{}`, drop it.",
             Flag::EnforceEager.name()
         ),
-        Cause::Queued => "The kernels are too short to fill the GPU. Run more requests at once.".into(),
+        IdleCause::Queued => "The kernels are too short to fill the GPU. Run more requests at once.".into(),
         _ => {
             "Give vLLM's engine and each worker a free, fast core, and lift any CPU quota. More requests at \
               once spread the host's time over more tokens."
@@ -176,19 +176,19 @@ fn host_advice(device: &Device, idle: &Idle) -> String {
     }
 }
 
-fn host_caveat(idle: &Idle) -> Option<&'static str> {
-    matches!(idle.cause, Cause::Range | Cause::Launch | Cause::Unmarked)
+fn host_caveat(idle: &IdleTime) -> Option<&'static str> {
+    matches!(idle.cause, IdleCause::Range | IdleCause::Launch | IdleCause::Unmarked)
         .then_some("Tracing slows the host, so the gaps are shorter without it.")
 }
 
-fn kernel_evidence(device: &Device, largest: &Demand) -> String {
+fn kernel_evidence(device: &TracedGpu, largest: &ResourceTime) -> String {
     let share = |resource| percent(device.share_of(resource));
     let steps =
         largest.step_tokens.map(|tokens| format!(" in steps of about {} tokens", count(rounded(tokens, 2))));
     let chiefly = match (largest.class, steps) {
-        (Class::Graphs, _) => "CUDA graphs whose kernels the trace does not show".to_owned(),
-        (Class::Other, _) => "kernels of no known family".to_owned(),
-        (Class::Elementwise, _) => "norms, activations and other elementwise kernels".to_owned(),
+        (KernelClass::Graphs, _) => "CUDA graphs whose kernels the trace does not show".to_owned(),
+        (KernelClass::Other, _) => "kernels of no known family".to_owned(),
+        (KernelClass::Elementwise, _) => "norms, activations and other elementwise kernels".to_owned(),
         (class, None) if largest.resource == Resource::Undecided => {
             format!("{} in steps whose size the trace does not give", class_name(class))
         }
@@ -213,24 +213,24 @@ fn kernel_evidence(device: &Device, largest: &Demand) -> String {
     }
 }
 
-fn kernel_advice(device: &Device, largest: &Demand) -> String {
+fn kernel_advice(device: &TracedGpu, largest: &ResourceTime) -> String {
     let (quantization, cache) = (Flag::Quantization.name(), Flag::KvCacheDtype.name());
     match (largest.resource, largest.class) {
-        (_, Class::Graphs) => "Capture it again with `nsys profile --cuda-graph-trace=node`.".into(),
+        (_, KernelClass::Graphs) => "Capture it again with `nsys profile --cuda-graph-trace=node`.".into(),
         (Resource::Undecided, _) => "Run `profile diagnose` under the same load: it knows the model and the batch.".into(),
-        (Resource::Compute, Class::Attention) => "Shorten the prompts, let more of them share a cached prefix, or add GPUs.".into(),
+        (Resource::Compute, KernelClass::Attention) => "Shorten the prompts, let more of them share a cached prefix, or add GPUs.".into(),
         (Resource::Compute, _) => format!(
             "Let more prompts share a cached prefix, or add GPUs. With 16-bit weights on a GPU that has fp8 \
              units, `{quantization} fp8` is faster, at some cost in quality."
         ),
-        (Resource::Memory, Class::Attention) => format!(
+        (Resource::Memory, KernelClass::Attention) => format!(
             "Shorten the contexts. With a 16-bit cache, `{cache} fp8` halves its reads, at some cost in quality."
         ),
-        (Resource::Memory, Class::MatrixProducts | Class::Experts) => format!(
+        (Resource::Memory, KernelClass::MatrixProducts | KernelClass::Experts) => format!(
             "Run more requests at once: they share each read of the weights. With 16-bit weights, \
              `{quantization} fp8` halves the reads, at some cost in quality."
         ),
-        (Resource::Memory, Class::Sampling) => {
+        (Resource::Memory, KernelClass::Sampling) => {
             "Ask for fewer log-probabilities, penalties and top-p cuts: each passes over the whole vocabulary.".into()
         }
         (Resource::Memory, _) if device.launched_graphs == Some(false) => format!(

@@ -1,0 +1,42 @@
+//! What the numbers in an event stand for, and what must be known before the sweep begins.
+
+use indexmap::IndexMap;
+
+use super::call::Call;
+use super::class::WorkKind;
+use super::event::Correlation;
+use super::names::Names;
+use crate::units::Bytes;
+
+/// An event's `Slot` is a position in one of the maps, whose keys are the profiler's own ids.
+#[derive(Default)]
+pub struct TraceIndex {
+    pub work: Names<WorkKind>,
+    pub calls: Names<Call>,
+    pub ranges: Names<()>,
+    pub gpus: IndexMap<i64, GpuEntry>,
+    pub processes: IndexMap<i64, ProcessEntry>,
+    /// For each thread, whether it ever gave a GPU work.
+    pub thread_launches: IndexMap<Thread, bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub process: i64,
+    pub id: i64,
+}
+
+#[derive(Default)]
+pub struct GpuEntry {
+    pub id: i64,
+    pub name: Option<String>,
+    pub host_bytes: Option<Bytes>,
+}
+
+#[derive(Default)]
+pub struct ProcessEntry {
+    pub launches: bool,
+    pub launches_graphs: bool,
+    /// Work with a lower number was launched before the trace began.
+    pub first_correlation: Correlation,
+}
