@@ -13,6 +13,7 @@ mod model;
 mod observe;
 mod report;
 mod sample;
+mod secrets;
 mod serving;
 mod session;
 mod source;

@@ -32,10 +32,10 @@ pub fn server_info(input: &[u8]) {
 pub fn secrets(input: &[u8]) {
     const KEY: &str = "the key itself";
     let text = String::from_utf8_lossy(input);
-    secrets::redact_line(&text);
+    crate::secrets::redact_line(&text);
     let variables = text.lines().filter_map(|line| line.split_once('='));
     for (name, value) in variables {
-        let once = environment::shown(name, value);
+        let once = environment::VARIABLES.shown(name, value);
         assert!(once.iter().all(|shown| shown == value || *shown == format!("<secret:{name}>")), "{once:?}");
     }
 

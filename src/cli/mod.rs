@@ -18,8 +18,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use self::exit::{Exit, Failure};
-use crate::engine::vllm::secrets::redact_line;
 use crate::report::document::harmless;
+use crate::secrets::redact_line;
 
 pub fn run() -> ExitCode {
     const BAD_USAGE: u8 = 2;

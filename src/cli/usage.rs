@@ -4,8 +4,8 @@ use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use super::args::Cli;
-use crate::engine::vllm::secrets::{NOT_SHOWN, redact_line};
 use crate::report::document::harmless;
+use crate::secrets::{NOT_SHOWN, redact_line};
 
 const SECRET_FLAGS: [&str; 2] = ["--api-key", "--header"];
 

@@ -4,11 +4,10 @@ use super::deployment::{self, Conflict, Deployment, ModelEvidence, ModelFiles};
 use super::gpu::{Devices, Expected, Telemetry};
 use super::host::{CpuCounters, HostLoad};
 use super::{Series, inference};
-use crate::engine::vllm::launch::VISIBLE_DEVICES;
 use crate::engine::vllm::setup::{Setup, Statements};
 use crate::engine::vllm::{endpoints, log, server_info};
 use crate::sample::{Hints, Source, USER};
-use crate::serving::Scrape;
+use crate::serving::{Scrape, VISIBLE_DEVICES};
 use crate::units::{Known, Seconds, Watts};
 
 #[derive(Clone, Debug, Default)]

@@ -4,6 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::secrets::environment::EngineVariables;
+use crate::secrets::is_variable;
+
+/// The variable that picks a server's GPUs.
+pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
 /// The body of a `process` sample.
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(default)]
@@ -36,6 +42,20 @@ pub enum Supervisor {
 }
 
 impl Process {
+    /// With only what may be shown of its environment, if it is one of these engines. Redacting twice changes
+    /// nothing.
+    pub fn redacted(mut self, engines: &[EngineVariables]) -> Self {
+        for (name, value) in std::mem::take(&mut self.environment) {
+            match engines.iter().find_map(|engine| engine.shown(&name, &value)) {
+                Some(shown) => self.environment.push((name, shown)),
+                None => self.environment_left_out.push(name),
+            }
+        }
+        self.environment.sort();
+        self.environment_unset.retain(|name| is_variable(name));
+        self
+    }
+
     /// A placeholder, unless the value is known to be harmless.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.environment.iter().find(|(kept, _)| kept == name).map(|(_, value)| value.as_str())

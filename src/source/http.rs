@@ -15,7 +15,7 @@ pub use self::client::Clients;
 use self::failure::Failure;
 use super::access::Credentials;
 use super::address::{Address, authority};
-use crate::engine::vllm::secrets::NOT_SHOWN;
+use crate::secrets::NOT_SHOWN;
 
 const MOST_REDIRECTS: usize = 5;
 /// Where a third of the requests fail, three in a row do so one time in 27.

@@ -13,9 +13,10 @@ use std::time::SystemTime;
 
 use self::procfs::{Listener, Procfs};
 use crate::engine::vllm::arguments::Arguments;
-use crate::engine::vllm::environment;
+use crate::engine::vllm::environment::VARIABLES;
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::secrets::{redact_command_beside, variables_in};
+use crate::engine::vllm::secrets::redact_command_beside;
+use crate::secrets::variables_in;
 use crate::serving::Process;
 
 const DEFAULT_PORT: f64 = 8000.0;
@@ -156,11 +157,11 @@ impl Launcher {
             *program = found;
         }
         let (words, shell) = (redact_command_beside(words, &environment), proc.own_environment());
-        let unset = (!environment_hidden).then(|| environment::to_unset(&environment, &shell));
+        let unset = (!environment_hidden).then(|| VARIABLES.to_unset(&environment, &shell));
         let process = Process {
             pid: self.pid,
             supervisor: supervisor::of(proc, self.pid, &environment),
-            environment: environment::to_restore(&environment, &shell),
+            environment: VARIABLES.to_restore(&environment, &shell),
             environment_hidden,
             environment_left_out: Vec::new(),
             environment_unset: unset.unwrap_or_default(),
@@ -174,7 +175,7 @@ impl Launcher {
         let home = environment.get("HOME").cloned();
         Server {
             words,
-            process: process.redacted(),
+            process: process.redacted(&[VARIABLES]),
             pids: self.family.clone(),
             root,
             home,

@@ -20,8 +20,8 @@ use zstd::stream::raw::{self, CParameter};
 use self::file::Packing;
 use self::limits::{LONGEST_LINE, Limits};
 use super::text::GZIP_MAGIC;
-use crate::engine::vllm::secrets::redact_line;
 use crate::sample::{Sample, Source};
+use crate::secrets::redact_line;
 use crate::units::Seconds;
 
 const FORMAT: &str = "profile-recording";

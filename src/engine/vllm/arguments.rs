@@ -9,11 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
+pub use self::spelling::OFF;
 use self::syntax::Argument;
 use super::flag::Flag;
-
-/// How the `--no-` form of a flag reads as a value.
-pub const OFF: &str = "off";
 
 /// Defaults that hold in every release. The log leaves these out, so `settings` does too.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -153,7 +151,7 @@ pub fn hub_id(label: &str) -> String {
 }
 
 fn is_incidental(name: &str) -> bool {
-    super::secrets::is_secret(name) || name.split('-').any(|word| INCIDENTAL_WORDS.contains(&word))
+    crate::secrets::is_secret(name) || name.split('-').any(|word| INCIDENTAL_WORDS.contains(&word))
 }
 
 /// Whether a model is named by a path, and not by a hub id or an alias.

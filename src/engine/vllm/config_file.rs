@@ -12,7 +12,8 @@ use self::yaml::Node;
 use super::arguments::syntax::{self, Argument};
 use super::arguments::{OFF, spelling};
 use super::flag::{Change, Flag};
-use super::secrets::{keep_apart, redact_command, variables_in};
+use super::secrets::redact_command;
+use crate::secrets::{keep_apart, variables_in};
 use crate::serving::Version;
 
 /// From here on the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but

@@ -1,78 +1,30 @@
-//! Which of a server's variables a restart needs, and what may be shown of them.
+//! vLLM's own environment variables.
 
-mod harmless;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use crate::secrets::environment::EngineVariables;
 
-use super::secrets::{is_variable, placeholder};
-use crate::words::lists;
-
-pub type Variables = BTreeMap<String, String>;
-
-/// The starts of the names that vLLM and its libraries read.
-const STACK_PREFIXES: &str = "VLLM_ CUDA_ CUBLAS_ CUDNN_ HIP_ ROCR_ ROCM_ HSA_ AITER_ MIOPEN_ HF_ HUGGING_FACE_ \
-    HUGGINGFACE_ TRANSFORMERS_ TOKENIZERS_ SAFETENSORS_ TIKTOKEN_ NCCL_ RCCL_ GLOO_ UCX_ NVSHMEM_ NIXL_ PYTORCH_ \
-    TORCH_ TORCHINDUCTOR_ TORCHDYNAMO_ TRITON_ FLASHINFER_ OMP_ MKL_ KMP_ GOMP_ RAY_ LMCACHE_ MOONCAKE_ RUNAI_ \
-    AWS_ MODELSCOPE_ OTEL_";
-const STACK_NAMES: &str = "LD_LIBRARY_PATH LD_PRELOAD PYTHONPATH PYTHONHASHSEED XDG_CACHE_HOME HTTP_PROXY \
-    http_proxy HTTPS_PROXY https_proxy ALL_PROXY all_proxy NO_PROXY no_proxy REQUESTS_CA_BUNDLE SSL_CERT_FILE \
-    PROMETHEUS_MULTIPROC_DIR";
-
-/// Parts of names that an image, or a Kubernetes service called `vllm`, gives to every process in a container.
-const OF_A_CONTAINER: &str =
-    "VLLM_USAGE_SOURCE VLLM_IMAGE_TAG _BUILD_ _SERVICE_HOST _SERVICE_PORT _TCP_ADDR _TCP_PORT _TCP_PROTO";
-
-/// What a login, a shell, a terminal or systemd sets anew for each session.
-const SESSION_NAMES: &str = "_ PWD OLDPWD SHLVL SHELL USER LOGNAME MAIL HOSTNAME TERM TERMCAP COLORTERM COLUMNS \
-    LINES LS_COLORS LESSOPEN LESSCLOSE PS1 DISPLAY WINDOW WINDOWID STY TMUX TMUX_PANE MOTD_SHOWN INVOCATION_ID \
-    JOURNAL_STREAM SYSTEMD_EXEC_PID XDG_RUNTIME_DIR XDG_SEAT XDG_VTNR CONDA_SHLVL CONDA_PROMPT_MODIFIER \
-    VIRTUAL_ENV_PROMPT";
-const SESSION_PREFIXES: &str = "SSH_ SUDO_ XDG_SESSION_ DBUS_ VSCODE_ TERM_PROGRAM BASH_FUNC_";
-
-/// The stack's variables, and any other that a server started from `shell` would lack or get with another value.
-pub fn to_restore(server: &Variables, shell: &Variables) -> Vec<(String, String)> {
-    let is_lost = |name: &str, value| shell.get(name) != Some(value) && !is_of_a_session(name);
-    let needed = server.iter().filter(|(name, value)| is_needed(name, value) || is_lost(name, value));
-    needed.map(|(name, value)| (name.clone(), value.clone())).collect()
-}
-
-/// The stack's variables that a server started from `shell` would get, and that this one lacks.
-pub fn to_unset(server: &Variables, shell: &Variables) -> Vec<String> {
-    let added = shell.iter().filter(|(name, value)| is_needed(name, value) && !server.contains_key(*name));
-    added.map(|(name, _)| name.clone()).collect()
-}
-
-/// What a restart command has for a variable: its value if that is known to be harmless, else a placeholder
-/// that asks for it by name. `None` for another program's, of which a shell may have dozens to ask for.
-pub fn shown(name: &str, value: &str) -> Option<String> {
-    if is_variable(name) && harmless::is_known(name, value) {
-        Some(value.to_owned())
-    } else {
-        is_needed(name, value).then(|| placeholder(name))
-    }
-}
-
-fn is_needed(name: &str, value: &str) -> bool {
-    is_of_the_stack(name) && !is_of_a_container(name, value)
-}
-
-fn is_of_the_stack(name: &str) -> bool {
-    is_variable(name) && (lists(STACK_NAMES, name) || lists_start(STACK_PREFIXES, name))
-}
-
-fn is_of_a_container(name: &str, value: &str) -> bool {
-    let describes_image =
-        name.ends_with("_VERSION") && !name.starts_with("VLLM_") && !name.starts_with("HSA_");
-    let links_service = name.contains("_PORT") && value.starts_with("tcp://");
-    describes_image || links_service || OF_A_CONTAINER.split(' ').any(|part| name.contains(part))
-}
-
-fn is_of_a_session(name: &str) -> bool {
-    lists(SESSION_NAMES, name) || lists_start(SESSION_PREFIXES, name)
-}
-
-fn lists_start(prefixes: &str, name: &str) -> bool {
-    prefixes.split_whitespace().any(|prefix| name.starts_with(prefix))
-}
+pub const VARIABLES: EngineVariables = EngineVariables {
+    prefix: "VLLM_",
+    of_image: "VLLM_USAGE_SOURCE VLLM_IMAGE_TAG",
+    choices: "
+        VLLM_ATTENTION_BACKEND VLLM_ALL2ALL_BACKEND VLLM_FLASHINFER_MOE_BACKEND
+        VLLM_FLASHINFER_ALLREDUCE_BACKEND VLLM_NVFP4_GEMM_BACKEND VLLM_VIDEO_LOADER_BACKEND
+        VLLM_WORKER_MULTIPROC_METHOD VLLM_TARGET_DEVICE VLLM_PLUGINS VLLM_LOGGING_LEVEL VLLM_LOGGING_COLOR
+        VLLM_REQUEST_BODY_LOG_LEVEL VLLM_PROCESS_NAME_PREFIX VLLM_USAGE_SOURCE VLLM_PP_LAYER_PARTITION
+        VLLM_PP_TRANSPORT VLLM_CPU_OMP_THREADS_BIND VLLM_KV_CACHE_LAYOUT VLLM_DISABLED_KERNELS
+        VLLM_SSM_CONV_STATE_LAYOUT VLLM_GDN_DECODE_KERNEL VLLM_DEEP_GEMM_WARMUP VLLM_HUMMING_MOE_GEMM_TYPE
+        VLLM_FLOAT32_MATMUL_PRECISION VLLM_FLASHINFER_AUTOTUNE_SKIP_OPS VLLM_COMPILE_CACHE_SAVE_FORMAT
+        VLLM_ROCM_QUICK_REDUCE_QUANTIZATION VLLM_ROCM_AITER_MLA_ASM_PADDING VLLM_RAY_BUNDLE_INDICES
+        VLLM_RAY_DP_PACK_STRATEGY VLLM_MEDIA_CONNECTOR VLLM_RELOAD_MODE VLLM_GPU_NIC_PCIE_MAPPING",
+    paths: "
+        VLLM_CACHE_ROOT VLLM_CONFIG_ROOT VLLM_ASSETS_CACHE VLLM_MEDIA_CACHE VLLM_XLA_CACHE_PATH
+        VLLM_RPC_BASE_PATH VLLM_LOGGING_CONFIG_PATH VLLM_MODEL_REDIRECT_PATH VLLM_TUNED_CONFIG_FOLDER
+        VLLM_TORCH_PROFILER_DIR VLLM_LORA_RESOLVER_CACHE_DIR VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR
+        VLLM_DEBUG_DUMP_PATH VLLM_RUST_FRONTEND_PATH VLLM_NCCL_SO_PATH VLLM_NCCL_INCLUDE_PATH
+        VLLM_CUDART_SO_PATH VLLM_CUDA_COMPATIBILITY_PATH",
+    addresses:
+        "
+        VLLM_HOST_IP VLLM_LOOPBACK_IP VLLM_DP_MASTER_IP VLLM_NIXL_SIDE_CHANNEL_HOST VLLM_EC_SIDE_CHANNEL_HOST",
+};

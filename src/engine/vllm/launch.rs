@@ -8,13 +8,11 @@ pub(super) use self::shell::quote_value;
 pub use self::shell::secrets_needed;
 use super::arguments::syntax::{self, Argument};
 use super::arguments::{OFF, spelling};
-use super::environment;
+use super::environment::VARIABLES;
 use super::flag::{Change, Flag};
-use super::secrets::{is_variable, keep_apart, redact_command, variables_in};
+use super::secrets::redact_command;
+use crate::secrets::{keep_apart, variables_in};
 use crate::serving::Process;
-
-/// The variable that picks a server's GPUs.
-pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 /// One line for a POSIX shell that starts the same server with `changes` applied.
 ///
@@ -27,7 +25,7 @@ pub fn restart_command(words: &[String], process: Option<&Process>, changes: &[C
         return None;
     }
     let edited = changes.iter().fold(words.to_vec(), |words, change| apply(words, start, change));
-    let process = process.cloned().unwrap_or_default().redacted();
+    let process = process.cloned().unwrap_or_default().redacted(&[VARIABLES]);
     let words = keep_apart(&redact_command(edited), &process.variables_apart_from_command());
 
     let mut line = Vec::new();
@@ -84,20 +82,5 @@ fn keep_model_apart(words: &mut [String], start: usize, before: &[Argument]) {
         && let Some(moved) = words.get_mut(start..=index)
     {
         moved.rotate_right(1);
-    }
-}
-
-impl Process {
-    /// With only what may be shown of its environment. Redacting twice changes nothing.
-    pub fn redacted(mut self) -> Self {
-        for (name, value) in std::mem::take(&mut self.environment) {
-            match environment::shown(&name, &value) {
-                Some(shown) => self.environment.push((name, shown)),
-                None => self.environment_left_out.push(name),
-            }
-        }
-        self.environment.sort();
-        self.environment_unset.retain(|name| is_variable(name));
-        self
     }
 }

@@ -19,7 +19,7 @@ pub use self::starts::Essentials;
 use super::arguments::syntax::Argument;
 use super::arguments::{Arguments, OFF, spelling};
 use super::flag::Flag;
-use super::secrets::redact_line;
+use crate::secrets::redact_line;
 use crate::serving::Version;
 use crate::units::{Bytes, Tokens};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::arguments::Arguments;
 use super::flag::Flag;
 use super::log::{self, as_text};
-use super::secrets::{is_secret, redact_line};
+use crate::secrets::{is_secret, redact_line};
 
 /// Releases before 0.11 ignore the query, and answer with the text form.
 pub const PATH: &str = "server_info?config_format=json";

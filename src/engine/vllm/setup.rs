@@ -12,8 +12,9 @@ use super::defaults::{self, EXTENSIBLE_CACHE_SINCE};
 use super::endpoints::ServedModel;
 use super::flag::{Change, Flag};
 use super::log::StartupLog;
-use super::secrets::{redact_command, redact_line};
+use super::secrets::redact_command;
 use crate::sample::Hints;
+use crate::secrets::redact_line;
 use crate::serving::{Process, Version};
 use crate::units::{Bytes, Known, Origin, Tokens};
 

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{number, text};
-use crate::engine::vllm::launch::VISIBLE_DEVICES;
-use crate::serving::Process;
+use crate::serving::{Process, VISIBLE_DEVICES};
 use crate::source::process::procfs::{Procfs, numbered};
 use crate::units::Bytes;
 

@@ -2,8 +2,7 @@
 
 use nvml_wrapper::Device;
 
-use crate::engine::vllm::launch::VISIBLE_DEVICES;
-use crate::serving::Process;
+use crate::serving::{Process, VISIBLE_DEVICES};
 use crate::source::placement::{Candidate, are_alike};
 
 pub struct Listed<'nvml> {

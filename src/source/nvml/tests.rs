@@ -1,8 +1,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::engine::vllm::launch::VISIBLE_DEVICES;
-use crate::serving::Process;
+use crate::serving::{Process, VISIBLE_DEVICES};
 
 fn server(pids: &[u32], environment: &[(&str, &str)]) -> Server {
     let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();

@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::vllm::config_file::ConfigFile;
-use crate::engine::vllm::secrets::{redact_command, redact_line, redact_reply};
+use crate::engine::vllm::secrets::redact_command;
 use crate::engine::vllm::{endpoints, server_info};
 use crate::exposition;
 use crate::sample::Source;
+use crate::secrets::{redact_line, redact_reply};
 use crate::serving::Process;
 use crate::source::address::Address;
 
@@ -29,7 +30,9 @@ pub fn body_as_read(source: Source, text: String) -> String {
 pub fn body(source: Source, body: &str) -> String {
     match source {
         Source::Cmdline => rewritten(body, redact_command),
-        Source::Process => rewritten(body, Process::redacted),
+        Source::Process => rewritten(body, |process: Process| {
+            process.redacted(&[crate::engine::vllm::environment::VARIABLES])
+        }),
         Source::ServerInfo => server_info::essentials(body).unwrap_or_default(),
         // Reading it redacts it.
         Source::ServerConfig => rewritten(body, |file: ConfigFile| file),

@@ -2,6 +2,9 @@
 
 use crate::engine::vllm::flag::Flag;
 
+/// How the `--no-` form of a flag reads as a value.
+pub const OFF: &str = "off";
+
 const ALIASES: &[(&str, &str)] = &[
     ("--device-memory-utilization", "--gpu-memory-utilization"),
     ("-q", "--quantization"),
@@ -63,14 +66,14 @@ const LISTS: &[&str] = &[
 ];
 
 /// A flag word, up to any `=`, in normal form.
-pub struct Spelling {
+pub struct FlagWord {
     pub name: String,
     /// The dotted path into a JSON flag.
     pub key: Option<String>,
     pub negated: bool,
 }
 
-impl Spelling {
+impl FlagWord {
     pub fn of(written: &str) -> Self {
         let (flag, key) = written.split_once('.').map_or((written, None), |(flag, key)| (flag, Some(key)));
         let flag = flag.replace('_', "-");

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::OFF;
-use super::spelling::{self, Spelling};
+use super::spelling::{self, FlagWord, OFF};
 use crate::engine::vllm::flag::Flag;
 
 /// One flag with its values. The positional model counts as `--model`.
@@ -19,7 +18,7 @@ pub struct Argument {
 
 impl Argument {
     pub fn new(written: &str, values: Vec<String>) -> Self {
-        let Spelling { name, key, negated } = Spelling::of(written);
+        let FlagWord { name, key, negated } = FlagWord::of(written);
         Self { name, key, negated, values, words: 0..0 }
     }
 

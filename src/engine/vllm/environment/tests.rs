@@ -1,4 +1,5 @@
-use super::*;
+use super::VARIABLES;
+use crate::secrets::environment::Variables;
 
 fn variables(assignments: &str) -> Variables {
     let split = |word: String| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -13,9 +14,9 @@ fn a_value_that_is_not_known_to_be_harmless_is_asked_for_by_name() {
         RAY_ADDRESS='ray://head?a=b' HF_HOME=s3://me:pw@store NCCL_DEBUG=me:pw@host AWS_ACCOUNT_ID=123456789012
         VLLM_SECRET_SIZE=482913 OTEL_EXPORTER_OTLP_HEADERS=a=b"#;
     for (name, value) in variables(unknown) {
-        let asked = placeholder(&name);
-        assert_eq!(shown(&name, &value).as_ref(), Some(&asked));
-        assert_eq!(shown(&name, &asked), Some(asked));
+        let asked = format!("<secret:{name}>");
+        assert_eq!(VARIABLES.shown(&name, &value).as_ref(), Some(&asked));
+        assert_eq!(VARIABLES.shown(&name, &asked), Some(asked));
     }
 }
 
@@ -29,7 +30,7 @@ fn switches_sizes_choices_paths_and_hosts_are_shown() {
         HF_HOME='my models' PATH=/bin:/opt/python@3.11/bin https_proxy=http://proxy:3128/ VLLM_HOST_IP=::1
         no_proxy=.svc,10.0.0.0/8 MY_SWITCH=on";
     for (name, value) in variables(known) {
-        assert_eq!(shown(&name, &value), Some(value), "{name}");
+        assert_eq!(VARIABLES.shown(&name, &value), Some(value), "{name}");
     }
 }
 
@@ -38,7 +39,7 @@ fn another_programs_value_is_never_shown() {
     for (name, value) in
         variables("GITHUB_TOKEN=a MY_MODE=a MY_PORT=4711 'VLLM_;x=1' VLLM_PORT=tcp://10.0.0.1:80")
     {
-        assert_eq!(shown(&name, &value), None, "{name}");
+        assert_eq!(VARIABLES.shown(&name, &value), None, "{name}");
     }
 }
 
@@ -50,10 +51,10 @@ fn only_what_the_shell_has_too_or_a_session_sets_goes_unsaid() {
          SSH_TTY=a PWD=/a _=/a"
     ));
     let shell = variables(&format!("{both} CUDA_VISIBLE_DEVICES=1 EDITOR=vi"));
-    let names: Vec<_> = to_restore(&server, &shell).into_iter().map(|(name, _)| name).collect();
+    let names: Vec<_> = VARIABLES.to_restore(&server, &shell).into_iter().map(|(name, _)| name).collect();
     assert_eq!(
         names.join(" "),
         "DB_SERVICE_HOST MY_BUILD_ID NCCL_VERSION TORCH_CUDA_ARCH_LIST WINDOW_SIZE XDG_CONFIG_HOME _MINE my.own"
     );
-    assert_eq!(to_unset(&server, &shell), ["CUDA_VISIBLE_DEVICES"]);
+    assert_eq!(VARIABLES.to_unset(&server, &shell), ["CUDA_VISIBLE_DEVICES"]);
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::engine::vllm::secrets::split_placeholder;
+use crate::secrets::split_placeholder;
 use crate::words::is_unprintable;
 
 /// One shell word, with each placeholder as its variable. `None` if a terminal would not show it as it is.

@@ -3,8 +3,8 @@
 use crate::catalog;
 use crate::engine::vllm::arguments::{Arguments, hub_id, is_folder};
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::secrets::redact_line;
 use crate::engine::vllm::setup::Statements;
+use crate::secrets::redact_line;
 use crate::serving::Version;
 
 /// Flags whose number vLLM logs as it was given.

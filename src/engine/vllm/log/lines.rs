@@ -1,7 +1,7 @@
 //! The lines of a start that matter.
 
 use super::python;
-use crate::engine::vllm::secrets::redact_line;
+use crate::secrets::redact_line;
 
 const LONGEST_LINE: usize = 32 * 1024;
 const V0_MEMORY: &str = "model weights take ";

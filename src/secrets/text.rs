@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
-use super::{NOT_SHOWN, Placeholders, names, url};
+use super::placeholders::{NOT_SHOWN, Placeholders};
+use super::{names, url};
 
-/// Tokens that give themselves away by how they start, with the variable for each.
+/// Tokens that are recognised by their prefix, with the variable for each.
 const TOKEN_PREFIXES: &[(&str, &str)] = &[
     ("hf_", "HF_TOKEN"),
     ("sk-", "API_KEY"),
@@ -22,14 +23,32 @@ const LONGEST_GUESSABLE: usize = 3;
 /// What may stand before the secret in a header.
 const SCHEMES: &[&str] = &["bearer ", "basic ", "token ", "apikey "];
 
-/// `owner` is the flag or variable that holds `text`. It starts the name of each placeholder.
-pub fn redact(text: &str, owner: &str, placeholders: &mut Placeholders) -> String {
-    scan(text, owner, placeholders, Numbers::Replaced)
+/// The flag whose value a text is.
+#[derive(Clone, Copy)]
+pub struct TextOwner<'a> {
+    /// Starts the name of each placeholder.
+    pub name: &'a str,
+    /// Whether a key in the text holds a secret.
+    pub is_secret: fn(&str) -> bool,
 }
 
-/// As [`redact`], for JSON that must stay JSON.
-pub fn redact_strings(text: &str, owner: &str, placeholders: &mut Placeholders) -> String {
-    scan(text, owner, placeholders, Numbers::Kept)
+/// For text that is no flag's value. Recordings hold placeholders that start with this name.
+const UNOWNED: TextOwner = TextOwner { name: "VLLM", is_secret: names::is_secret };
+
+/// A flag's value without its secrets.
+pub fn redact_value(value: &str, owner: TextOwner, placeholders: &mut Placeholders) -> String {
+    scan(value, owner, placeholders, Numbers::Replaced)
+}
+
+/// A line of a log, a name or a message without its secrets.
+pub fn redact_line(line: &str) -> String {
+    redact_value(line, UNOWNED, &mut Placeholders::default())
+}
+
+/// A scrape or a JSON reply without its secrets, and as well-formed as it was.
+pub fn redact_reply(reply: &str) -> String {
+    let redact = |line| scan(line, UNOWNED, &mut Placeholders::default(), Numbers::Kept);
+    reply.split('\n').map(redact).collect::<Vec<_>>().join("\n")
 }
 
 /// What becomes of an unquoted value in an object.
@@ -39,11 +58,11 @@ enum Numbers {
     Kept,
 }
 
-fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbers) -> String {
+fn scan(text: &str, owner: TextOwner, placeholders: &mut Placeholders, numbers: Numbers) -> String {
     let mut redacted = String::with_capacity(text.len());
     let is_json = numbers == Numbers::Kept && text.trim_start().starts_with('{');
     let (mut rest, mut is_in_query) = (text, false);
-    if names::is_free_form(owner) && text.trim_start().starts_with(['{', '[']) {
+    if names::is_free_form(owner.name) && text.trim_start().starts_with(['{', '[']) {
         rest = scan_map(text, "", owner, placeholders, numbers, &mut redacted);
     }
     while let Some(start) = rest.find(is_word_char) {
@@ -56,8 +75,10 @@ fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbe
             None => redacted.push_str(word),
         }
         is_in_query = gap.ends_with(['?', '&']) || is_in_query && gap == ".";
-        let is_closed = || names::is_free_form(word) || names::is_secret_in(owner, word);
-        if let Some(map) = assignment(after).filter(|value| value.starts_with(['{', '[']) && is_closed()) {
+        let may_hide_secrets = || names::is_free_form(word) || (owner.is_secret)(word);
+        if let Some(map) =
+            assignment(after).filter(|value| value.starts_with(['{', '[']) && may_hide_secrets())
+        {
             redacted.push_str(&after[..after.len() - map.len()]);
             rest = scan_map(map, word, owner, placeholders, numbers, &mut redacted);
             continue;
@@ -66,7 +87,7 @@ fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbe
         let (name, secret) = if is_json && after.starts_with("=\"") {
             (word, None)
         } else if assignment(after).is_some() {
-            let value = match names::is_secret_in(owner, word) {
+            let value = match (owner.is_secret)(word) {
                 true => assigned_value(after, numbers),
                 false => query_value(after).filter(|_| is_in_query),
             };
@@ -84,7 +105,7 @@ fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbe
         if let Some(secret) = secret {
             redacted.push_str(&after[..secret.start]);
             rest = &after[secret.end..];
-            redacted.push_str(&placeholders.replace(&format!("{owner}_{name}"), &after[secret]));
+            redacted.push_str(&placeholders.replace(&format!("{}_{name}", owner.name), &after[secret]));
         }
     }
     redacted + rest
@@ -95,7 +116,7 @@ fn scan(text: &str, owner: &str, placeholders: &mut Placeholders, numbers: Numbe
 fn scan_map<'a>(
     text: &'a str,
     name: &'a str,
-    owner: &str,
+    owner: TextOwner,
     placeholders: &mut Placeholders,
     numbers: Numbers,
     redacted: &mut String,
@@ -105,17 +126,17 @@ fn scan_map<'a>(
         key: &'a str,
         is_secret: bool,
     }
-    let mut entry = Entry { key: name, is_secret: names::is_secret_in(owner, name) };
+    let mut entry = Entry { key: name, is_secret: (owner.is_secret)(name) };
     let (mut rest, mut enclosing) = (text, Vec::new());
-    let variable = |key: &str| format!("{owner}_{key}");
+    let variable = |key: &str| format!("{}_{key}", owner.name);
     while let Some(next) = rest.chars().next() {
         if let Some((content, length, after)) = quoted(rest) {
             let (inside, closing) = content[..content.len() - after.len()].split_at(length);
             redacted.push_str(&rest[..rest.len() - content.len()]);
             if after.trim_start().starts_with(':') {
                 let is_in_secret = enclosing.last().is_some_and(|outer: &Entry| outer.is_secret);
-                entry = Entry { key: inside, is_secret: is_in_secret || names::is_secret_in(owner, inside) };
-                redacted.push_str(&scan(inside, "", placeholders, numbers));
+                entry = Entry { key: inside, is_secret: is_in_secret || (owner.is_secret)(inside) };
+                redacted.push_str(&scan(inside, TextOwner { name: "", ..UNOWNED }, placeholders, numbers));
             } else if !entry.is_secret && names::is_harmless_entry(entry.key, inside) {
                 redacted.push_str(&scan(inside, owner, placeholders, numbers));
             } else {
@@ -179,7 +200,7 @@ fn bearer_token(text: &str) -> Option<Range<usize>> {
     Some(1..1 + bare_value(text.strip_prefix(' ')?).len())
 }
 
-/// A signed link names its signature as it likes.
+/// The signature of a signed link may have any name.
 fn query_value(text: &str) -> Option<Range<usize>> {
     let value = bare_value(text.strip_prefix('=').filter(|value| !value.starts_with(NOT_SHOWN))?);
     (value.len() > LONGEST_GUESSABLE).then_some(1..1 + value.len())

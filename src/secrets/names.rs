@@ -1,10 +1,9 @@
 //! What the name of a flag, a variable or a JSON key says of its value.
 
 use super::url;
-use crate::engine::vllm::flag::Flag;
 use crate::words::lists;
 
-/// They mark a secret wherever they stand and however they are parted, as in `CLIENTSECRET` and `passPhrase`.
+/// They mark a secret anywhere in a name, with or without separators, as in `CLIENTSECRET` and `passPhrase`.
 const SECRET_MARKS: &str = "secret password passwd passphrase credential authorization bearer cookie webhook \
     apikey accesskey secretkey accountkey privatekey accesstoken authtoken apitoken hftoken connectionstring";
 
@@ -42,13 +41,7 @@ pub fn is_secret(name: &str) -> bool {
     }
 }
 
-/// As [`is_secret`], for a key in the JSON of `flag`. The operator names the compiler's passes freely.
-pub fn is_secret_in(flag: &str, key: &str) -> bool {
-    let is_of_compiler = || flag.starts_with(Flag::CompilationConfig.name().trim_start_matches('-'));
-    is_secret(key) && !(key.ends_with("_pass") && is_of_compiler())
-}
-
-/// Whether vLLM hands this map to a plugin unread, so that it can hold a login under any key.
+/// Whether an engine passes this map to a plugin unchecked, so that it can hold a login under any key.
 pub fn is_free_form(name: &str) -> bool {
     ["extra_config", "extra-config", "additional_config", "additional-config", "runtime_env", "runtime-env"]
         .iter()
@@ -64,7 +57,7 @@ pub fn is_harmless_entry(key: &str, value: &str) -> bool {
     is_literal || words(key).last().is_some_and(|last| lists(SETTINGS, last)) && !url::may_be_webhook(value)
 }
 
-/// `api` and `token` for `apiToken`, and for `API_TOKEN_2`, whose number only tells it from the first.
+/// `api` and `token` for `apiToken`, and for `API_TOKEN_2`, whose number is no word.
 fn words(name: &str) -> Vec<String> {
     let mut snake = String::with_capacity(name.len());
     let mut after_lower_case = false;

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{is_secret, variables_in};
+use super::names::is_secret;
 
 pub const START: &str = "<secret:";
+/// Stands for a secret in a message, where no variable will be put in its place.
+pub const NOT_SHOWN: &str = "<not shown>";
 
 pub fn placeholder(variable: &str) -> String {
     format!("{START}{variable}>")
@@ -20,13 +22,21 @@ pub fn split_placeholder(text: &str) -> Option<(&str, &str, &str)> {
     })
 }
 
+/// The variables that stand for the secrets in `words`.
+pub fn variables_in(words: &[String]) -> BTreeSet<String> {
+    let splits = words.iter().flat_map(|word| {
+        std::iter::successors(split_placeholder(word), |(_, _, after)| split_placeholder(after))
+    });
+    splits.map(|(_, variable, _)| variable.to_owned()).collect()
+}
+
 /// Whether a shell can read and set a variable of this name.
 pub fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Renames the variables of `words` that are `taken`. Words that were redacted apart may have the same
+/// Renames the variables of `words` that are `taken`. Words that were redacted separately may have the same
 /// variable for different secrets.
 pub fn keep_apart(words: &[String], taken: &BTreeSet<String>) -> Vec<String> {
     let own = variables_in(words);
@@ -48,6 +58,7 @@ pub fn keep_apart(words: &[String], taken: &BTreeSet<String>) -> Vec<String> {
     words.iter().map(rename).collect()
 }
 
+/// Issues the placeholders of one command line or text.
 #[derive(Default)]
 pub struct Placeholders {
     names: Names,
@@ -58,6 +69,7 @@ pub struct Placeholders {
 }
 
 impl Placeholders {
+    /// Avoids the names that are `taken`. A variable of `environment` stands only for the secret that it holds.
     pub fn beside(mut taken: BTreeSet<String>, environment: &BTreeMap<String, String>) -> Self {
         let mut holders = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in environment.iter().filter(|(name, _)| is_variable(name)) {
@@ -67,12 +79,13 @@ impl Placeholders {
         Self { names: Names { taken, ..Names::default() }, holders, issued: BTreeMap::new() }
     }
 
+    /// The placeholder for `secret`, whose variable is named after `name`.
     pub fn replace(&mut self, name: &str, secret: &str) -> String {
         if secret.is_empty() || matches!(split_placeholder(secret), Some(("", _, ""))) {
             return secret.to_owned();
         }
         let wanted = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
-        // What was exported for one restart is in the server's environment at the next.
+        // A variable that was exported for an earlier restart is in the server's environment, and is used again.
         let mut holders = self.holders.get(secret).into_iter().flatten();
         let holder = holders
             .clone()
