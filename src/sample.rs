@@ -5,8 +5,7 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::vllm::metrics;
-use crate::serving::{Role, Scrape};
+use crate::serving::Role;
 use crate::units::{Bytes, Celsius, DollarsPerHour, Joules, Megahertz, Seconds, Watts};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,31 +18,13 @@ pub struct Sample {
     pub reply: Result<String, String>,
 }
 
-impl Sample {
-    /// For a sample of the metrics: each server in it, by name. A lone one is named by the target.
-    pub fn scrapes(&self) -> Result<Vec<(String, Scrape)>, String> {
-        let named = |(own, scrape): (String, _)| match own.is_empty() {
-            true => (self.target.clone(), scrape),
-            false => (format!("{}{BEHIND}{own}", self.target), scrape),
-        };
-        Ok(metrics::parse(self.reply.as_ref()?)?.into_iter().map(named).collect())
-    }
-
-    /// As `scrapes`, with a failure for each of the `known` servers at the target, or else for the target itself.
-    pub fn scrapes_among<T>(&self, known: &BTreeMap<String, T>) -> Vec<(String, Result<Scrape, String>)> {
-        match self.scrapes() {
-            Ok(scrapes) => scrapes.into_iter().map(|(name, scrape)| (name, Ok(scrape))).collect(),
-            Err(error) => {
-                let mut names: Vec<_> = servers_at(known, &self.target).map(|(name, _)| name).collect();
-                names.extend(names.is_empty().then_some(&self.target));
-                names.into_iter().map(|name| (name.clone(), Err(error.clone()))).collect()
-            }
-        }
-    }
-}
-
 /// Stands between a target and the name of one of the several servers that it speaks for.
 const BEHIND: char = '#';
+
+/// The name of a server, from its `own` among those at `target`. A lone server has none of its own.
+pub fn server_name(target: &str, own: &str) -> String {
+    if own.is_empty() { target.to_owned() } else { format!("{target}{BEHIND}{own}") }
+}
 
 /// The target at which the server of this name is scraped.
 pub fn target_of(server: &str) -> &str {

@@ -1,3 +1,57 @@
-//! What is known of each kind of engine.
+//! The kinds of engine, and which of them a scrape or a command line is of.
 
+pub mod log_time;
+pub mod servers;
 pub mod vllm;
+
+use std::collections::BTreeMap;
+
+use crate::sample::{Sample, server_name, servers_at};
+use crate::serving::{EngineKind, MetricNames, Scrape, ServerCommand};
+
+/// Every kind of engine that can be read.
+pub const KINDS: [&dyn EngineKind; 1] = [&vllm::Vllm];
+/// Taken where nothing shows the kind.
+pub const DEFAULT: &dyn EngineKind = KINDS[0];
+
+/// The kind that wrote a reply of `/metrics`.
+pub fn of_scrape(text: &str) -> &'static dyn EngineKind {
+    KINDS.into_iter().find(|kind| text.contains(kind.metric_names().running)).unwrap_or(DEFAULT)
+}
+
+/// The kind that a command line starts.
+pub fn of_command(words: &[String]) -> &'static dyn EngineKind {
+    KINDS.into_iter().find(|kind| kind.read_command(words).is_some()).unwrap_or(DEFAULT)
+}
+
+/// `None` if these words start no server of any kind.
+pub fn read_command(words: &[String]) -> Option<ServerCommand> {
+    KINDS.into_iter().find_map(|kind| kind.read_command(words))
+}
+
+/// Of every kind.
+pub fn metric_names() -> impl Iterator<Item = &'static MetricNames> {
+    KINDS.into_iter().map(EngineKind::metric_names)
+}
+
+/// Each server in a sample of the metrics, by name.
+pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, String> {
+    let text = sample.reply.as_ref()?;
+    let scrapes = of_scrape(text).parse_scrape(text)?;
+    Ok(scrapes.into_iter().map(|(own, scrape)| (server_name(&sample.target, &own), scrape)).collect())
+}
+
+/// As [`scrapes`], with a failure for each of the `known` servers at the target, or else for the target itself.
+pub fn scrapes_among<T>(
+    sample: &Sample,
+    known: &BTreeMap<String, T>,
+) -> Vec<(String, Result<Scrape, String>)> {
+    match scrapes(sample) {
+        Ok(scrapes) => scrapes.into_iter().map(|(name, scrape)| (name, Ok(scrape))).collect(),
+        Err(error) => {
+            let mut names: Vec<_> = servers_at(known, &sample.target).map(|(name, _)| name).collect();
+            names.extend(names.is_empty().then_some(&sample.target));
+            names.into_iter().map(|name| (name.clone(), Err(error.clone()))).collect()
+        }
+    }
+}

@@ -2,12 +2,12 @@
 
 use super::gpu::Telemetry;
 use crate::catalog::{self, Gpu, Model, WeightFormat};
-use crate::engine::vllm::arguments::is_folder;
 use crate::engine::vllm::cache;
 use crate::engine::vllm::flag::Flag;
 use crate::engine::vllm::log::Mismatch;
 use crate::engine::vllm::setup::Setup;
 use crate::sample::Hints;
+use crate::serving::is_folder;
 use crate::units::{Bytes, DollarsPerHour, Known, Megahertz, Origin, Watts};
 
 /// Why a part of the deployment is not known.

@@ -7,7 +7,7 @@ use super::{Series, inference};
 use crate::engine::vllm::setup::{Setup, Statements};
 use crate::engine::vllm::{endpoints, log, server_info};
 use crate::sample::{Hints, Source, USER};
-use crate::serving::{Scrape, VISIBLE_DEVICES};
+use crate::serving::{Scrape, ServedModel, VISIBLE_DEVICES};
 use crate::units::{Known, Seconds, Watts};
 
 #[derive(Clone, Debug, Default)]
@@ -65,7 +65,7 @@ impl Surroundings {
                 self.said.version = endpoints::version(&body);
                 self.said.has_rust_front_end = endpoints::is_from_rust_front_end(&body);
             }
-            Source::Models => self.said.served = endpoints::served_model(&body),
+            Source::Models => self.said.served = ServedModel::from_reply(&body),
             Source::Cmdline => self.said.command = serde_json::from_str(&body).ok(),
             Source::Process => self.said.process = serde_json::from_str(&body).ok(),
             Source::ServerConfig => self.said.config_file = serde_json::from_str(&body).ok(),

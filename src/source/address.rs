@@ -6,9 +6,10 @@ use std::str::FromStr;
 
 use reqwest::Url;
 
-use crate::engine::vllm::endpoints::METRICS_PATH;
+use crate::engine;
 
-/// What follows `/v1/` in vLLM's API. After anything else, `/v1` is part of a gateway's prefix.
+pub(super) const METRICS_PATH: &str = "metrics";
+/// What follows `/v1/` in an OpenAI-compatible API. After anything else, `/v1` is part of a gateway's prefix.
 const API_SECTIONS: [&str; 10] = [
     "audio",
     "chat",
@@ -21,22 +22,7 @@ const API_SECTIONS: [&str; 10] = [
     "responses",
     "score",
 ];
-/// vLLM's other endpoints, but for those such as `/rerank`, which gateways also use as a model's prefix.
-const SERVER_ENDPOINTS: [&str; 13] = [
-    METRICS_PATH,
-    "v1",
-    "chat/completions",
-    "detokenize",
-    "docs",
-    "health",
-    "invocations",
-    "openapi.json",
-    "ping",
-    "redoc",
-    "server_info",
-    "tokenize",
-    "version",
-];
+const SERVER_ENDPOINTS: [&str; 3] = [METRICS_PATH, "v1", "chat/completions"];
 const PROMETHEUS_ENDPOINTS: [&str; 7] =
     ["api/v1/query", "api/v1/query_range", "api/v1", "graph", "query", "targets", METRICS_PATH];
 
@@ -54,7 +40,8 @@ impl FromStr for Address {
         let is_api =
             |rest: &str| rest.split('/').next().is_some_and(|section| API_SECTIONS.contains(&section));
         let before_api = path.rsplit_once("/v1/").filter(|(_, rest)| is_api(rest)).map(|(root, _)| root);
-        Ok(Self::at(&url, before_api.unwrap_or_else(|| without(&SERVER_ENDPOINTS, path))))
+        let endpoints = engine::KINDS.iter().flat_map(|kind| kind.endpoints().typed).chain(&SERVER_ENDPOINTS);
+        Ok(Self::at(&url, before_api.unwrap_or_else(|| without(endpoints, path))))
     }
 }
 
@@ -73,8 +60,8 @@ fn parse(typed: &str) -> Result<Url, String> {
         .ok_or_else(|| "expected HOST:PORT or an http(s) URL, such as localhost:8000".into())
 }
 
-fn without<'a>(endpoints: &[&str], path: &'a str) -> &'a str {
-    endpoints.iter().find_map(|endpoint| path.strip_suffix(endpoint)?.strip_suffix('/')).unwrap_or(path)
+fn without<'a>(endpoints: impl IntoIterator<Item = &'static &'static str>, path: &'a str) -> &'a str {
+    endpoints.into_iter().find_map(|endpoint| path.strip_suffix(endpoint)?.strip_suffix('/')).unwrap_or(path)
 }
 
 impl Address {

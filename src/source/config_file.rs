@@ -1,4 +1,4 @@
-//! Reads the YAML file that the server's `--config` names.
+//! Reads the file of flags that a server's command line names.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use bytesize::ByteSize;
 
 use super::process::Server;
 use super::text;
-use crate::engine::vllm::config_file::{self, ConfigFile};
+use crate::engine;
+use crate::serving::FileFlags;
 
 /// Such a file is a page of flags, with at most a chat template of some kilobytes.
 const LARGEST_FILE: ByteSize = ByteSize::mib(1);
@@ -17,12 +18,12 @@ const LARGEST_FILE: ByteSize = ByteSize::mib(1);
 const START_PRECISION: Duration = Duration::from_secs(2);
 
 /// `None` if the server names no such file.
-pub fn read(server: &Server) -> Option<anyhow::Result<ConfigFile>> {
-    let named = config_file::named_in(&server.words)?;
-    Some(named.map_err(|reason| anyhow!(reason)).and_then(|path| read_as(server, Path::new(path))))
+pub fn read(server: &Server) -> Option<anyhow::Result<FileFlags>> {
+    let named = engine::read_command(&server.words)?.config_file?;
+    Some(named.map_err(|reason| anyhow!(reason)).and_then(|path| read_as(server, &path)))
 }
 
-fn read_as(server: &Server, path: &Path) -> anyhow::Result<ConfigFile> {
+fn read_as(server: &Server, path: &Path) -> anyhow::Result<FileFlags> {
     // Another user's root is closed to us, but outside a container it is our own.
     let shares_our_root = server.process.environment_hidden && !server.process.is_contained();
     let file = if shares_our_root && path.is_absolute() { Some(path.to_owned()) } else { server.reach(path) };
@@ -36,7 +37,8 @@ fn read_as(server: &Server, path: &Path) -> anyhow::Result<ConfigFile> {
         .zip(server.started)
         .is_some_and(|(edit, start)| edit > start + START_PRECISION);
     ensure!(!edited_since, "it was changed after vLLM started");
-    ConfigFile::parse(&text::read(&file, LARGEST_FILE).map_err(explain)?).map_err(anyhow::Error::msg)
+    let text = text::read(&file, LARGEST_FILE).map_err(explain)?;
+    engine::of_command(&server.words).read_config_file(&server.words, &text).map_err(anyhow::Error::msg)
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
@@ -70,7 +72,7 @@ mod tests {
         let root = Tree::new();
         root.write("srv/conf/a.yaml", "port: 1");
         for path in ["conf/a.yaml", "/srv/conf/a.yaml"] {
-            assert_eq!(read(&server(&root, path)).unwrap().unwrap(), ConfigFile::parse("port: 1").unwrap());
+            assert_eq!(read(&server(&root, path)).unwrap().unwrap().body, r#"{"port":["1"]}"#);
         }
         assert_eq!(error(&server(&root, "conf")), "it is not a file of flags");
     }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use self::cgroup::Quota;
 use super::process::procfs::Procfs;
-use crate::engine::vllm::roles::{self, Member};
+use crate::engine;
 use crate::sample::{CpuReading, ProcessTime};
-use crate::serving::Role;
+use crate::serving::{Descendant, Role};
 
 pub struct Cpus {
     proc_root: PathBuf,
@@ -23,11 +23,12 @@ impl Cpus {
     pub fn open(proc_root: &Path, family: &[u32]) -> Option<Self> {
         let proc = Procfs(proc_root);
         let (&launcher, descendants) = family.split_first()?;
-        let member = |&pid| Some(Member { pid, parent: proc.stat(pid)?.parent, words: proc.command(pid) });
+        let member =
+            |&pid| Some(Descendant { pid, parent: proc.stat(pid)?.parent, words: proc.command(pid) });
         let members: Vec<_> = descendants.iter().filter_map(member).collect();
         Some(Self {
             proc_root: proc_root.to_owned(),
-            watched: roles::assign(launcher, &members),
+            watched: engine::of_command(&proc.command(launcher)).roles(launcher, &members),
             quotas: cgroup::quotas(proc, launcher),
         })
     }

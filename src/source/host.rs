@@ -6,7 +6,7 @@ use super::cpu::Cpus;
 use super::process::procfs::Procfs;
 use super::process::{self, Server};
 use super::{amdgpu, config_file, model_files, nvml};
-use crate::engine::vllm::arguments::Arguments;
+use crate::engine;
 use crate::sample::Source;
 
 const PROC: &str = "/proc";
@@ -56,8 +56,8 @@ impl Host {
             }
         }
 
-        let arguments = server.as_ref().and_then(|server| Arguments::from_command(&server.words));
-        let names = [clues.model_root, arguments.as_ref().and_then(Arguments::model), clues.model_label];
+        let started_with = server.as_ref().and_then(|server| engine::read_command(&server.words)?.model);
+        let names = [clues.model_root, started_with.as_deref(), clues.model_label];
         let files = names.into_iter().flatten().find_map(|name| model_files::find(name, server.as_ref()));
         let bodies = files.into_iter().flat_map(model_files::ModelFiles::into_bodies);
         readings.extend(bodies.map(|(source, body)| (source, Ok(body))));
@@ -92,8 +92,8 @@ impl Gpus {
 fn take_in_config_file(server: &mut Server) -> Option<Reading> {
     Some(match config_file::read(server)? {
         Ok(file) => {
-            server.words = file.with_command(&server.words, None)?.spelled_out();
-            json(Source::ServerConfig, &file)
+            server.words = file.command;
+            (Source::ServerConfig, Ok(file.body))
         }
         Err(error) => (Source::ServerConfig, Err(error.to_string())),
     })

@@ -3,14 +3,17 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::address::METRICS_PATH;
 use super::host::{Clues, Host, Reading};
 use super::http::Http;
 use super::pace::Pace;
 use super::server_info::ServerInfo;
-use crate::engine::vllm::endpoints::{self, METRICS_PATH, MODELS_PATH, VERSION_PATH};
+use crate::engine;
 use crate::sample::{Sample, Source};
+use crate::serving::{EngineKind, ServedModel};
 use crate::units::Seconds;
 
+const MODELS_PATH: &str = "v1/models";
 /// A loaded API server can take seconds to answer.
 const METRICS_PATIENCE: Duration = Duration::from_secs(10);
 /// What else is read must not hold up the scrapes for long.
@@ -32,6 +35,8 @@ enum Kind {
 }
 
 struct Server {
+    /// As of its last scrape.
+    engine: &'static dyn EngineKind,
     host: Host,
     server_info: ServerInfo,
     has_exporter: bool,
@@ -48,7 +53,12 @@ pub enum Task {
 
 impl Feed {
     pub fn server(http: Http, window: Seconds, has_exporter: bool) -> Self {
-        let server = Server { host: Host::default(), server_info: ServerInfo::default(), has_exporter };
+        let server = Server {
+            engine: engine::DEFAULT,
+            host: Host::default(),
+            server_info: ServerInfo::default(),
+            has_exporter,
+        };
         Self { http, kind: Kind::Server(Box::new(server)), pace: Pace::new(window), asked: None }
     }
 
@@ -76,12 +86,12 @@ impl Feed {
             (Kind::Server(server), Task::Introduce { model_label }) => {
                 server.introduce(http, model_label.as_deref()).await
             }
-            (Kind::Server(_), Task::Scrape) => vec![scrape(http).await],
+            (Kind::Server(server), Task::Scrape) => vec![server.recognize(scrape(http).await)],
             (Kind::Server(server), Task::Poll) => {
                 self.asked = Some((now(), asked));
                 let (scrape, others) = tokio::join!(scrape(http), server.poll(http));
                 self.asked = None;
-                [scrape].into_iter().chain(others).collect()
+                [server.recognize(scrape)].into_iter().chain(others).collect()
             }
             (Kind::Exporter { hung_at: Some(then) }, _) if then.elapsed() < EXPORTER_REST => Vec::new(),
             (Kind::Exporter { hung_at }, _) => {
@@ -120,16 +130,23 @@ async fn scrape(http: &Http) -> Sample {
 }
 
 impl Server {
+    /// Notes which kind of engine wrote `scrape`, and hands it back.
+    fn recognize(&mut self, scrape: Sample) -> Sample {
+        self.engine = scrape.reply.as_deref().map_or(self.engine, engine::of_scrape);
+        scrape
+    }
+
     async fn poll(&self, http: &Http) -> Vec<Sample> {
         let mut samples: Vec<_> = self.host.poll().into_iter().map(|reading| sample(http, reading)).collect();
-        samples.extend(self.server_info.ask_again(http).await.map(|reading| sample(http, reading)));
+        samples
+            .extend(self.server_info.ask_again(http, self.engine).await.map(|reading| sample(http, reading)));
         samples
     }
 
     async fn introduce(&mut self, http: &Http, label: Option<&str>) -> Vec<Sample> {
-        let version = http.insist(VERSION_PATH, SIDE_PATIENCE).await;
+        let version = http.insist(self.engine.endpoints().version, SIDE_PATIENCE).await;
         let models = http.insist(MODELS_PATH, SIDE_PATIENCE).await;
-        let root = models.as_deref().ok().and_then(endpoints::served_model).and_then(|model| model.root);
+        let root = models.as_deref().ok().and_then(ServedModel::from_reply).and_then(|model| model.root);
         let mut samples =
             vec![sample(http, (Source::Version, version)), sample(http, (Source::Models, models))];
 
@@ -140,7 +157,7 @@ impl Server {
             has_exporter: self.has_exporter,
         });
         self.host = host;
-        let readings = found.into_iter().chain([self.server_info.ask(http).await]);
+        let readings = found.into_iter().chain([self.server_info.ask(http, self.engine).await]);
         samples.extend(readings.map(|reading| sample(http, reading)));
         samples
     }

@@ -11,9 +11,9 @@ use bytesize::ByteSize;
 
 use super::process::Server;
 use super::text;
-use crate::engine::vllm::arguments::{Arguments, hub_id};
-use crate::engine::vllm::flag::Flag;
+use crate::engine;
 use crate::sample::Source;
+use crate::serving::hub_id;
 
 const CONFIG: &str = "config.json";
 const QUANT_CONFIG: &str = "hf_quant_config.json";
@@ -62,8 +62,8 @@ pub fn read(path: &Path) -> anyhow::Result<ModelFiles> {
 
 /// Looks for the model that a server names: first as that server would, then among our own files.
 pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
-    let arguments = server.and_then(|server| Arguments::from_command(&server.words)).unwrap_or_default();
-    let revision = arguments.text(Flag::Revision).unwrap_or("main");
+    let command = server.and_then(|server| engine::read_command(&server.words)).unwrap_or_default();
+    let revision = command.revision.as_deref().unwrap_or("main");
 
     let mut folders: Vec<_> = server.and_then(|server| server.reach(Path::new(model))).into_iter().collect();
     // A server on another host may well load its model from storage that this one mounts too.
@@ -72,9 +72,8 @@ pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
 
     let mut caches = Vec::new();
     if let Some(server) = server {
-        let download_dir = arguments.text(Flag::DownloadDir).map(PathBuf::from);
         let cache = hub_cache(|name| variable(server, name));
-        caches.extend(download_dir.into_iter().chain(cache).filter_map(|cache| server.reach(&cache)));
+        caches.extend(command.download_dir.into_iter().chain(cache).filter_map(|cache| server.reach(&cache)));
     }
     caches.extend(hub_cache(|name| std::env::var(name).ok()));
     folders.extend(caches.iter().filter_map(|cache| snapshot(cache, &hub_id(model), revision)));

@@ -1,4 +1,4 @@
-//! Finds the vLLM server behind a local port, in `/proc`.
+//! Finds the server behind a local port, in `/proc`.
 
 mod affinity;
 pub(super) mod procfs;
@@ -12,14 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use self::procfs::{Listener, Procfs};
-use crate::engine::vllm::arguments::Arguments;
-use crate::engine::vllm::environment::VARIABLES;
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::secrets::redact_command_beside;
+use crate::engine;
 use crate::secrets::variables_in;
 use crate::serving::Process;
-
-const DEFAULT_PORT: f64 = 8000.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Server {
@@ -43,7 +38,7 @@ impl Server {
     }
 }
 
-/// The process that was started as vLLM. Its children retitle themselves, which wipes their command lines.
+/// The process that was started as the server. Its children retitle themselves, which wipes their command lines.
 struct Launcher {
     pid: u32,
     words: Vec<String>,
@@ -53,7 +48,7 @@ struct Launcher {
 /// The server behind `port` on loopback, if nothing else could answer there. A tunnel can share a
 /// port with a local server: `ssh -L` and `kubectl port-forward` take `::1` when `127.0.0.1` is in use.
 ///
-/// The search starts from the few vLLM processes, so that no other process's open files are listed.
+/// The search starts from the few processes that are servers, so that no other process's open files are listed.
 pub fn find(proc_root: &Path, port: u16) -> Option<Server> {
     let proc = Procfs(proc_root);
     let mut listeners = proc.listeners(None, port);
@@ -79,7 +74,7 @@ pub fn find(proc_root: &Path, port: u16) -> Option<Server> {
 
 fn launchers(proc: Procfs, commands: &BTreeMap<u32, Vec<String>>) -> Vec<Launcher> {
     let servers: BTreeMap<_, _> =
-        commands.iter().filter(|(_, words)| Arguments::from_command(words).is_some()).collect();
+        commands.iter().filter(|(_, words)| engine::read_command(words).is_some()).collect();
     if servers.is_empty() {
         return Vec::new();
     }
@@ -135,11 +130,9 @@ impl Launcher {
     }
 
     /// Another user's open files are hidden. Its flags, its user id and its network's sockets are not.
-    /// vLLM binds one socket, so where there are two, which is whose cannot be told.
+    /// A server binds one socket, so where there are two, which is whose cannot be told.
     fn seems_to_listen(&self, proc: Procfs, port: u16, listeners: &[Listener]) -> bool {
-        let asked_for =
-            Arguments::from_command(&self.words).and_then(|arguments| arguments.number(Flag::Port));
-        asked_for.unwrap_or(DEFAULT_PORT) == f64::from(port)
+        engine::read_command(&self.words).is_some_and(|command| command.port == port)
             && matches!(listeners, [listener] if Some(listener.user) == proc.user(self.pid))
             && proc.listeners(Some(self.pid), port) == listeners
     }
@@ -150,18 +143,18 @@ impl Launcher {
         let environment = environment.unwrap_or_default();
         let root = proc.path(self.pid, "root");
 
-        let mut words = self.words.clone();
+        let (kind, mut words) = (engine::of_command(&self.words), self.words.clone());
         if let Some(program) = words.first_mut()
             && let Some(found) = environment.get("PATH").and_then(|path| locate(program, path, &root))
         {
             *program = found;
         }
-        let (words, shell) = (redact_command_beside(words, &environment), proc.own_environment());
-        let unset = (!environment_hidden).then(|| VARIABLES.to_unset(&environment, &shell));
+        let (words, shell) = (kind.redact_command(words, &environment), proc.own_environment());
+        let unset = (!environment_hidden).then(|| kind.variables().to_unset(&environment, &shell));
         let process = Process {
             pid: self.pid,
             supervisor: supervisor::of(proc, self.pid, &environment),
-            environment: VARIABLES.to_restore(&environment, &shell),
+            environment: kind.variables().to_restore(&environment, &shell),
             environment_hidden,
             environment_left_out: Vec::new(),
             environment_unset: unset.unwrap_or_default(),
@@ -175,7 +168,7 @@ impl Launcher {
         let home = environment.get("HOME").cloned();
         Server {
             words,
-            process: process.redacted(&[VARIABLES]),
+            process: process.redacted(&[kind.variables()]),
             pids: self.family.clone(),
             root,
             home,

@@ -1,4 +1,4 @@
-//! vLLM's log, from a file or from standard input, cut down to the lines of its newest start.
+//! A server's log, from a file or from standard input, cut down to the lines of its newest start.
 
 mod backlog;
 
@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 
 use self::backlog::{Backlog, Sign};
 use super::text::{self, Deadline};
-use crate::engine::vllm::log::{self, Essentials};
+use crate::engine;
 
 /// The longest line that matters, the engine's config, is under 10 KB. A logged prompt is cut to this.
 const LONGEST_LINE: usize = 1 << 20;
@@ -33,7 +33,7 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         _ => text::open_until(path, deadline.clone())?,
     };
     deadline.put_off_to(Instant::now() + CAUGHT_UP);
-    let (mut essentials, mut backlog) = (Essentials::default(), Backlog::default());
+    let (mut filters, mut backlog) = (engine::KINDS.map(|kind| kind.log_filter()), Backlog::default());
     let mut last_old_line = Duration::ZERO;
     let is_followed = loop {
         let line = match next_line(&mut input) {
@@ -44,10 +44,11 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
             Err(error) if error.kind() == ErrorKind::TimedOut => break true,
             Err(error) => return Err(error.into()),
         };
-        essentials.push(&line);
+        filters.iter_mut().for_each(|filter| filter.push(&line));
+        let has_start = filters.iter().any(|filter| filter.has_start());
         let now = began.elapsed();
         // Bulk alone may be any endless output, and is waited for only where a newer start could hide in it.
-        if backlog.sign(&line, now).is_some_and(|sign| sign == Sign::Pace || essentials.has_start()) {
+        if backlog.sign(&line, now).is_some_and(|sign| sign == Sign::Pace || has_start) {
             last_old_line = now;
             deadline.put_off_to(began + now.min(LONGEST_BACKLOG) + CAUGHT_UP);
         }
@@ -57,13 +58,12 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         "it still brings old lines after {} s, so its newest start is not known. Save it to a file",
         LONGEST_BACKLOG.as_secs()
     );
-    let essentials = essentials.finish();
-    match (log::parse(&essentials).is_empty(), is_followed) {
-        (false, _) => Ok(ServerLog { essentials, is_followed }),
-        (true, true) => bail!(
+    match filters.iter_mut().find_map(|filter| filter.finish()) {
+        Some(essentials) => Ok(ServerLog { essentials, is_followed }),
+        None if is_followed => bail!(
             "it has not ended, and has brought none of vLLM's start-up lines. Save it to a file from its start"
         ),
-        (true, false) => {
+        None => {
             bail!("it holds none of vLLM's start-up lines. Give the log from its start, with stderr (2>&1)")
         }
     }

@@ -186,7 +186,7 @@ impl Poller {
 }
 
 fn event(latest: &mut BTreeMap<String, Scrape>, sample: &Sample) -> Event {
-    let pulses = sample.scrapes().into_iter().flatten().map(|(name, scrape)| {
+    let pulses = crate::engine::scrapes(sample).into_iter().flatten().map(|(name, scrape)| {
         let pulse = Pulse::between(latest.get(&name), &scrape, sample.time);
         latest.insert(name, scrape);
         pulse

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 pub use self::spelling::OFF;
 use self::syntax::Argument;
 use super::flag::Flag;
+use crate::serving::hub_id;
 
 /// Defaults that hold in every release. The log leaves these out, so `settings` does too.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -141,22 +142,8 @@ pub fn overrides(words: &[String]) -> Vec<(String, Option<String>)> {
         .collect()
 }
 
-/// `Org/Name` for a snapshot folder of the Hugging Face cache, by which an offline server names its model.
-pub fn hub_id(label: &str) -> String {
-    let mut folders = label.trim_end_matches('/').rsplit('/').skip(1);
-    match (folders.next(), folders.next().and_then(|folder| folder.strip_prefix("models--"))) {
-        (Some("snapshots"), Some(repository)) => repository.replacen("--", "/", 1),
-        _ => label.to_owned(),
-    }
-}
-
 fn is_incidental(name: &str) -> bool {
     crate::secrets::is_secret(name) || name.split('-').any(|word| INCIDENTAL_WORDS.contains(&word))
-}
-
-/// Whether a model is named by a path, and not by a hub id or an alias.
-pub fn is_folder(name: &str) -> bool {
-    name.starts_with(['/', '.', '~'])
 }
 
 fn comparable(name: &str, value: &str) -> String {

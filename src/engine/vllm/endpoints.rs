@@ -1,39 +1,36 @@
-//! The replies of `/version` and `/v1/models`.
+//! vLLM's own HTTP paths, and the reply of `/version`.
 
-use serde::Deserialize;
+use serde_json::Value;
 
-pub const METRICS_PATH: &str = "metrics";
-pub const VERSION_PATH: &str = "version";
-pub const MODELS_PATH: &str = "v1/models";
+use crate::serving::Endpoints;
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct ServedModel {
-    /// The name that clients use.
-    pub id: String,
-    /// The hub id or folder behind that name.
-    pub root: Option<String>,
-    pub max_model_len: Option<f64>,
-    /// Set for a LoRA adapter.
-    parent: Option<String>,
-}
+pub const ENDPOINTS: Endpoints = Endpoints {
+    version: "version",
+    // Releases before 0.11 ignore the query, and answer with the text form.
+    server_info: "server_info?config_format=json",
+    // Not those such as `/rerank`, which gateways also use as a model's prefix.
+    typed: &[
+        "detokenize",
+        "docs",
+        "health",
+        "invocations",
+        "openapi.json",
+        "ping",
+        "redoc",
+        "server_info",
+        "tokenize",
+        "version",
+    ],
+};
 
 pub fn version(reply: &str) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Reply {
-        version: String,
-    }
-    serde_json::from_str::<Reply>(reply).ok().map(|reply| reply.version)
+    text(reply, "version")
 }
 
 pub fn is_from_rust_front_end(version_reply: &str) -> bool {
-    serde_json::from_str::<serde_json::Value>(version_reply)
-        .is_ok_and(|reply| reply["rust_frontend_version"].is_string())
+    text(version_reply, "rust_frontend_version").is_some()
 }
 
-pub fn served_model(reply: &str) -> Option<ServedModel> {
-    #[derive(Deserialize)]
-    struct Reply {
-        data: Vec<ServedModel>,
-    }
-    serde_json::from_str::<Reply>(reply).ok()?.data.into_iter().find(|model| model.parent.is_none())
+fn text(reply: &str, key: &str) -> Option<String> {
+    Some(serde_json::from_str::<Value>(reply).ok()?[key].as_str()?.to_owned())
 }

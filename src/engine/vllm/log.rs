@@ -4,7 +4,6 @@ mod conflict;
 mod lines;
 mod python;
 mod records;
-mod stamp;
 mod starts;
 #[cfg(test)]
 mod tests;
@@ -14,13 +13,12 @@ use serde_json::{Map, Value};
 pub use self::conflict::{Mismatch, mismatches};
 use self::lines::Kind;
 pub(super) use self::lines::without_compiler_settings;
-pub use self::stamp::Stamp;
-pub use self::starts::Essentials;
+use self::starts::Essentials;
 use super::arguments::syntax::Argument;
 use super::arguments::{Arguments, OFF, spelling};
 use super::flag::Flag;
 use crate::secrets::redact_line;
-use crate::serving::Version;
+use crate::serving::{LogFilter, Version};
 use crate::units::{Bytes, Tokens};
 
 /// V0 reports its cache in blocks, of this many tokens unless a flag says otherwise.
@@ -60,7 +58,24 @@ pub struct StartupLog {
     pub kv_tokens: Option<Tokens>,
 }
 
-/// Reads the text that [`Essentials`] returned.
+#[derive(Default)]
+pub(super) struct Filter(Essentials);
+
+impl LogFilter for Filter {
+    fn push(&mut self, line: &str) {
+        self.0.push(line);
+    }
+
+    fn has_start(&self) -> bool {
+        self.0.has_start()
+    }
+
+    fn finish(&mut self) -> Option<String> {
+        Some(std::mem::take(&mut self.0).finish()).filter(|lines| !parse(lines).is_empty())
+    }
+}
+
+/// Reads the text that [`Filter`] returned.
 pub fn parse(essentials: &str) -> StartupLog {
     // Another tool may have recorded the lines as they were.
     let essentials: Vec<_> = essentials.lines().map(redact_line).collect();

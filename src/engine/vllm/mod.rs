@@ -9,12 +9,15 @@ pub mod endpoints;
 pub mod environment;
 pub mod flag;
 pub mod graphs;
+mod kind;
 pub mod launch;
 pub mod log;
 pub mod metrics;
 pub mod profiler;
-pub mod roles;
+mod roles;
 pub mod secrets;
 pub mod server_info;
 pub mod setup;
 pub mod startup;
+
+pub use self::kind::Vllm;

@@ -1,57 +1,41 @@
 //! Which of a server's processes does what.
 
-use crate::serving::Role;
-
-/// A descendant of the process that was started as vLLM.
-pub struct Member {
-    pub pid: u32,
-    pub parent: u32,
-    pub words: Vec<String>,
-}
+use crate::serving::{Descendant, Role};
 
 /// Processes in neither role are left out. So is the Rust front end, which one core does not limit.
-pub fn assign(launcher: u32, members: &[Member]) -> Vec<(u32, Role)> {
-    let titled =
-        |title| members.iter().filter(move |member| member.has_title(title)).map(|member| member.pid);
-    let mut api_servers: Vec<_> = titled("APIServer").collect();
-    if api_servers.is_empty() && !members.iter().any(Member::is_rust_front_end) {
-        api_servers.push(launcher);
+pub fn assign(launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
+    let titled = |start, role| -> Vec<_> {
+        let has_title = |process: &&Descendant| title(process).is_some_and(|title| title.starts_with(start));
+        descendants.iter().filter(has_title).map(|process| (process.pid, role)).collect()
+    };
+    let (mut api_servers, mut engines) =
+        (titled("APIServer", Role::ApiServer), titled("EngineCore", Role::Engine));
+    if api_servers.is_empty() && !descendants.iter().any(is_rust_front_end) {
+        api_servers.push((launcher, Role::ApiServer));
     }
-    let mut engines: Vec<_> = titled("EngineCore").collect();
     // Before 0.10.1 nothing has a title, and only a lone child is surely the engine.
-    let mut children = members.iter().filter(|member| member.parent == launcher && !member.is_helper());
+    let mut children = descendants.iter().filter(|process| process.parent == launcher && !is_helper(process));
     if engines.is_empty()
         && let (Some(child), None) = (children.next(), children.next())
-        && child.title().is_none()
+        && title(child).is_none()
     {
-        engines.push(child.pid);
+        engines.push((child.pid, Role::Engine));
     }
-    let with = |role| move |pid| (pid, role);
-    api_servers
-        .into_iter()
-        .map(with(Role::ApiServer))
-        .chain(engines.into_iter().map(with(Role::Engine)))
-        .collect()
+    [api_servers, engines].concat()
 }
 
-impl Member {
-    /// What follows `VLLM::`, or the prefix that replaces it.
-    fn title(&self) -> Option<&str> {
-        Some(self.words.first()?.rsplit_once("::")?.1)
-    }
+/// What follows `VLLM::`, or the prefix that replaces it.
+fn title(process: &Descendant) -> Option<&str> {
+    Some(process.words.first()?.rsplit_once("::")?.1)
+}
 
-    fn has_title(&self, start: &str) -> bool {
-        self.title().is_some_and(|title| title.starts_with(start))
-    }
+fn is_rust_front_end(process: &Descendant) -> bool {
+    process.words.first().is_some_and(|program| program.ends_with("vllm-rs"))
+}
 
-    fn is_rust_front_end(&self) -> bool {
-        self.words.first().is_some_and(|program| program.ends_with("vllm-rs"))
-    }
-
-    fn is_helper(&self) -> bool {
-        self.is_rust_front_end()
-            || self.words.iter().any(|word| word.contains("multiprocessing.resource_tracker"))
-    }
+fn is_helper(process: &Descendant) -> bool {
+    is_rust_front_end(process)
+        || process.words.iter().any(|word| word.contains("multiprocessing.resource_tracker"))
 }
 
 #[cfg(test)]
@@ -64,7 +48,7 @@ mod tests {
 
     /// The launcher is process 1, and these are its children from 2 on.
     fn roles(children: &[&str]) -> Vec<(u32, Role)> {
-        let member = |(command, pid): (&&str, u32)| Member {
+        let member = |(command, pid): (&&str, u32)| Descendant {
             pid,
             parent: 1,
             words: command.split(' ').map(String::from).collect(),

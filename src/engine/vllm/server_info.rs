@@ -11,9 +11,6 @@ use super::flag::Flag;
 use super::log::{self, as_text};
 use crate::secrets::{is_secret, redact_line};
 
-/// Releases before 0.11 ignore the query, and answer with the text form.
-pub const PATH: &str = "server_info?config_format=json";
-
 /// Where the JSON form has each flag's value.
 const FIELDS: &[(&str, Flag)] = &[
     ("/model_config/model", Flag::Model),

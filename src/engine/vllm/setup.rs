@@ -5,17 +5,16 @@ mod restart;
 use std::collections::BTreeMap;
 
 use super::arguments::syntax::arguments_start;
-use super::arguments::{Arguments, OFF, hub_id};
+use super::arguments::{Arguments, OFF};
 use super::cache::CacheConfig;
 use super::config_file::{ConfigFile, Configured};
 use super::defaults::{self, EXTENSIBLE_CACHE_SINCE};
-use super::endpoints::ServedModel;
 use super::flag::{Change, Flag};
 use super::log::StartupLog;
 use super::secrets::redact_command;
 use crate::sample::Hints;
 use crate::secrets::redact_line;
-use crate::serving::{Process, Version};
+use crate::serving::{Process, ServedModel, Version, hub_id};
 use crate::units::{Bytes, Known, Origin, Tokens};
 
 pub const FP8: &str = "fp8";

@@ -86,7 +86,7 @@ impl Observer {
     }
 
     fn push_metrics(&mut self, sample: &Sample) {
-        for (name, scrape) in sample.scrapes_among(&self.servers) {
+        for (name, scrape) in crate::engine::scrapes_among(sample, &self.servers) {
             self.push_scrape(&name, sample.time, scrape);
         }
     }

@@ -91,7 +91,7 @@ impl Watch {
     }
 
     fn push_metrics(&mut self, sample: &Sample) -> Step {
-        let scrapes = sample.scrapes_among(&self.servers);
+        let scrapes = crate::engine::scrapes_among(sample, &self.servers);
         // A router no longer lists a server that was taken out.
         let listed: BTreeSet<_> = scrapes.iter().map(|(name, _)| name).collect();
         let known = servers_at(&self.servers, &sample.target).map(|(name, _)| name);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::procfs::Procfs;
-use crate::engine::vllm::arguments::Arguments;
+use crate::engine;
 use crate::serving::Supervisor;
 
 const CONTAINER_GROUPS: &[&str] = &["/docker/", "/docker-", "libpod-", "containerd-", "crio-"];
@@ -32,7 +32,7 @@ fn is_main_process(proc: Procfs, pid: u32) -> bool {
     // An init such as `tini`, or `sh -c`, has the server's command at the end of its own.
     let init: Vec<_> =
         proc.command(1).iter().flat_map(|word| word.split_whitespace()).map(str::to_owned).collect();
-    let init_runs_server = (0..init.len()).any(|start| Arguments::from_command(&init[start..]).is_some());
+    let init_runs_server = (0..init.len()).any(|start| engine::read_command(&init[start..]).is_some());
     pid == 1 || is_child_of_init && init_runs_server
 }
 

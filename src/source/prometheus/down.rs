@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::selector::Selector;
 use super::series::Series;
 use super::target::{Target, is_of_scraper};
+use crate::engine;
 
 /// As many as a message names.
 const MOST_NAMED: usize = 3;
@@ -59,9 +60,8 @@ pub fn why_no_series(selector: &Selector, ever_up: &[Series]) -> String {
     if ever_up.is_empty() {
         format!("{none}. Check --selector, --at and --duration")
     } else if down.is_empty() {
-        format!(
-            "{none}, although its targets are up. Check --selector, and that vLLM runs without --disable-log-stats"
-        )
+        let precondition = engine::DEFAULT.metric_names().precondition;
+        format!("{none}, although its targets are up. Check --selector, and that {precondition}")
     } else if down.len() == ever_up.len() {
         format!(
             "{named} {is} down: no scrape in that window succeeded. Start {it}, or see why on Prometheus's Targets page"

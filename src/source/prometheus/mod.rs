@@ -24,9 +24,10 @@ use self::series::{Scrapes, Series};
 use self::target::{PLACE_LABELS, Target};
 use super::address::Address;
 use super::http::{Http, LARGEST_REPLY};
-use crate::engine::vllm::metrics::{self, IN_EVERY_SCRAPE, MODEL_LABEL};
+use crate::engine;
 use crate::observe::gpu::dcgm;
 use crate::sample::{Sample, Source};
+use crate::serving::{KeySeries, MetricNames};
 use crate::units::Seconds;
 
 const QUERY_PATH: &str = "api/v1/query";
@@ -57,7 +58,7 @@ pub struct Plan {
     pub duration: Seconds,
     roster: Roster,
     servers: Selector,
-    names: Vec<&'static str>,
+    names: BTreeSet<&'static str>,
     /// Of all engines together.
     scrapes: usize,
 }
@@ -65,11 +66,8 @@ pub struct Plan {
 impl Prometheus {
     /// Without a `duration`, it takes one that is long enough for the scrape interval.
     pub async fn plan(&self, end: Seconds, duration: Option<Seconds>) -> Result<Plan, String> {
-        let mut gauges: Vec<_> =
-            metrics::spellings().filter(|name| name.ends_with(IN_EVERY_SCRAPE)).collect();
-        gauges.sort_unstable();
         let mut replies = Vec::new();
-        for query in self.engine_queries(&gauges, LOOKBACK) {
+        for query in self.engine_queries(LOOKBACK) {
             let reply = self.ask(query, end, FIRST_PATIENCE).await?;
             // What is no Prometheus is asked only once.
             series::parse(&reply)?;
@@ -78,12 +76,12 @@ impl Prometheus {
         let enough = scrape_interval(&parse(&replies)?).map(|interval| interval * INTERVALS_WANTED);
         let duration = duration.unwrap_or(LOOKBACK.max(enough.unwrap_or_default()));
         if duration != LOOKBACK {
-            replies = self.ask_all(self.engine_queries(&gauges, duration), end).await?;
+            replies = self.ask_all(self.engine_queries(duration), end).await?;
         }
         let engines = parse(&replies)?;
         let scrapes = engines.iter().map(|engine| engine.values.len()).sum();
 
-        // Other programs export `up` and the series of vLLM's libraries too.
+        // Other programs export `up` and the series of an engine's libraries too.
         let mut servers = self.selector.of_any_model();
         if scrapes > 0 {
             servers =
@@ -96,20 +94,26 @@ impl Prometheus {
             return Err(down::why_no_series(&self.selector, &ever_up));
         }
 
-        let names = names_beside(&gauges, &engines);
+        let names: BTreeSet<_> =
+            engine::metric_names().flat_map(|kind| names_beside(kind, &engines)).chain([UP]).collect();
         let may_repeat = views::may_repeat(BTreeSet::from_iter(engines.iter().map(Target::of)).iter());
-        let compared =
-            names.iter().filter(|name| may_repeat && views::is_compared(name) && !gauges.contains(name));
+        let compared = names.iter().filter(|name| {
+            may_repeat && views::key_series(name).is_some_and(|key| key != KeySeries::Running)
+        });
         let compared = self.ask_all(compared.map(|name| range(name, &servers, duration)), end).await?;
         let roster = Roster::new(&engines, &parse(&compared)?, &ever_up);
         Ok(Plan { end, duration, roster, servers, names, scrapes })
     }
 
-    fn engine_queries(&self, gauges: &[&str], duration: Seconds) -> impl Iterator<Item = String> {
-        // Without vLLM's prefix, as NIM gives it, only the label tells the gauge from another program's.
-        let of_a_model = self.selector.and(MODEL_LABEL, ".+");
-        (gauges.iter()).map(move |&name| {
-            range(name, if name == IN_EVERY_SCRAPE { &of_a_model } else { &self.selector }, duration)
+    /// For the gauge of running requests, of which there is a series for each engine.
+    fn engine_queries(&self, duration: Seconds) -> impl Iterator<Item = String> {
+        engine::metric_names().flat_map(move |kind| {
+            // Without a prefix, as NIM gives it, only the label tells the gauge from another program's.
+            let of_a_model = self.selector.and(kind.model_label, ".+");
+            prefixes(kind).into_iter().map(move |prefix| {
+                let selector = if prefix.is_empty() { &of_a_model } else { &self.selector };
+                range(&format!("{prefix}{}", kind.running), selector, duration)
+            })
         })
     }
 
@@ -170,15 +174,22 @@ fn parse(replies: &[String]) -> Result<Vec<Series<'_>>, String> {
     Ok(all.into_iter().flatten().collect())
 }
 
-/// The names to ask for: those with a prefix under which one of the `gauges` was found, and those that have none.
-fn names_beside(gauges: &[&str], found: &[Series]) -> Vec<&'static str> {
-    let prefix_of = |name: &str| {
-        let prefixes = gauges.iter().filter_map(|gauge| gauge.strip_suffix(IN_EVERY_SCRAPE));
-        prefixes.filter(|prefix| name.starts_with(prefix)).max_by_key(|prefix| prefix.len())
+/// What may stand before the names of a kind's series.
+fn prefixes(kind: &MetricNames) -> BTreeSet<&'static str> {
+    (kind.all)().into_iter().filter_map(|name| name.strip_suffix(kind.running)).collect()
+}
+
+/// The names to ask for: those with a prefix under which one of the `engines` was found, and those that have none.
+fn names_beside(kind: &MetricNames, engines: &[Series]) -> Vec<&'static str> {
+    let in_use: BTreeSet<_> =
+        engines.iter().filter_map(|one| one.name().strip_suffix(kind.running)).collect();
+    let known = prefixes(kind);
+    let is_wanted = |name: &&str| {
+        let prefix =
+            known.iter().filter(|prefix| name.starts_with(**prefix)).max_by_key(|prefix| prefix.len());
+        prefix.is_some_and(|prefix| in_use.contains(prefix)) || kind.unprefixed.contains(name)
     };
-    let in_use: BTreeSet<_> = found.iter().map(|series| prefix_of(series.name())).collect();
-    let is_wanted = |name: &&str| in_use.contains(&prefix_of(name)) || metrics::UNPREFIXED.contains(name);
-    metrics::spellings().filter(is_wanted).chain([UP]).collect()
+    (kind.all)().into_iter().filter(is_wanted).collect()
 }
 
 /// Gives each series to its replica or exporter, with the labels that it had there.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-use crate::engine::vllm::metrics::MODEL_LABEL;
+use crate::engine;
 
 const EXPECTED: &str =
     r#"expected labels in single quotes, such as '{namespace="llm"}' or '{"k8s.pod.name"="a"}'"#;
@@ -61,7 +61,8 @@ fn without_needless_quotes(label: &str) -> &str {
 impl Selector {
     /// For the series of the same servers that do not name their model, such as `up`.
     pub fn of_any_model(&self) -> Self {
-        Self(self.0.iter().filter(|matcher| matcher.label != MODEL_LABEL).cloned().collect())
+        let is_of_model = |label: &str| engine::metric_names().any(|kind| kind.model_label == label);
+        Self(self.0.iter().filter(|matcher| !is_of_model(&matcher.label)).cloned().collect())
     }
 
     pub fn and(&self, label: &str, pattern: &str) -> Self {

@@ -3,21 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
-use crate::engine::vllm::metrics::MODEL_LABEL;
+use crate::engine;
 use crate::sample::POD;
 
-/// What vLLM itself puts on a gauge. Several API servers each give it, under their `pid`.
-pub const OWN_LABELS: [&str; 3] = ["engine", MODEL_LABEL, "pid"];
-/// On every series of one scrape, `up` and those of vLLM's libraries included.
+/// On every series of one scrape, `up` and those of an engine's libraries included.
 pub const PLACE_LABELS: [&str; 5] = ["cluster", "namespace", "pod", "instance", "job"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target(BTreeMap<String, String>);
 
 impl Target {
-    /// `series` is `up`, or one to which vLLM gives no other labels than its own.
+    /// `series` is `up`, or one to which the engine gives no other labels than its own.
     pub fn of(series: &Series) -> Self {
-        let added = series.labels().filter(|(name, _)| !OWN_LABELS.contains(name));
+        let added = series.labels().filter(|(name, _)| !own_labels().any(|own| own == *name));
         Self(added.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
 
@@ -54,6 +52,11 @@ impl Target {
             (_, instance) => instance.to_owned(),
         }
     }
+}
+
+/// The labels that an engine itself puts on a gauge.
+pub fn own_labels() -> impl Iterator<Item = &'static str> {
+    engine::metric_names().flat_map(|kind| kind.own_labels())
 }
 
 /// An exporter or a collector names the pod that a series is about in `namespace` and `pod`. Unless

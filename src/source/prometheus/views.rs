@@ -1,20 +1,17 @@
 //! Which targets are one server that is scraped twice, by two jobs or a redundant pair of Prometheus servers.
 //!
-//! Labels cannot tell: `replica` names a Prometheus in one fleet, and a vLLM in the next. The values can.
+//! Labels cannot tell: `replica` names a Prometheus in one fleet, and a server in the next. The values can.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
-use super::target::{OWN_LABELS, PLACE_LABELS, Target, differences, is_of_scraper};
-use crate::engine::vllm::metrics::IN_EVERY_SCRAPE;
+use super::target::{PLACE_LABELS, Target, differences, is_of_scraper, own_labels};
+use crate::engine;
+use crate::engine::servers::PerServerLabels;
+use crate::serving::KeySeries;
 use crate::units::Seconds;
 
-/// The series that are compared, under any prefix.
-const TOKENS: &str = "generation_tokens";
-const KV_USAGE: &str = "cache_usage_perc";
-const COMPARED: [&str; 5] =
-    [TOKENS, KV_USAGE, IN_EVERY_SCRAPE, "num_requests_waiting", "process_start_time_seconds"];
 /// Targets that differ in one of these are different servers, whatever their values.
 const SERVER_LABELS: [&str; 6] =
     ["cluster", "pod", "exported_pod", "exported_instance", "server", "WorkerId"];
@@ -23,16 +20,13 @@ const SCRAPE_DELAY: Seconds = Seconds(1.0);
 
 type Values = Vec<(Seconds, f64)>;
 
-/// A target's compared series, by name and by vLLM's own labels.
+/// A target's compared series, by kind and by the engine's own labels.
 #[derive(Default)]
-struct View<'a>(BTreeMap<(&'static str, [&'a str; 3]), Values>);
+struct View<'a>(BTreeMap<(KeySeries, Vec<&'a str>), Values>);
 
-pub fn is_compared(name: &str) -> bool {
-    compared_as(name).is_some()
-}
-
-fn compared_as(name: &str) -> Option<&'static str> {
-    COMPARED.into_iter().find(|end| name.trim_end_matches("_total").ends_with(end))
+/// `None` for a series that is not compared.
+pub fn key_series(name: &str) -> Option<KeySeries> {
+    engine::metric_names().find_map(|kind| kind.key_series_named(name))
 }
 
 /// Whether any two could be one server, so that their values are needed.
@@ -42,17 +36,14 @@ pub fn may_repeat<'a>(targets: impl Iterator<Item = &'a Target>) -> bool {
     })
 }
 
-/// A server has a token count and a KV cache of its own. A label of the gauge that either lacks divides one
-/// server's requests, as by priority.
+/// The labels of `engines` that divide one server's requests.
 pub fn dividing_labels<'a>(engines: &'a [Series<'a>], compared: &'a [Series<'a>]) -> BTreeSet<&'a str> {
-    let names = |series: &'a Series<'a>| series.labels().map(|(name, _)| name);
-    let kept = [TOKENS, KV_USAGE].map(|kind| {
-        BTreeSet::from_iter(
-            compared.iter().filter(|one| compared_as(one.name()) == Some(kind)).flat_map(names),
-        )
-    });
-    let divides = |label: &&str| kept.iter().any(|on| !on.is_empty() && !on.contains(label));
-    engines.iter().flat_map(names).filter(|label| !PLACE_LABELS.contains(label)).filter(divides).collect()
+    let mut per_server = PerServerLabels::default();
+    compared.iter().for_each(|series| per_server.add(key_series(series.name()), series.labels()));
+    let labels = engines.iter().flat_map(Series::labels).map(|(name, _)| name);
+    labels
+        .filter(|label| !PLACE_LABELS.contains(label) && !per_server.can_tell_servers_apart(label))
+        .collect()
 }
 
 /// One target for each server. `series` holds those that are compared.
@@ -100,9 +91,9 @@ impl<'a> View<'a> {
     fn add(&mut self, series: &'a Series<'a>) {
         let values =
             series.values.iter().filter_map(|(time, value)| Some((*time, value.parse::<f64>().ok()?)));
-        let key = |name| (name, OWN_LABELS.map(|label| series.label(label)));
+        let key = |name| (name, own_labels().map(|label| series.label(label)).collect());
         let values = values.filter(|(_, value)| value.is_finite()).collect();
-        self.0.extend(compared_as(series.name()).map(|name| (key(name), values)));
+        self.0.extend(key_series(series.name()).map(|name| (key(name), values)));
     }
 
     fn samples(&self) -> usize {
@@ -110,7 +101,7 @@ impl<'a> View<'a> {
     }
 
     /// The series that both have over a common time.
-    fn beside<'b>(&'b self, other: &'b Self) -> impl Iterator<Item = (&'static str, &'b Values, &'b Values)> {
+    fn beside<'b>(&'b self, other: &'b Self) -> impl Iterator<Item = (KeySeries, &'b Values, &'b Values)> {
         let starts_in_time = |one: &Values, other: &Values| {
             one.first().zip(other.last()).is_some_and(|(first, last)| first.0 <= last.0)
         };
@@ -120,16 +111,20 @@ impl<'a> View<'a> {
     }
 
     fn agrees_with(&self, other: &Self) -> bool {
-        let agree = |(name, one, other): (&str, &Values, &Values)| {
-            if name == TOKENS { is_one_counter(one, other) } else { is_one_gauge(one, other) }
+        let agree = |(name, one, other): (KeySeries, &Values, &Values)| {
+            if name == KeySeries::OutputTokens {
+                is_one_counter(one, other)
+            } else {
+                is_one_gauge(one, other)
+            }
         };
-        self.beside(other).any(|(name, ..)| name == IN_EVERY_SCRAPE) && self.beside(other).all(agree)
+        self.beside(other).any(|(name, ..)| name == KeySeries::Running) && self.beside(other).all(agree)
     }
 
     /// Idle servers agree too, and one scrape does not list a server twice. So where no label speaks
     /// of a second scraper, it takes a counter that moves and is read at other moments.
     fn counts_in_turn_with(&self, other: &Self) -> bool {
-        self.beside(other).filter(|(name, ..)| *name == TOKENS).any(|(_, one, other)| {
+        self.beside(other).filter(|(name, ..)| *name == KeySeries::OutputTokens).any(|(_, one, other)| {
             let (low, high) = range(one);
             let is_shared = |time: Seconds| other.binary_search_by(|its| its.0.0.total_cmp(&time.0)).is_ok();
             low < high && !one.iter().any(|(time, _)| is_shared(*time))

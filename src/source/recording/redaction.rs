@@ -5,13 +5,11 @@ use std::collections::HashSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::vllm::config_file::ConfigFile;
-use crate::engine::vllm::secrets::redact_command;
-use crate::engine::vllm::{endpoints, server_info};
+use crate::engine::{self, KINDS};
 use crate::exposition;
 use crate::sample::Source;
 use crate::secrets::{redact_line, redact_reply};
-use crate::serving::Process;
+use crate::serving::{EngineBody, Process, ServedModel};
 use crate::source::address::Address;
 
 /// Another tool may give the URL as it was typed.
@@ -28,17 +26,19 @@ pub fn body_as_read(source: Source, text: String) -> String {
 }
 
 pub fn body(source: Source, body: &str) -> String {
+    let stored = |which| KINDS.iter().find_map(|kind| kind.to_store(which, body)).unwrap_or_default();
     match source {
-        Source::Cmdline => rewritten(body, redact_command),
-        Source::Process => rewritten(body, |process: Process| {
-            process.redacted(&[crate::engine::vllm::environment::VARIABLES])
+        Source::Cmdline => rewritten(body, |words: Vec<_>| {
+            engine::of_command(&words).redact_command(words, &Default::default())
         }),
-        Source::ServerInfo => server_info::essentials(body).unwrap_or_default(),
-        // Reading it redacts it.
-        Source::ServerConfig => rewritten(body, |file: ConfigFile| file),
-        // What answers in vLLM's place may repeat the request, with its key and headers.
-        Source::Version if endpoints::version(body).is_none() => String::new(),
-        Source::Models if endpoints::served_model(body).is_none() => String::new(),
+        Source::Process => {
+            rewritten(body, |process: Process| process.redacted(&KINDS.map(|kind| kind.variables())))
+        }
+        Source::ServerInfo => stored(EngineBody::ServerInfo),
+        Source::ServerConfig => stored(EngineBody::ConfigFile),
+        // What answers in a server's place may repeat the request, with its key and headers.
+        Source::Version => stored(EngineBody::Version),
+        Source::Models if ServedModel::from_reply(body).is_none() => String::new(),
         Source::Metrics | Source::Dcgm if !has_a_series(body) => String::new(),
         Source::Metrics | Source::Dcgm if has_plain_labels(body) => body.to_owned(),
         _ => redact_reply(body),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::vllm::log::Stamp;
+use crate::engine::log_time::LogTime;
 
 /// Stamps are in whole seconds, and a line takes a moment to arrive.
 const SLACK_SECONDS: u64 = 3;
@@ -12,7 +12,7 @@ const MOST_LIVE_BYTES: usize = 64 << 10;
 #[derive(Default)]
 pub struct Backlog {
     /// A stamp and when it arrived.
-    mark: Option<(Stamp, Duration)>,
+    mark: Option<(LogTime, Duration)>,
     /// The stamps since the mark have kept step with the clock.
     is_live: bool,
     bytes: usize,
@@ -28,7 +28,7 @@ pub enum Sign {
 
 impl Backlog {
     pub fn sign(&mut self, line: &str, now: Duration) -> Option<Sign> {
-        if let Some(stamp) = Stamp::of(line) {
+        if let Some(stamp) = LogTime::of(line) {
             let (marked, since) = *self.mark.get_or_insert((stamp, now));
             let (logged, waited) = (stamp.seconds_after(marked).unsigned_abs(), (now - since).as_secs());
             if logged > waited + SLACK_SECONDS {

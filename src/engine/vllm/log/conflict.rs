@@ -1,11 +1,11 @@
 //! Whether a log is of another server, or of another start, than the one that was read.
 
 use crate::catalog;
-use crate::engine::vllm::arguments::{Arguments, hub_id, is_folder};
+use crate::engine::vllm::arguments::Arguments;
 use crate::engine::vllm::flag::Flag;
 use crate::engine::vllm::setup::Statements;
 use crate::secrets::redact_line;
-use crate::serving::Version;
+use crate::serving::{Version, hub_id, is_folder};
 
 /// Flags whose number vLLM logs as it was given.
 const NUMBERS: [Flag; 6] = [

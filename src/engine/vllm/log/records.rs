@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::lines::{self, Kind};
 use super::python;
-use super::stamp::Stamp;
+use crate::engine::log_time::LogTime;
 
 const NO_BREAK: char = '\u{a0}';
 const LEVELS: [&str; 4] = ["DEBUG", "INFO", "WARNING", "ERROR"];
@@ -22,7 +22,7 @@ const ROWS_TO_MARKER: usize = 5;
 #[derive(Clone)]
 pub struct Record {
     pub kind: Kind,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<LogTime>,
     /// As it is stored.
     pub text: String,
 }
@@ -31,7 +31,7 @@ pub struct Record {
 #[derive(Default)]
 pub struct Rows {
     rows: Vec<String>,
-    stamp: Option<Stamp>,
+    stamp: Option<LogTime>,
 }
 
 impl Rows {
@@ -51,7 +51,7 @@ impl Rows {
         }
         let ended = self.finish();
         if begins_line {
-            self.stamp = Stamp::of(&row).or_else(|| Stamp::of(raw));
+            self.stamp = LogTime::of(&row).or_else(|| LogTime::of(raw));
             self.rows.push(row.into_owned());
         }
         ended

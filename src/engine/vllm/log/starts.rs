@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::lines::Kind;
 use super::records::{Record, Rows};
-use super::stamp::Stamp;
+use crate::engine::log_time::LogTime;
 
 /// Rotated files that are joined by name come newest first. Stamps have no year, so a longer step back is
 /// taken for a server that ran for most of one.
@@ -16,7 +16,7 @@ pub struct Essentials {
     rows: Rows,
     oldest_first: OldestFirst,
     newest_first: NewestFirst,
-    previous: Option<(Kind, Option<Stamp>)>,
+    previous: Option<(Kind, Option<LogTime>)>,
     /// How many more of the lines came after the one above them than before it.
     lead_of_oldest_first: i64,
 }

@@ -2,9 +2,8 @@
 
 mod names;
 mod parse;
-mod servers;
 
-pub use self::names::{IN_EVERY_SCRAPE, MODEL_LABEL, UNPREFIXED, spellings};
+pub use self::names::NAMES;
 pub use self::parse::parse;
 
 #[cfg(test)]

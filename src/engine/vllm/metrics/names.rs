@@ -5,21 +5,31 @@ use std::sync::LazyLock;
 
 use self::Meaning::*;
 use crate::serving::Counter::{self, *};
-use crate::serving::Latency;
+use crate::serving::{KeySeries, Latency, MetricNames};
 
 /// vLLM writes the first. Ray Serve and collectors in between write the next, and NVIDIA NIM writes none.
 const PREFIXES: [&str; 5] = ["vllm:", "vllm_", "ray_vllm:", "ray_vllm_", ""];
 /// Ray 2.52 and some collectors leave it off a counter's name.
 const COUNTER_SUFFIX: &str = "_total";
 /// What we read of the series that vLLM's libraries write.
-pub const UNPREFIXED: [&str; 3] =
+const UNPREFIXED: [&str; 3] =
     ["process_start_time_seconds", "process_cpu_seconds_total", "http_requests_total"];
-pub const MODEL_LABEL: &str = "model_name";
-pub(super) const ENGINE_LABEL: &str = "engine";
-/// Each API server of one vLLM may export its own copy of a gauge under this label.
-pub(super) const PROCESS_LABEL: &str = "pid";
-/// One series for each engine, in every version.
-pub const IN_EVERY_SCRAPE: &str = "num_requests_running";
+
+pub const NAMES: MetricNames = MetricNames {
+    all: || SERIES.keys().map(String::as_str).collect(),
+    unprefixed: &UNPREFIXED,
+    running: "num_requests_running",
+    key_series: &[
+        ("num_requests_waiting", KeySeries::Waiting),
+        ("cache_usage_perc", KeySeries::KvUsage),
+        ("generation_tokens", KeySeries::OutputTokens),
+        ("process_start_time_seconds", KeySeries::StartTime),
+    ],
+    model_label: "model_name",
+    engine_label: "engine",
+    process_label: "pid",
+    precondition: "vLLM runs without --disable-log-stats",
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Meaning {
@@ -127,15 +137,21 @@ impl Series {
         PREFIXES[self.spelling.prefix].is_empty()
     }
 
+    pub fn key(self) -> Option<KeySeries> {
+        match self.meaning {
+            Running => Some(KeySeries::Running),
+            Waiting => Some(KeySeries::Waiting),
+            KvUsage => Some(KeySeries::KvUsage),
+            Count(OutputTokens) => Some(KeySeries::OutputTokens),
+            StartTime => Some(KeySeries::StartTime),
+            _ => None,
+        }
+    }
+
     /// It has no `engine` label.
     pub fn is_of_api_server(self) -> bool {
         matches!(self.meaning, Adapters | Reply | Count(Rejections | ApiServerCpuSeconds))
     }
-}
-
-/// Every name that is read, in no order.
-pub fn spellings() -> impl Iterator<Item = &'static str> {
-    SERIES.keys().map(String::as_str)
 }
 
 pub(super) fn is_of_vllm(name: &str) -> bool {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::names::{self, ENGINE_LABEL, MODEL_LABEL, Meaning, PROCESS_LABEL, Series, Spelling};
-use super::servers;
+use super::names::{self, Meaning, NAMES, Series, Spelling};
+use crate::engine::servers::{self, MOST_ENGINES, within};
 use crate::engine::vllm::cache::CacheConfig;
 use crate::exposition::{self, Labels, Line};
 use crate::serving::{Adapters, Counter, EngineScrape, Scrape};
@@ -12,25 +12,21 @@ use crate::serving::{Adapters, Counter, EngineScrape, Scrape};
 const MOST_SERIES: usize = 500 * MOST_ENGINES;
 /// The longest in real use holds the cache's settings, in about a kilobyte.
 const LONGEST_LINE: usize = 1 << 20;
-/// Twice as many as the largest reply has room for, with all their series.
-pub(super) const MOST_ENGINES: usize = 2000;
 /// vLLM's histograms have about 20.
 const MOST_BUCKETS: usize = 1000;
 
 /// A line that we have a use for.
 #[derive(Clone, Copy)]
-pub(super) struct Reading<'a> {
-    pub series: Series,
-    pub labels: Labels<'a>,
+struct Reading<'a> {
+    series: Series,
+    labels: Labels<'a>,
     engine: &'a str,
     /// `NaN` where there is no reading: none of ours is negative or infinite.
     value: f64,
 }
 
-/// By the server's name among those in the reply, which is empty where there is one. The error says why
-/// the reply cannot be diagnosed, and the next step.
 pub fn parse(text: &str) -> Result<BTreeMap<String, Scrape>, String> {
-    let split = servers::split(readings(text)?)?;
+    let split = servers::split(readings(text)?, &NAMES, |reading| (reading.series.key(), reading.labels))?;
     let mut scrapes = BTreeMap::new();
     for (name, readings) in split.servers {
         let scrape = Scrape::of(&readings, split.gauges_are_copies)?;
@@ -61,7 +57,7 @@ impl<'a> Reading<'a> {
     fn of(line: Line<'a>) -> Option<Self> {
         let (series, mut engine) = (Series::named(line.name)?, "");
         let (labels, value) = line.parse_with(|name, value| {
-            if name == ENGINE_LABEL {
+            if name == NAMES.engine_label {
                 engine = value;
             }
         })?;
@@ -92,7 +88,7 @@ impl Scrape {
             };
             spellings.entry(series.spelling).or_default().note(reading, gauges_are_copies)?;
             if scrape.model_name.is_none() {
-                scrape.model_name = labels.get(MODEL_LABEL).map(String::from);
+                scrape.model_name = labels.get(NAMES.model_label).map(String::from);
             }
         }
         for (name, spellings) in engines {
@@ -108,14 +104,6 @@ impl Scrape {
 
 fn latest(known: Option<f64>, time: f64) -> Option<f64> {
     known.into_iter().chain([time]).filter(|time| time.is_finite()).reduce(f64::max)
-}
-
-pub(super) fn within(amount: usize, limit: usize, what: &str) -> Result<(), String> {
-    if amount > limit {
-        Err(format!("it sends over {limit} {what}, which vLLM never does. Check --url"))
-    } else {
-        Ok(())
-    }
 }
 
 fn why_no_engine(text: &str) -> &'static str {
@@ -137,10 +125,11 @@ impl EngineScrape {
     fn note(&mut self, reading: &Reading, gauges_are_copies: bool) -> Result<(), String> {
         let &Reading { series: Series { meaning, .. }, labels, value, .. } = reading;
         let highest = |known: Option<f64>| Some(known.map_or(value, |known| known.max(value)));
-        let requests = |known: Option<f64>| match gauges_are_copies || labels.get(PROCESS_LABEL).is_some() {
-            true => highest(known),
-            false => Some(known.unwrap_or(0.0) + value),
-        };
+        let requests =
+            |known: Option<f64>| match gauges_are_copies || labels.get(NAMES.process_label).is_some() {
+                true => highest(known),
+                false => Some(known.unwrap_or(0.0) + value),
+            };
         let labelled = |name, wanted| labels.get(name).is_some_and(|found| found == wanted);
         match meaning {
             Meaning::Reply => {

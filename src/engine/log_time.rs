@@ -8,9 +8,9 @@ const YEAR: i64 = 365 * DAY;
 
 /// Seconds into a year that is not given, in a time zone that is not given.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Stamp(i64);
+pub struct LogTime(i64);
 
-impl Stamp {
+impl LogTime {
     /// The first that stands before a line's message.
     pub fn of(line: &str) -> Option<Self> {
         /// A pod's name and a collector's fields may come first.

@@ -1,0 +1,81 @@
+//! vLLM as a kind of engine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::arguments::Arguments;
+use super::config_file::{self, ConfigFile};
+use super::flag::Flag;
+use super::{endpoints, environment, log, metrics, roles, secrets, server_info};
+use crate::secrets::environment::{EngineVariables, Variables};
+use crate::secrets::redact_reply;
+use crate::serving::{
+    Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, MetricNames, Role, Scrape,
+    ServerCommand,
+};
+
+const DEFAULT_PORT: u16 = 8000;
+
+pub struct Vllm;
+
+impl EngineKind for Vllm {
+    fn metric_names(&self) -> &'static MetricNames {
+        &metrics::NAMES
+    }
+
+    fn endpoints(&self) -> Endpoints {
+        endpoints::ENDPOINTS
+    }
+
+    fn variables(&self) -> EngineVariables {
+        environment::VARIABLES
+    }
+
+    fn parse_scrape(&self, text: &str) -> Result<BTreeMap<String, Scrape>, String> {
+        metrics::parse(text)
+    }
+
+    fn to_store(&self, body: EngineBody, text: &str) -> Option<String> {
+        match body {
+            EngineBody::Version => endpoints::version(text).map(|_| redact_reply(text)),
+            EngineBody::ServerInfo => server_info::essentials(text),
+            // Deserializing redacts it.
+            EngineBody::ConfigFile => {
+                serde_json::to_string(&serde_json::from_str::<ConfigFile>(text).ok()?).ok()
+            }
+        }
+    }
+
+    fn read_command(&self, words: &[String]) -> Option<ServerCommand> {
+        let arguments = Arguments::from_command(words)?;
+        Some(ServerCommand {
+            port: arguments.number(Flag::Port).map_or(DEFAULT_PORT, |port| port as u16),
+            model: arguments.model().map(String::from),
+            revision: arguments.text(Flag::Revision).map(String::from),
+            download_dir: arguments.text(Flag::DownloadDir).map(PathBuf::from),
+            config_file: config_file::named_in(words).map(|named| named.map(PathBuf::from)),
+        })
+    }
+
+    fn redact_command(&self, words: Vec<String>, environment: &Variables) -> Vec<String> {
+        secrets::redact_command_beside(words, environment)
+    }
+
+    fn read_config_file(&self, command: &[String], text: &str) -> Result<FileFlags, String> {
+        let file = ConfigFile::parse(text)?;
+        Ok(FileFlags {
+            body: serde_json::to_string(&file).map_err(|error| error.to_string())?,
+            command: file
+                .with_command(command, None)
+                .map_or_else(|| command.to_vec(), |both| both.spelled_out()),
+        })
+    }
+
+    fn roles(&self, launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
+        roles::assign(launcher, descendants)
+    }
+
+    fn log_filter(&self) -> Box<dyn LogFilter> {
+        Box::new(log::Filter::default())
+    }
+}

@@ -1,0 +1,44 @@
+//! The names in an engine's metrics that are needed before a scrape is parsed: to query Prometheus, and to tell
+//! servers apart.
+
+/// What one kind of engine calls its series and labels.
+pub struct MetricNames {
+    /// Every name that is read, under every prefix.
+    pub all: fn() -> Vec<&'static str>,
+    /// Those of `all` that its libraries write, and so have no prefix.
+    pub unprefixed: &'static [&'static str],
+    /// The gauge of running requests, without a prefix. Every scrape has one for each engine.
+    pub running: &'static str,
+    /// How the names of the other key series end, before any `_total`.
+    pub key_series: &'static [(&'static str, KeySeries)],
+    pub model_label: &'static str,
+    /// Tells apart the engines of one server.
+    pub engine_label: &'static str,
+    /// Each API server of one server may export its own copy of a gauge under this label.
+    pub process_label: &'static str,
+    /// What it takes for there to be metrics. Follows "check that".
+    pub precondition: &'static str,
+}
+
+/// The series by which one server is told from another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KeySeries {
+    Running,
+    Waiting,
+    KvUsage,
+    OutputTokens,
+    StartTime,
+}
+
+impl MetricNames {
+    /// The labels that the engine itself puts on a gauge. Any other was added on the way.
+    pub fn own_labels(&self) -> [&'static str; 3] {
+        [self.engine_label, self.model_label, self.process_label]
+    }
+
+    /// Which key series has this name, under any prefix.
+    pub fn key_series_named(&self, name: &str) -> Option<KeySeries> {
+        let mut all = self.key_series.iter().copied().chain([(self.running, KeySeries::Running)]);
+        all.find(|(end, _)| name.trim_end_matches("_total").ends_with(end)).map(|(_, series)| series)
+    }
+}
