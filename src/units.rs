@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 macro_rules! quantities {
     ($($name:ident),*) => {$(
         #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
         #[serde(transparent)]
         pub struct $name(pub f64);
 
@@ -122,6 +123,7 @@ impl DollarsPerHour {
 
 /// Where a setting came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     Typed,
@@ -148,7 +150,7 @@ impl Origin {
 }
 
 /// A value with its origin. What was not read is `None`, never zero.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Known<T> {
     pub value: T,
     pub origin: Origin,

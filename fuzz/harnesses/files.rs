@@ -30,11 +30,11 @@ pub fn model(input: &[u8]) {
     let tensor_parallel = if model.attention_heads.is_multiple_of(2) { 2 } else { 1 };
     let requests = Requests { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
     let plan = Plan::new(Machine { gpu, model, tensor_parallel, kv_bytes_per_element: 2.0 }, requests);
-    print(report::plan::document(&plan, None), &report::plan::json(&plan, None));
+    print(report::plan::document(&plan, None), &report::json::ceiling(&plan, None));
 }
 
 pub fn trace(input: &[u8]) {
     let Ok(trace) = as_file(input, trace::read) else { return };
     let judged = trace.slowest_gpu().expect("a trace has a device");
-    print(report::trace::document(&trace, judged), &report::trace::json(&trace, judged));
+    print(report::trace::document(&trace, judged), &report::json::trace(&trace, judged));
 }

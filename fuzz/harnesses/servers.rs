@@ -42,7 +42,7 @@ pub fn spans(input: &[u8]) {
     let mut fleet = observe(&samples(BURSTS)).expect("it has scrapes");
     fleet.groups[0].add_spans(&spans);
     let survey = Session::default().judge(fleet);
-    print(report::fleet::diagnosis(&survey, true), &report::fleet::json(&survey));
+    print(report::fleet::diagnosis(&survey, true), &report::json::diagnose(&survey));
     Page::of_survey(&survey, true).to_html();
 }
 
@@ -52,7 +52,7 @@ pub fn judge(samples: &[Sample]) {
     let mut session = Session::new(targets.clone());
     for fleet in [&samples[..samples.len() / 2], samples].into_iter().filter_map(observe) {
         let survey = session.judge(fleet);
-        print(report::fleet::diagnosis(&survey, true), &report::fleet::json(&survey));
+        print(report::fleet::diagnosis(&survey, true), &report::json::diagnose(&survey));
         session.keep(survey);
     }
     Page::of_session(&session, true).to_html();
@@ -63,7 +63,7 @@ pub fn judge(samples: &[Sample]) {
     for news in news.into_iter().chain(watch.finish()) {
         let time = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
         let change = Change { time, news, names_model: true, capture: None };
-        std::hint::black_box((change.line(), change.json()));
+        std::hint::black_box((change.line(), report::json::watch(&change)));
         history.push(&change);
     }
     report::watch::view::screen(&watch, &history, 24);

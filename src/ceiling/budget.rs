@@ -10,19 +10,28 @@ use crate::observe::window::Activity;
 use crate::units::{Seconds, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// Reading the weights.
     Weights,
+    /// Reading the KV cache.
     KvReads,
     /// Decode arithmetic that outlasts the reading.
     Arithmetic,
+    /// Computing prompts.
     Prefill,
+    /// Computing prompts again after a preemption.
     Recomputation,
+    /// Verifying speculative tokens that were not accepted.
     RejectedDrafts,
+    /// All-reduce between tensor-parallel GPUs.
     Interconnect,
+    /// The GPU is idle although requests run.
     HostGaps,
-    /// Kernel launches, scheduling and sampling, and all that the model leaves out.
+    /// Kernel launches, scheduling, sampling, and what the model leaves out.
     Remainder,
+    /// No request runs.
     Idle,
 }
 

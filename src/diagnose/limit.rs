@@ -8,6 +8,7 @@ use super::{Diagnosis, Verdict};
 use crate::ceiling::budget::{Budget, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum Limit {
     Traffic,

@@ -13,6 +13,7 @@ const SHORTEST_GAP: Seconds = Seconds(1.5);
 pub const HOST_GAP: f64 = 1.0 / 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     /// The clients think, or wait on their tools.

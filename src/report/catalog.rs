@@ -1,15 +1,12 @@
 //! The GPUs and models that are built in.
 
-use serde_json::{Value, json};
-
 use super::document::{Block, Document};
 use super::figures::or_unread;
-use super::json::SCHEMA;
 use crate::catalog::{Gpu, Model, Precision};
 use crate::units::Bytes;
 use crate::words::{count, figure};
 
-const BYTES_OF_16_BITS: f64 = 2.0;
+pub(super) const BYTES_OF_16_BITS: f64 = 2.0;
 
 pub fn document(gpus: &[Gpu], models: &[Model]) -> Document {
     let gpu = |gpu: &Gpu| {
@@ -36,34 +33,4 @@ pub fn document(gpus: &[Gpu], models: &[Model]) -> Document {
     document.then(Document::remark(
         "Shared memory is the host's too. Any other model works from its config.json. `--format json` adds the sources.",
     ))
-}
-
-pub fn json(gpus: &[Gpu], models: &[Model]) -> Value {
-    let gpu = |gpu: &Gpu| {
-        json!({
-            "name": gpu.name,
-            "memory_bytes": gpu.memory,
-            "bandwidth_bytes_per_s": gpu.bandwidth,
-            "flops_16_bit_per_s": gpu.peak(Precision::Bits16),
-            "source": gpu.source,
-            "price": gpu.price.as_ref().map(|price| json!({ "usd_per_hour": price.per_hour, "date": price.date, "source": price.source })),
-        })
-    };
-    json!({
-        "schema": SCHEMA,
-        "gpus": gpus.iter().map(gpu).collect::<Value>(),
-        "models": models.iter().map(|model| model_json(model, BYTES_OF_16_BITS)).collect::<Value>(),
-    })
-}
-
-pub(super) fn model_json(model: &Model, kv_bytes_per_element: f64) -> Value {
-    json!({
-        "name": model.name,
-        "kind": model.kind(),
-        "weight_formats": model.weight_formats(),
-        "text_parameters": model.text_parameters().round() as u64,
-        "weight_bytes": model.weight_bytes().0.round() as u64,
-        "streamed_bytes_per_step": model.streamed_bytes(1.0).0.round() as u64,
-        "kv_bytes_per_token": model.kv_bytes_per_token(kv_bytes_per_element).0.round() as u64,
-    })
 }

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
 use super::document::{Block, Document, Row, Tone};
 use super::figures::or_unread;
-use super::{delta, diagnosis, fix, json, replicas, rounds, status};
+use super::{delta, diagnosis, fix, replicas, rounds, status};
 use crate::observe::Observation;
 use crate::observe::fleet::Presence;
 use crate::session::Round;
@@ -93,7 +91,7 @@ fn absences(survey: &Survey) -> Vec<Row> {
         .collect()
 }
 
-fn notes(survey: &Survey) -> Vec<String> {
+pub(super) fn notes(survey: &Survey) -> Vec<String> {
     let differences = survey.caveats.differences.iter().map(|(model, settings)| {
         let settings = Vec::from_iter(settings.iter().copied()).join(" and ");
         format!("The replicas of {model} differ in {settings}, so each kind is judged by itself.")
@@ -122,47 +120,14 @@ fn few_scrapes(observation: &Observation) -> Option<String> {
     })
 }
 
-pub fn group_json(round: &Round) -> Value {
-    let mut report = json::round(round);
-    report["replicas"] = replicas::json(round);
-    report
-}
-
-/// The most pressing group's report, with the other groups' inside it.
-pub fn json(survey: &Survey) -> Value {
-    let mut report = group_json(survey.lead());
-    if let Some(known) = report["notes"].as_array_mut() {
-        known.extend(notes(survey).into_iter().map(Value::from));
-    }
-    report["unread_replicas"] =
-        survey.caveats.unread.iter().map(|(name, error)| json!({ "name": name, "error": error })).collect();
-    report["other_groups"] = survey.rounds()[1..].iter().map(group_json).collect();
-    report
-}
-
-/// The groups that have a counterpart in the earlier run.
-fn compared(after: &Survey) -> impl DoubleEndedIterator<Item = &Round> {
-    after.rounds().iter().filter(|round| round.delta.is_some())
-}
-
 pub fn comparison(after: &Survey) -> Document {
-    let mut document = compared(after).rev().map(delta::comparison).fold(Document::default(), Document::then);
-    let new = after.rounds().iter().filter(|round| round.delta.is_none());
-    let new = new.map(|round| format!("{} was not in the earlier run.", round.observation.model()));
+    let (compared, new): (Vec<_>, Vec<_>) = after.rounds().iter().partition(|round| round.delta.is_some());
+    let mut document =
+        compared.into_iter().rev().map(delta::comparison).fold(Document::default(), Document::then);
+    let new = new.iter().map(|round| format!("{} was not in the earlier run.", round.observation.model()));
     let notes = notes(after).into_iter().chain(new).map(|note| Row::new("Note", note));
     document.push(Block::Rows(absences(after).into_iter().chain(notes).collect()));
     document
-}
-
-pub fn comparison_json(after: &Survey) -> Value {
-    let mut groups = compared(after).map(|round| {
-        let mut report = json::comparison(round);
-        report["model"] = json!(round.observation.setup.model);
-        report
-    });
-    let mut report = groups.next().unwrap_or_default();
-    report["other_groups"] = groups.collect();
-    report
 }
 
 /// Which replicas a forecast is not for.

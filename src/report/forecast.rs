@@ -1,10 +1,7 @@
 //! A forecast in words: before the restart, and beside the outcome afterwards.
 
-use serde_json::{Value, json};
-
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{self, or_unread, seconds};
-use super::json::SCHEMA;
 use super::{delta, notes};
 use crate::engine::vllm::flag::Setting;
 use crate::engine::vllm::startup::Obstacle;
@@ -158,47 +155,4 @@ pub fn document(
     rows.extend(notes::rows(observation, &round.diagnosis));
     document.push(Block::Rows(rows));
     document
-}
-
-pub fn json(forecast: &Result<Forecast, String>) -> Value {
-    let known = forecast.as_ref().ok();
-    let range = |pick: fn(&Forecast) -> Option<Range>| {
-        known
-            .and_then(pick)
-            .map(|range| json!({ "low": range.low(), "mid": range.mid, "high": range.high() }))
-    };
-    json!({
-        "schema": SCHEMA,
-        "output_tokens_per_s": range(|forecast| Some(forecast.throughput)),
-        "itl_mean_s": range(|forecast| Some(forecast.between_tokens)),
-        "ttft_mean_s": range(|forecast| forecast.first_token),
-        "usd_per_million_output_tokens": range(|forecast| forecast.dollars_per_million_tokens),
-        "kv_usage_share": known.and_then(|forecast| forecast.kv_usage),
-        "queue_keeps_growing": known.map(|forecast| forecast.overloaded),
-        "missed_targets": known.map(|forecast| forecast.missed.iter().map(ToString::to_string).collect::<Value>()),
-        "unknown_because": forecast.as_ref().err(),
-    })
-}
-
-/// The output of `profile forecast`.
-pub fn json_with(forecast: &Result<Forecast, String>, obstacle: Option<&Obstacle>) -> Value {
-    let mut report = json(forecast);
-    report["obstacle"] = json!(obstacle.map(ToString::to_string));
-    report
-}
-
-pub fn score_json(forecast: &Forecast, after: &Observation) -> Value {
-    let mut score = json(&Ok(forecast.clone()));
-    score["throughput_held"] =
-        json!(after.measured.throughput.map(|outcome| forecast.throughput.holds(outcome.value)));
-    score
-}
-
-pub fn headroom_json(headroom: &Headroom) -> Value {
-    let until = match &headroom.until {
-        Until::Queue(bound) => json!(bound),
-        Until::Missed(target) => json!(target.to_string()),
-        Until::Unseen => Value::Null,
-    };
-    json!({ "traffic_factor": headroom.factor, "until": until, "seat_cap_known": headroom.knows_seats })
 }

@@ -1,11 +1,7 @@
 //! The report of `profile ceiling`.
 
-use serde_json::{Value, json};
-
-use super::catalog::model_json;
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{estimate_mark, or_unread};
-use super::json::SCHEMA;
 use crate::ceiling::plan::{self, Fit, Outlook, Plan, Point};
 use crate::units::{DollarsPerHour, Known, TokensPerSecond};
 use crate::words::{count, counted, duration, figure, gib, rounded};
@@ -105,28 +101,6 @@ fn points(plan: &Plan, outlook: Outlook, price: Option<Known<DollarsPerHour>>) -
     document
 }
 
-fn cost(point: &Point, price: DollarsPerHour) -> f64 {
+pub(super) fn cost(point: &Point, price: DollarsPerHour) -> f64 {
     price.per_million_tokens_at_one_a_second() / point.expected.0
-}
-
-pub fn json(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Value {
-    let (outlook, least) = match plan.fit {
-        Fit::Fits(outlook) => (Some(outlook), None),
-        Fit::Needs(size) => (None, size),
-    };
-    let asked = outlook.map(|outlook| outlook.asked);
-    json!({
-        "schema": SCHEMA,
-        "tpot_floor_s": asked.map(|point| point.tpot_floor),
-        "tpot_expected_s": asked.map(|point| point.tpot_expected),
-        "batch": asked.map(|point| point.batch),
-        "ceiling_output_tokens_per_s": asked.map(|point| point.ceiling),
-        "expected_output_tokens_per_s": asked.map(|point| point.expected),
-        "usd_per_million_output_tokens": asked.zip(price).map(|(point, price)| cost(&point, price.value)),
-        "fits": outlook.is_some(),
-        "requests_that_fit": outlook.map(|outlook| outlook.capacity),
-        "least_tensor_parallel_size": least,
-        "gpu": plan.machine.gpu.name,
-        "model": model_json(&plan.machine.model, plan.machine.kv_bytes_per_element),
-    })
 }

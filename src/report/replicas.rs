@@ -1,11 +1,9 @@
 //! A row for each engine of a group: all of them for scripts, and those that matter for people.
 
-use serde_json::{Value, json};
-
 use super::document::{Block, Document, Row};
 use super::figures::or_unread;
 use super::fix;
-use crate::observe::fleet::{Presence, Replica};
+use crate::observe::fleet::Replica;
 use crate::observe::window::Activity;
 use crate::serving::Counter;
 use crate::session::{Next, Round};
@@ -19,47 +17,47 @@ const NAME_WIDTH: usize = 24;
 /// Beyond this they are deployed from one definition, and a command for each is noise.
 const MOST_COMMANDS: usize = 4;
 
-type Measure<'a> = &'a dyn Fn(&Engine) -> Option<f64>;
+type Measure<'a> = &'a dyn Fn(&EngineRow) -> Option<f64>;
 
-struct Engine<'a> {
-    name: String,
-    replica: &'a Replica,
-    did: &'a Activity,
+pub struct EngineRow<'a> {
+    pub name: &'a str,
+    pub replica: &'a Replica,
+    pub activity: &'a Activity,
 }
 
-fn engines(round: &Round) -> Vec<Engine<'_>> {
+pub fn engines(round: &Round) -> Vec<EngineRow<'_>> {
     let mut engines = Vec::new();
     for replica in &round.observation.replicas {
-        engines.extend(replica.engines.iter().map(|(name, did)| Engine { name: name.clone(), replica, did }));
+        engines.extend(replica.engines.iter().map(|(name, activity)| EngineRow { name, replica, activity }));
     }
     engines
 }
 
-impl Engine<'_> {
-    fn throughput(&self) -> Option<f64> {
-        self.did.per_second(Counter::OutputTokens)
+impl EngineRow<'_> {
+    pub fn throughput(&self) -> Option<f64> {
+        self.activity.per_second(Counter::OutputTokens)
     }
 
-    fn waiting(&self) -> Option<f64> {
-        self.did.waiting.mean()
+    pub fn waiting(&self) -> Option<f64> {
+        self.activity.waiting.mean()
     }
 
-    fn first_token(&self) -> Option<f64> {
-        self.did.per(Counter::FirstTokenSeconds, Counter::FirstTokens)
+    pub fn first_token(&self) -> Option<f64> {
+        self.activity.per(Counter::FirstTokenSeconds, Counter::FirstTokens)
     }
 
-    fn per_token(&self) -> Option<f64> {
-        Some(self.did.step_time()?.0 / self.did.tokens_per_gap())
+    pub fn per_token(&self) -> Option<f64> {
+        Some(self.activity.step_time()?.0 / self.activity.tokens_per_gap())
     }
 
     fn cells(&self) -> [String; 7] {
         let time = |seconds| or_unread(seconds, |seconds| duration(Seconds(seconds)));
         [
-            shortened(&self.name, NAME_WIDTH),
+            shortened(self.name, NAME_WIDTH),
             or_unread(self.throughput(), count),
-            or_unread(self.did.running.mean(), count),
+            or_unread(self.activity.running.mean(), count),
             or_unread(self.waiting(), count),
-            or_unread(self.did.kv_usage.mean(), percent),
+            or_unread(self.activity.kv_usage.mean(), percent),
             time(self.first_token()),
             time(self.per_token()),
         ]
@@ -79,7 +77,7 @@ pub fn table(round: &Round) -> Document {
     let (shown, rest) = choose(engines(round), found_in);
     let head = ["Replica", "tok/s", "Running", "Waiting", "KV", "1st token", "Per token"];
     let mut document = Document::default();
-    document.push(Block::table(head, shown.iter().map(Engine::cells)));
+    document.push(Block::table(head, shown.iter().map(EngineRow::cells)));
     if !rest.is_empty() {
         let range = |figure: Measure, unit: &str| {
             let values = || rest.iter().filter_map(figure);
@@ -98,14 +96,17 @@ pub fn table(round: &Round) -> Document {
 }
 
 /// The engine of the finding, the slowest, the emptiest, and then those with the longest queues.
-fn choose<'a>(mut rest: Vec<Engine<'a>>, found_in: Option<&str>) -> (Vec<Engine<'a>>, Vec<Engine<'a>>) {
+fn choose<'a>(
+    mut rest: Vec<EngineRow<'a>>,
+    found_in: Option<&str>,
+) -> (Vec<EngineRow<'a>>, Vec<EngineRow<'a>>) {
     if rest.len() <= MOST_ROWS {
         return (rest, Vec::new());
     }
-    let is_named = |engine: &Engine| (Some(engine.name.as_str()) == found_in).then_some(0.0);
+    let is_named = |engine: &EngineRow| (Some(engine.name) == found_in).then_some(0.0);
     let measures: [Measure; 4] =
         [&is_named, &|engine| engine.per_token(), &|engine| Some(-engine.throughput()?), &|engine| {
-            Some(-engine.did.in_flight.mean()?)
+            Some(-engine.activity.in_flight.mean()?)
         }];
     let queue: Measure = &|engine| engine.waiting().filter(|waiting| *waiting >= 1.0);
     let mut shown = Vec::new();
@@ -114,7 +115,7 @@ fn choose<'a>(mut rest: Vec<Engine<'a>>, found_in: Option<&str>) -> (Vec<Engine<
         let highest = values.reduce(|highest, next| if next.1 > highest.1 { next } else { highest });
         shown.extend(highest.map(|(index, _)| rest.remove(index)));
     }
-    let load = |engine: &Engine| engine.did.in_flight.mean().unwrap_or(0.0);
+    let load = |engine: &EngineRow| engine.activity.in_flight.mean().unwrap_or(0.0);
     shown.sort_by(|one, other| load(other).total_cmp(&load(one)));
     (shown, rest)
 }
@@ -138,34 +139,6 @@ pub fn restarts(round: &Round) -> Document {
     document
 }
 
-fn command(round: &Round, replica: &Replica) -> Option<String> {
+pub fn command(round: &Round, replica: &Replica) -> Option<String> {
     replica.setup.restart_command(&round.diagnosis.fix()?.candidate.changes)
-}
-
-pub fn json(round: &Round) -> Value {
-    let row = |engine: &Engine| {
-        let (presence, error) = match &engine.replica.presence {
-            Presence::Throughout => ("throughout", None),
-            Presence::Joined => ("joined", None),
-            Presence::Restarted => ("restarted", None),
-            Presence::Left => ("left", None),
-            Presence::Silent(error) => ("silent", Some(error)),
-        };
-        json!({
-            "name": engine.name,
-            "presence": presence,
-            "error": error,
-            "duration_s": engine.did.duration,
-            "output_tokens_per_s": engine.throughput(),
-            "ttft_mean_s": engine.first_token(),
-            "itl_mean_s": engine.per_token(),
-            "running_mean": engine.did.running.mean(),
-            "waiting_mean": engine.waiting(),
-            "kv_usage_share": engine.did.kv_usage.mean(),
-            "preemptions": engine.did.counts[Counter::Preemptions],
-            "pid": engine.replica.setup.process.as_ref().map(|process| process.pid),
-            "command": command(round, engine.replica),
-        })
-    };
-    engines(round).iter().map(row).collect()
 }

@@ -1,7 +1,5 @@
 //! The idle gaps as a sparkline, and what the application did in them.
 
-use serde_json::{Value, json};
-
 use super::document::Row;
 use crate::observe::Observation;
 use crate::observe::application::{Application, Task};
@@ -99,23 +97,4 @@ fn name(task: &Task) -> String {
         Kind::Tool => format!("tool {}", task.name),
         Kind::Agent | Kind::Step => task.name.clone(),
     }
-}
-
-pub fn json(observation: &Observation) -> Value {
-    let (gaps, application) = (Gaps::of(observation), observation.application.as_ref());
-    let task = |task: &Task| json!({ "kind": task.kind, "name": task.name });
-    let list = gaps.list.iter().enumerate().map(|(index, gap)| {
-        let owner = application.and_then(|application| application.gap_owners.get(index)?.as_ref());
-        json!({ "start_s": gap.start, "length_s": gap.length, "idle_s": gap.idle, "reason": gap.reason, "span": owner.map(task) })
-    });
-    let spans = application.map(|application| {
-        let time =
-            |(task, time): &(Task, Seconds)| json!({ "kind": task.kind, "name": task.name, "time_s": time });
-        json!({
-            "tasks": application.time.iter().map(time).collect::<Value>(),
-            "agents_at_once": application.agents_at_once,
-            "parallel": application.ran_in_parallel(),
-        })
-    });
-    json!({ "busy_share": gaps.busy_share(), "period_s": gaps.period(), "gaps": list.collect::<Value>(), "spans": spans })
 }

@@ -5,10 +5,9 @@ pub mod view;
 use std::path::PathBuf;
 
 use jiff::ZonedDateTime;
-use serde_json::{Map, Value, json};
 
 use super::document::{SEPARATOR, Tone, harmless};
-use super::{diagnosis, fix, fleet, json, status};
+use super::{diagnosis, fix, status};
 use crate::diagnose::Verdict;
 use crate::observe::Doubt;
 use crate::session::Round;
@@ -36,25 +35,11 @@ impl Change {
             News::Server { turn, .. } => vec![explanation(turn).to_owned()],
         };
         let parts: Vec<_> = [self.headline()].into_iter().chain(details).chain(self.saved()).collect();
-        harmless(&format!("{} {}", self.time.strftime(RFC_3339), parts.join(SEPARATOR))) + "\n"
+        harmless(&format!("{} {}", self.timestamp(), parts.join(SEPARATOR))) + "\n"
     }
 
-    /// A verdict has the fields of `diagnose`.
-    pub fn json(&self) -> Value {
-        let mut object = Map::from_iter([
-            ("schema".to_owned(), json!(json::SCHEMA)),
-            ("time".to_owned(), json!(self.time.strftime(RFC_3339).to_string())),
-        ]);
-        let mut fields = match &self.news {
-            News::Verdict(ruling) => fleet::group_json(&ruling.round),
-            News::Server { name, turn } => {
-                json!({ "status": turn_name(turn), "reason": explanation(turn), "cause": null, "replica": name })
-            }
-        };
-        fields["capture"] = json!(self.capture.iter().flatten().next().map(|path| path.to_string_lossy()));
-        fields["capture_error"] = json!(self.capture.as_ref().and_then(|capture| capture.as_ref().err()));
-        object.extend(fields.as_object_mut().map(std::mem::take).unwrap_or_default());
-        object.into()
+    pub(super) fn timestamp(&self) -> String {
+        self.time.strftime(RFC_3339).to_string()
     }
 
     fn headline(&self) -> String {
@@ -112,7 +97,7 @@ fn summary(round: &Round) -> Option<String> {
     }
 }
 
-fn turn_name(turn: &Turn) -> &'static str {
+pub(super) fn turn_name(turn: &Turn) -> &'static str {
     match turn {
         Turn::Down { .. } => "down",
         Turn::Back => "up",
@@ -121,7 +106,7 @@ fn turn_name(turn: &Turn) -> &'static str {
     }
 }
 
-fn explanation(turn: &Turn) -> &str {
+pub(super) fn explanation(turn: &Turn) -> &str {
     match turn {
         Turn::Down { reason } => reason,
         Turn::Back => "it answers again",

@@ -8,7 +8,9 @@ use crate::targets::{Judged, Outcome};
 use crate::units::Seconds;
 
 /// In rising need of attention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "lowercase")]
 pub enum Status {
     Idle,
     Healthy,

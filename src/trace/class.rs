@@ -4,20 +4,26 @@ use serde::Serialize;
 
 /// What a kernel computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum KernelClass {
-    /// Includes the recurrent layers that replace it.
+    /// Attention and recurrent layers.
     Attention,
+    /// Dense matrix products.
     MatrixProducts,
-    /// Their matrix products and their routing.
+    /// Experts' products and their routing.
     Experts,
+    /// Collectives and copies between GPUs.
     Communication,
+    /// Other copies.
     Copies,
+    /// Choosing tokens.
     Sampling,
     /// Norms, activations, rotations, casts and small reductions.
     Elementwise,
-    /// A CUDA graph that was traced as a whole.
+    /// CUDA graphs that were traced as a whole.
     Graphs,
+    /// Kernels of no known family.
     Other,
 }
 

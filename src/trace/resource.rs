@@ -9,10 +9,14 @@ use crate::serving::StepTokens;
 
 /// What limits a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum Resource {
+    /// Arithmetic.
     Compute,
+    /// Memory bandwidth.
     Memory,
+    /// Arithmetic or memory: the trace does not tell.
     Undecided,
 }
 

@@ -18,6 +18,7 @@ pub struct Trace {
 
 /// The tool that wrote a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum Profiler {
     Pytorch,
@@ -91,15 +92,20 @@ pub struct ResourceTime {
 
 /// What the host was doing during a gap. Where several are true, the later one here counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum IdleCause {
     /// In no call and no range.
     Unmarked,
+    /// In an NVTX range or user annotation.
     Range,
+    /// In a call that launches work.
     Launch,
+    /// In a call that waits for the GPU.
     Synchronisation,
+    /// In a call that takes or frees memory.
     Allocation,
-    /// The next work was launched before the gap began, so the host had no part in it.
+    /// The next kernel was launched before the gap began, so the host had no part in it.
     Queued,
 }
 

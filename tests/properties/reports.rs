@@ -35,7 +35,7 @@ fn assert_consistent(name: &str, fleet: &Fleet, target: Option<&str>) {
     let find = |pattern: &str| Some(Regex::new(pattern).unwrap().captures(&text)?[1].to_owned());
     let (status, (check, _)) = (survey.lead().status(), survey.check());
 
-    assert_eq!(report::fleet::json(&survey)["status"], report::status::name(status), "{context}");
+    assert_eq!(report::json::diagnose(&survey)["status"], report::status::name(status), "{context}");
     assert_eq!(text.contains("✓ Healthy"), status == Status::Healthy, "{context}");
     let follows = match status {
         Status::Healthy | Status::Tuning => matches!(check, Check::Passed(_)),

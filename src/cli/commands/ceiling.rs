@@ -34,7 +34,7 @@ pub fn run(args: &CeilingArgs) -> Result<(), Failure> {
         output: Tokens(args.output_tokens),
     };
     let plan = Plan::new(machine, requests);
-    Ok(args.output.print(|| report::plan::document(&plan, price), || report::plan::json(&plan, price))?)
+    Ok(args.output.print(|| report::plan::document(&plan, price), || report::json::ceiling(&plan, price))?)
 }
 
 fn machine(args: &CeilingArgs, gpu: catalog::Gpu, mut model: Model) -> anyhow::Result<Machine> {

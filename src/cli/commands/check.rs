@@ -18,7 +18,7 @@ pub fn run(args: &RoundArgs) -> Result<Exit, Failure> {
     let closing = || Document::remark(report::status::check(&check, model));
     args.output.print_with_page(
         || report::fleet::diagnosis(&survey, args.verbose).then(closing()),
-        || report::fleet::json(&survey),
+        || report::json::diagnose(&survey),
         || Page::of_survey(&survey, args.verbose).prefaced(closing()),
     )?;
     Ok(match check {

@@ -8,7 +8,7 @@ use crate::cli::inputs::Given;
 use crate::cli::measure::replay;
 use crate::report::document::Document;
 use crate::report::html::Page;
-use crate::report::{fleet, rounds};
+use crate::report::{fleet, json, rounds};
 use crate::session::Session;
 
 pub fn run(args: &CompareArgs) -> Result<(), Failure> {
@@ -31,12 +31,9 @@ pub fn run(args: &CompareArgs) -> Result<(), Failure> {
             .chain(is_loop.then(|| rounds::table(&session.rounds())))
             .fold(Document::default(), Document::then)
     };
-    let json = || {
-        let mut report = surveys.last().map(fleet::comparison_json).unwrap_or_default();
-        if is_loop {
-            report["rounds"] = surveys.iter().map(fleet::json).collect();
-        }
-        report
-    };
-    Ok(args.output.print_with_page(document, json, || Page::of_session(&session, false))?)
+    Ok(args.output.print_with_page(
+        document,
+        || json::compare(surveys),
+        || Page::of_session(&session, false),
+    )?)
 }

@@ -31,7 +31,7 @@ pub fn run(output: OutputArgs) -> anyhow::Result<()> {
     ];
     output.print_with_page(
         || story.into_iter().fold(first, Document::then),
-        || report::fleet::json(&after),
+        || report::json::diagnose(&after),
         || Page::of_session(&session, false).prefaced(Document::remark(OPENING)),
     )
 }

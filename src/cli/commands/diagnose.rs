@@ -27,7 +27,7 @@ pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Fa
         let page = || Page::of_survey(&survey, args.verbose);
         args.output.print_with_page(
             || report::fleet::diagnosis(&survey, args.verbose),
-            || report::fleet::json(&survey),
+            || report::json::diagnose(&survey),
             page,
         )?;
         return Ok(file.map_or(Ok(()), |file| file.write(&page()))?);

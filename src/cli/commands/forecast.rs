@@ -33,7 +33,7 @@ pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
             report::forecast::document(round, &settings, &forecast, obstacle.as_ref())
                 .then(report::fleet::forecast_scope(&survey))
         },
-        || report::forecast::json_with(&forecast, obstacle.as_ref()),
+        || report::json::forecast(&forecast, obstacle.as_ref()),
     )?;
     Ok(if round.observation.doubt().is_some() { Exit::CouldNotMeasure } else { Exit::Ran })
 }

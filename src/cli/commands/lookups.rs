@@ -9,7 +9,7 @@ use crate::report;
 
 pub fn catalog(output: OutputArgs) -> anyhow::Result<()> {
     let (gpus, models) = (crate::catalog::gpus(), crate::catalog::models());
-    output.print(|| report::catalog::document(&gpus, &models), || report::catalog::json(&gpus, &models))
+    output.print(|| report::catalog::document(&gpus, &models), || report::json::catalog(&gpus, &models))
 }
 
 pub fn explain(cause: Option<Cause>) -> anyhow::Result<()> {

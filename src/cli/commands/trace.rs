@@ -18,5 +18,5 @@ pub fn run(args: &TraceArgs) -> Result<(), Failure> {
     })?;
     Ok(args
         .output
-        .print(|| report::trace::document(&trace, judged), || report::trace::json(&trace, judged))?)
+        .print(|| report::trace::document(&trace, judged), || report::json::trace(&trace, judged))?)
 }

@@ -1,8 +1,6 @@
 //! A trace's verdict in words: its evidence, what to do, and what a trace cannot tell.
 
-use serde_json::{Value, json};
-
-use super::{class_name, clipped, time};
+use super::wording::{class_name, clipped, time};
 use crate::engine::vllm::flag::Flag;
 use crate::engine::vllm::profiler::{SERVE_FOR_CUDA_PROFILER, SHORT_RUN, START_PATH};
 use crate::report::document::{Block, Document, Row, Tone};
@@ -20,24 +18,24 @@ const LONGEST_WAKE_UP: Seconds = Seconds(1e-3);
 /// Scheduling a step takes milliseconds, even for hundreds of requests.
 const LONGEST_STEP_PREPARATION: Seconds = Seconds(0.05);
 
-pub struct Finding<'a> {
-    verdict: TraceBound<'a>,
-    evidence: String,
-    advice: String,
-    caveat: Option<&'static str>,
-    inspection: Option<Inspection>,
+pub struct TraceFinding<'a> {
+    pub bound: TraceBound<'a>,
+    pub evidence: String,
+    pub advice: String,
+    pub caveat: Option<&'static str>,
+    pub inspection: Option<Inspection>,
 }
 
 /// How to look inside one kernel.
-struct Inspection {
+pub struct Inspection {
     instruction: String,
-    command: String,
+    pub command: String,
 }
 
-impl<'a> Finding<'a> {
+impl<'a> TraceFinding<'a> {
     pub fn of(device: &'a TracedGpu, vendor: Vendor) -> Option<Self> {
-        let verdict = device.verdict()?;
-        let (evidence, advice, caveat) = match verdict {
+        let bound = device.verdict()?;
+        let (evidence, advice, caveat) = match bound {
             TraceBound::Host(idle) => {
                 (host_evidence(device, idle), host_advice(device, idle), host_caveat(idle))
             }
@@ -71,17 +69,17 @@ impl<'a> Finding<'a> {
             }
         };
         let inspection = device.kernel_to_inspect().and_then(|kernel| Inspection::of(kernel, vendor));
-        Some(Self { verdict, evidence, advice, caveat, inspection })
+        Some(Self { bound, evidence, advice, caveat, inspection })
     }
 
     pub fn document(self) -> Document {
-        let (tone, aside) = match self.verdict {
+        let (tone, aside) = match self.bound {
             TraceBound::Kernels(largest) if largest.resource == Resource::Undecided => (Tone::Plain, ""),
             TraceBound::Kernels(_) => (Tone::Advice, "estimated: a trace has no hardware counters"),
             _ => (Tone::Bad, ""),
         };
         let mut document = Document::default();
-        document.verdict(tone, title(self.verdict), aside);
+        document.verdict(tone, title(self.bound), aside);
         document.text(self.evidence);
         let rows = [
             Some(Row::new("Do", self.advice)),
@@ -92,32 +90,16 @@ impl<'a> Finding<'a> {
         document.command(self.inspection.map(|inspection| inspection.command));
         document
     }
-
-    pub fn json(&self) -> Value {
-        json!({
-            "bound": names(self.verdict).0,
-            "estimated": matches!(self.verdict, TraceBound::Kernels(_)),
-            "evidence": self.evidence,
-            "advice": self.advice,
-            "caveat": self.caveat,
-            "kernel_command": self.inspection.as_ref().map(|inspection| &inspection.command),
-        })
-    }
 }
 
-pub fn title(verdict: TraceBound) -> &'static str {
-    names(verdict).1
-}
-
-/// For scripts, and for people.
-fn names(verdict: TraceBound) -> (&'static str, &'static str) {
-    match verdict {
-        TraceBound::Host(_) => ("host", "Host-bound"),
-        TraceBound::Peers | TraceBound::HostCopies => ("communication", "Communication-bound"),
+pub fn title(bound: TraceBound) -> &'static str {
+    match bound {
+        TraceBound::Host(_) => "Host-bound",
+        TraceBound::Peers | TraceBound::HostCopies => "Communication-bound",
         TraceBound::Kernels(largest) => match largest.resource {
-            Resource::Compute => ("compute", "Compute-bound"),
-            Resource::Memory => ("memory", "Memory-bound"),
-            Resource::Undecided => ("compute-or-memory", "Compute- or memory-bound"),
+            Resource::Compute => "Compute-bound",
+            Resource::Memory => "Memory-bound",
+            Resource::Undecided => "Compute- or memory-bound",
         },
     }
 }

@@ -11,6 +11,7 @@ use crate::cli::args::{WatchArgs, WatchFormat};
 use crate::cli::inputs::Given;
 use crate::cli::output;
 use crate::report::document::harmless_json;
+use crate::report::json;
 use crate::report::watch::Change;
 use crate::sample::Sample;
 use crate::session::watch::server::Turn;
@@ -109,7 +110,7 @@ impl Watcher {
         let line = match (&mut self.screen, self.format) {
             (Some(screen), _) => return screen.add(&change),
             (None, WatchFormat::Text) => change.line(),
-            (None, WatchFormat::Json) => harmless_json(&format!("{}\n", change.json())),
+            (None, WatchFormat::Json) => harmless_json(&format!("{}\n", json::watch(&change))),
         };
         let was_writing = self.write_error.is_none();
         self.write_error = stdout().write_all(line.as_bytes()).err();

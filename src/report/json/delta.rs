@@ -1,0 +1,133 @@
+//! The comparison of two runs.
+
+use serde::Serialize;
+
+use super::common::{ChangeJson, SCHEMA, SchemaVersion, change};
+use super::forecast::ForecastJson;
+use crate::delta::Verdict;
+use crate::delta::lines::{Figure, Movement, Value};
+use crate::observe::histogram::Bounds;
+use crate::report::delta::caveat;
+use crate::serving::Latency;
+use crate::session::Round;
+use crate::units::Seconds;
+
+/// One run against an earlier one.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "delta"))]
+pub struct DeltaJson {
+    schema: SchemaVersion,
+    /// By throughput and end-to-end latency; `mixed` if they disagree or a target breaks.
+    #[cfg_attr(test, schemars(extend("closed" = true)))]
+    verdict: Verdict,
+    /// What qualifies the verdict.
+    caveat: Option<String>,
+    /// The settings that differ.
+    settings: Vec<ChangeJson>,
+    /// Each figure before and after.
+    figures: FiguresJson,
+    /// What was forecast for these settings from the earlier run.
+    forecast: Option<ScoredForecastJson>,
+    /// After a regression, the command that ran before.
+    way_back: Option<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline, extend("required" = [])))]
+struct FiguresJson {
+    /// Throughput.
+    output_tokens_per_s: FigureJson,
+    /// Mean time to the first token.
+    ttft_mean_s: FigureJson,
+    /// The 95th percentile of the time to the first token.
+    ttft_p95_s: FigureJson,
+    /// Mean time between tokens.
+    itl_mean_s: FigureJson,
+    /// The 95th percentile of the time between tokens.
+    itl_p95_s: FigureJson,
+    /// Mean end-to-end latency.
+    e2e_mean_s: FigureJson,
+    /// Cost.
+    usd_per_million_output_tokens: FigureJson,
+    /// The GPUs' energy for each output token.
+    joules_per_token: FigureJson,
+}
+
+/// A figure in two runs.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "figure"))]
+struct FigureJson {
+    /// In the earlier run.
+    before: ReadingJson,
+    /// In the later run.
+    after: ReadingJson,
+    /// Null where a side was not read, or the traffic was not the same.
+    change: Option<Movement>,
+}
+
+/// A number, or for a percentile the bucket of vLLM's histogram that holds it.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "reading"))]
+#[serde(untagged)]
+enum ReadingJson {
+    Number(f64),
+    Bucket {
+        /// The bucket's lower edge.
+        low: Seconds,
+        /// Its upper edge. Null for the last bucket, which has none.
+        high: Option<Seconds>,
+    },
+    Unread,
+}
+
+/// A forecast whose outcome is known.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "scored_forecast"))]
+struct ScoredForecastJson {
+    #[serde(flatten)]
+    #[cfg_attr(test, schemars(schema_with = "schemars::SchemaGenerator::subschema_for::<ForecastJson>"))]
+    forecast: ForecastJson,
+    /// Whether the measured throughput fell in its range.
+    throughput_held: Option<bool>,
+}
+
+/// `None` for a first round.
+pub fn delta(round: &Round) -> Option<DeltaJson> {
+    let delta = round.delta.as_ref()?;
+    let figure = |figure| {
+        let line = delta.lines.iter().find(|line| line.figure == figure)?;
+        Some(FigureJson { before: reading(line.before), after: reading(line.after), change: line.movement })
+    };
+    let measured = round.observation.measured.throughput;
+    Some(DeltaJson {
+        schema: SCHEMA,
+        verdict: delta.verdict,
+        caveat: caveat(delta),
+        settings: delta.settings.iter().cloned().map(change).collect(),
+        figures: FiguresJson {
+            output_tokens_per_s: figure(Figure::Throughput)?,
+            ttft_mean_s: figure(Figure::Mean(Latency::FirstToken))?,
+            ttft_p95_s: figure(Figure::P95(Latency::FirstToken))?,
+            itl_mean_s: figure(Figure::Mean(Latency::BetweenTokens))?,
+            itl_p95_s: figure(Figure::P95(Latency::BetweenTokens))?,
+            e2e_mean_s: figure(Figure::Mean(Latency::EndToEnd))?,
+            usd_per_million_output_tokens: figure(Figure::Cost)?,
+            joules_per_token: figure(Figure::Energy)?,
+        },
+        forecast: round.forecast.as_ref().map(|forecast| ScoredForecastJson {
+            forecast: ForecastJson::of(Ok(forecast)),
+            throughput_held: measured.map(|measured| forecast.throughput.holds(measured.value)),
+        }),
+        way_back: delta.way_back.clone(),
+    })
+}
+
+fn reading(value: Option<Value>) -> ReadingJson {
+    match value {
+        Some(Value::Estimate(estimate)) => ReadingJson::Number(estimate.value),
+        Some(Value::Bucket(Bounds { low, high })) => {
+            ReadingJson::Bucket { low, high: high.0.is_finite().then_some(high) }
+        }
+        None => ReadingJson::Unread,
+    }
+}

@@ -1,0 +1,229 @@
+//! The diagnosis of one group of replicas.
+
+use serde::Serialize;
+
+use super::common::{ChangeJson, Keyed, SCHEMA, SchemaVersion, change};
+use super::delta::{DeltaJson, delta};
+use super::forecast::ForecastJson;
+use super::measured::{MeasuredJson, ReplicaJson, ServerJson, measured, replica, server};
+use super::timeline::{TimelineJson, timeline};
+use crate::ceiling::budget::Part;
+use crate::diagnose::Found;
+use crate::diagnose::cause::Cause;
+use crate::diagnose::choice::Fix;
+use crate::diagnose::levers::Price;
+use crate::diagnose::limit::Limit;
+use crate::diagnose::rules::Confidence;
+use crate::forecast::headroom::Until;
+use crate::model::steady::Bound;
+use crate::observe::Observation;
+use crate::report::{diagnosis, fix, notes, replicas, status, trace};
+use crate::session::Round;
+use crate::session::status::Status;
+use crate::targets::Outcome;
+use crate::units::{Seconds, TokensPerSecond};
+
+/// The diagnosis of the like replicas of one model. A single server is a group of one.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "group"))]
+pub struct GroupJson {
+    schema: SchemaVersion,
+    /// The verdict. `tuning` is advice for a server that suffers no harm.
+    #[cfg_attr(test, schemars(extend("closed" = true)))]
+    status: Status,
+    /// Why the status is `idle` or `inconclusive`, or why no cause was found for a missed target or a
+    /// regression.
+    reason: Option<String>,
+    /// The one cause. Null unless the status is `bottleneck` or `tuning`.
+    cause: Option<CauseJson>,
+    /// Other causes that fired, and wait for the first to be fixed.
+    held: Vec<CauseJson>,
+    /// The change to make. Null where no flag helps.
+    fix: Option<FixJson>,
+    /// The next best change.
+    runner_up: Option<FixJson>,
+    /// How much more of this traffic fits, after the fix if there is one. An estimate.
+    headroom: Option<HeadroomJson>,
+    /// What helps where no flag does.
+    advice: Option<String>,
+    /// What limits a server that has no bottleneck.
+    capped_by: Option<Limit>,
+    measured: MeasuredJson,
+    ceiling: ServerCeilingJson,
+    timeline: TimelineJson,
+    server: ServerJson,
+    /// Each `--slo`.
+    targets: Vec<TargetJson>,
+    /// The change from `--baseline`, or from the round before.
+    delta: Option<DeltaJson>,
+    /// How to capture a trace, where the metrics cannot see further.
+    trace_capture: Option<TraceCaptureJson>,
+    /// What was not read and how to supply it, and anything that weakens the figures.
+    pub notes: Vec<String>,
+    /// Each engine of the group.
+    replicas: Vec<ReplicaJson>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+struct HeadroomJson {
+    /// Times the present clients or arrival rate.
+    traffic_factor: f64,
+    /// What is reached first: `seats`, `kv-cache`, `token-budget` or an `--slo`. Null if nothing is, up to
+    /// `traffic_factor`.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    until: UntilJson,
+    /// If false, the seat cap was not read and may bind sooner.
+    seat_cap_known: bool,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum UntilJson {
+    Queue(Bound),
+    Missed(String),
+    Unseen,
+}
+
+/// What the GPU's datasheet allows. Each field is null where the GPU or the model is not known.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "server_ceiling"))]
+struct ServerCeilingJson {
+    /// The least time between tokens, at the present batch, context and prefill share.
+    itl_floor_s: Option<Seconds>,
+    /// Throughput at the largest batch of this traffic that fits.
+    output_tokens_per_s: Option<TokensPerSecond>,
+    /// That batch.
+    batch: Option<f64>,
+    /// Where the wall time went. An estimate.
+    time_shares: Option<Keyed<Part, f64>>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+struct TargetJson {
+    /// Such as `ttft.p95<500ms`.
+    target: String,
+    /// Whether it held.
+    #[cfg_attr(test, schemars(extend("closed" = true)))]
+    outcome: Outcome,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+struct TraceCaptureJson {
+    /// The arguments, or before vLLM 0.13 the variable, that the server needs.
+    start_with: String,
+    /// Traces the running server.
+    command: Option<String>,
+}
+
+pub fn group(round: &Round) -> GroupJson {
+    let Round { observation, diagnosis, .. } = round;
+    let (found, ceiling) = (diagnosis.primary(), diagnosis.ceiling.as_ref().ok());
+    GroupJson {
+        schema: SCHEMA,
+        status: round.status(),
+        reason: status::reason(round),
+        cause: found.map(cause),
+        held: diagnosis.held.iter().map(cause).collect(),
+        fix: diagnosis.fix().map(|first| fix(first, observation)),
+        runner_up: found.and_then(|found| found.choice.fixes.get(1)).map(|second| fix(second, observation)),
+        headroom: diagnosis.headroom.as_ref().map(|headroom| HeadroomJson {
+            traffic_factor: headroom.factor,
+            until: match &headroom.until {
+                Until::Queue(bound) => UntilJson::Queue(*bound),
+                Until::Missed(target) => UntilJson::Missed(target.to_string()),
+                Until::Unseen => UntilJson::Unseen,
+            },
+            seat_cap_known: headroom.knows_seats,
+        }),
+        advice: found.filter(|_| diagnosis.fix().is_none()).map(|found| found.finding.advice.clone()),
+        capped_by: diagnosis.limit,
+        measured: measured(observation),
+        ceiling: ServerCeilingJson {
+            itl_floor_s: ceiling.map(|ceiling| ceiling.itl_floor),
+            output_tokens_per_s: ceiling.map(|ceiling| ceiling.throughput),
+            batch: ceiling.map(|ceiling| ceiling.batch.round()),
+            time_shares: ceiling.map(|ceiling| Keyed(ceiling.budget.parts().collect())),
+        },
+        timeline: timeline(observation),
+        server: server(observation),
+        targets: (round.targets.iter())
+            .map(|judged| TargetJson { target: judged.target.to_string(), outcome: judged.outcome })
+            .collect(),
+        delta: delta(round),
+        trace_capture: trace::capture::of(observation, diagnosis)
+            .map(|capture| TraceCaptureJson { start_with: capture.start_with, command: capture.command }),
+        notes: notes::all(observation, diagnosis),
+        replicas: replicas::engines(round).iter().map(|engine| replica(engine, round)).collect(),
+    }
+}
+
+/// A rule that fired.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "cause"))]
+struct CauseJson {
+    id: CauseIdJson,
+    /// What was seen, in words.
+    evidence: String,
+    /// The figure that made the rule fire, and its limit.
+    threshold: String,
+    /// The windows in which it held.
+    share_of_windows: f64,
+    /// How sure the rule is.
+    #[cfg_attr(test, schemars(extend("closed" = true)))]
+    confidence: Confidence,
+    /// The cause of which this one is only a symptom.
+    silenced_by: Option<CauseIdJson>,
+}
+
+/// As `profile explain` takes it.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "cause_id"))]
+struct CauseIdJson(Cause);
+
+fn cause(found: &Found) -> CauseJson {
+    CauseJson {
+        id: CauseIdJson(found.cause),
+        evidence: diagnosis::evidence(found),
+        threshold: found.finding.threshold.clone(),
+        share_of_windows: found.finding.windows.share(),
+        confidence: found.finding.confidence,
+        silenced_by: found.silenced_by.map(CauseIdJson),
+    }
+}
+
+/// One change to vLLM's arguments.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "fix"))]
+struct FixJson {
+    /// Two only where neither works alone.
+    flags: Vec<ChangeJson>,
+    /// What it costs.
+    price: Price,
+    forecast: ForecastJson,
+    /// What to do or check before the restart, such as a secret to export.
+    #[cfg_attr(test, schemars(extend("optional" = true)))]
+    preparations: Vec<String>,
+    /// The whole new command, quoted for a POSIX shell. Null if the command line was not read, and for
+    /// several replicas.
+    command: Option<String>,
+    /// Docker, Kubernetes or systemd runs the server, so the change belongs in its definition.
+    supervised: bool,
+    /// The server's process, if it is on this host. Null for several replicas.
+    pid: Option<u32>,
+}
+
+fn fix(Fix { candidate, forecast, .. }: &Fix, observation: &Observation) -> FixJson {
+    let command = observation.setup.restart_command(&candidate.changes);
+    FixJson {
+        flags: candidate.changes.iter().map(|each| change(each.into())).collect(),
+        price: candidate.price,
+        forecast: ForecastJson::of(forecast.as_ref()),
+        preparations: fix::preparations(&candidate.changes, command.as_deref(), observation),
+        command,
+        supervised: fix::is_supervised(observation),
+        pid: observation.setup.process.as_ref().map(|process| process.pid),
+    }
+}
