@@ -1,6 +1,7 @@
 //! The terminal: keys and signals in, one live line out.
 
 use std::io::{IsTerminal, Read, Write, stderr, stdin};
+use std::time::Duration;
 
 use anyhow::Context;
 use crossterm::cursor::MoveToColumn;
@@ -11,6 +12,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::report::document::harmless;
+
+/// The least time between two drawings. Half a poll, so that each round of scrapes is shown once.
+pub const REDRAW: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {

@@ -115,11 +115,6 @@ impl ServerObserver {
         self.latest.as_ref()
     }
 
-    /// When the process that runs now was first seen.
-    pub fn running_since(&self) -> Option<Seconds> {
-        self.first_seen.map(|(_, since)| since)
-    }
-
     /// Whether it gave two good scrapes or more.
     pub(super) fn has_an_interval(&self) -> bool {
         self.reception.scrapes > 1

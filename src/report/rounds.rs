@@ -4,27 +4,20 @@ use super::document::{Block, Document, SEPARATOR};
 use super::figures::{or_unread, seconds};
 use super::{delta, status};
 use crate::serving::Latency;
+use crate::session::servers::CurrentLoad;
 use crate::session::wait::Wait;
 use crate::session::{Next, Round};
-use crate::units::{Seconds, TokensPerSecond};
+use crate::units::Seconds;
 use crate::words::{count, rate};
 
-/// The server at the latest scrape.
-#[derive(Clone, Copy, Debug)]
-pub struct Glimpse {
-    pub throughput: Option<TokensPerSecond>,
-    pub running: f64,
-    pub waiting: f64,
-}
-
-pub fn measuring(elapsed: Seconds, duration: Seconds, glimpse: Option<Glimpse>) -> String {
+pub fn measuring(elapsed: Seconds, duration: Seconds, load: Option<CurrentLoad>) -> String {
     let clock = format!("Measuring {:.0}/{:.0} s", elapsed.min(duration).0, duration.0);
-    let Some(glimpse) = glimpse else { return format!("{clock}{SEPARATOR}no answer") };
+    let Some(load) = load else { return format!("{clock}{SEPARATOR}no answer") };
     let parts = [
         clock,
-        or_unread(glimpse.throughput, rate),
-        count(glimpse.running) + " running",
-        count(glimpse.waiting) + " waiting",
+        or_unread(load.throughput, rate),
+        count(load.running) + " running",
+        count(load.waiting) + " waiting",
     ];
     parts.join(SEPARATOR)
 }

@@ -11,8 +11,8 @@ use super::{diagnosis, fix, status};
 use crate::diagnose::Verdict;
 use crate::observe::Doubt;
 use crate::session::Round;
+use crate::session::server::Turn;
 use crate::session::watch::News;
-use crate::session::watch::server::Turn;
 use crate::units::TokensPerSecond;
 use crate::words::rate;
 

@@ -1,5 +1,8 @@
 //! The loop of measuring, restarting and measuring again, apart from any terminal or clock.
 
+pub mod measurement;
+pub mod server;
+pub mod servers;
 pub mod status;
 pub mod survey;
 pub mod wait;

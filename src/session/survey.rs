@@ -1,6 +1,7 @@
 //! One measurement of a fleet: a round for each group of like replicas.
 
 use super::Round;
+use super::measurement::Ending;
 use super::status::{Check, Gap, Status, Undecided};
 use crate::diagnose::Verdict;
 use crate::observe::Observation;
@@ -54,7 +55,10 @@ impl Survey {
     }
 
     /// The gravest of its groups', with the model if that is one of several.
-    pub fn check(&self) -> (Check, Option<&str>) {
+    pub fn check(&self, ending: Ending) -> (Check, Option<&str>) {
+        if ending == Ending::Quit {
+            return (Check::Undecided(Undecided::Interrupted), None);
+        }
         let first = |wanted: fn(&Check) -> bool| self.serving().find(|round| wanted(&round.check()));
         let is_own_doubt = |check: &Check| match check {
             Check::Undecided(Undecided::Gap(gap)) => !gap.is_of_fleet(),
@@ -68,6 +72,16 @@ impl Survey {
     /// The round that most needs attention.
     pub fn lead(&self) -> &Round {
         &self.rounds[0]
+    }
+
+    /// Whether the lead's figures are those of a server under load. No others are kept or forecast from.
+    pub fn is_under_load(&self) -> bool {
+        self.lead().observation.doubt().is_none()
+    }
+
+    /// Whether any group has a counterpart in the measurement before.
+    pub fn is_compared(&self) -> bool {
+        self.rounds.iter().any(|round| round.delta.is_some())
     }
 
     pub fn rounds(&self) -> &[Round] {

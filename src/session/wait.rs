@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use super::{Next, Round};
+use crate::engine;
+use crate::sample::{Sample, target_of};
 use crate::serving::{Counter, Scrape};
 use crate::units::Seconds;
 
 /// The first requests after a start pay for compilation, and all begin at once.
 const SHORTEST_WARM_UP: Seconds = Seconds(10.0);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Each server's last good scrape, by name, to tell a restart by.
+pub type LastScrapes = BTreeMap<String, Scrape>;
+
+/// What one server is being waited for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Wait {
     ForRestart,
     /// `expected` is false while the silence may be only the network's.
@@ -22,19 +29,20 @@ pub enum Wait {
         since: Seconds,
         finished_before: f64,
     },
+    #[default]
     Over,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Event {
+pub(super) enum Event {
     Enter,
     Silence,
     Answer(Pulse),
 }
 
 /// The server at one scrape.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pulse {
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pulse {
     pub time: Seconds,
     /// Since the scrape before.
     pub restarted: bool,
@@ -61,7 +69,7 @@ impl Pulse {
     }
 
     /// Of two servers that are scraped at one target.
-    pub fn plus(self, other: Self) -> Self {
+    fn plus(self, other: Self) -> Self {
         Self {
             time: self.time,
             restarted: self.restarted || other.restarted,
@@ -74,7 +82,7 @@ impl Pulse {
 
 impl Wait {
     /// `duration` is that of a measurement, which also scales the warm-up.
-    pub fn step(self, event: Event, duration: Seconds) -> Self {
+    pub(super) fn step(self, event: Event, duration: Seconds) -> Self {
         use {Event::*, Wait::*};
         match (self, event) {
             (Over, _) => Over,
@@ -111,20 +119,49 @@ pub struct Waits {
     replicas: BTreeMap<String, Wait>,
     /// A restart is awaited of each in turn. Load or a sign of life is enough of any one.
     needs_all: bool,
+    pub saw_restart: bool,
     duration: Seconds,
 }
 
 impl Waits {
-    pub fn new(wait: Wait, replicas: impl IntoIterator<Item = String>, duration: Seconds) -> Self {
-        let replicas = replicas.into_iter().map(|name| (name, wait)).collect();
-        Self { replicas, needs_all: wait == Wait::ForRestart, duration }
+    fn new(wait: Wait, targets: impl IntoIterator<Item = String>, duration: Seconds) -> Self {
+        let replicas = targets.into_iter().map(|target| (target, wait)).collect();
+        Self { replicas, needs_all: wait == Wait::ForRestart, saw_restart: false, duration }
+    }
+
+    /// `None` if the loop ends with this round.
+    pub fn after_round(round: &Round, duration: Seconds) -> Option<Self> {
+        let wait = match round.next() {
+            Next::Restart | Next::GoBack => Wait::ForRestart,
+            Next::SendLoad => Wait::ForLoad { warm: false },
+            Next::Quiet | Next::Wall | Next::Undecided => return None,
+        };
+        let targets = round.observation.present_replicas().map(|replica| target_of(&replica.name).to_owned());
+        Some(Self::new(wait, targets, duration))
+    }
+
+    /// For servers that restarted or went away during a measurement.
+    pub fn after_loss(targets: impl Iterator<Item = String>, duration: Seconds) -> Self {
+        Self::new(Wait::ForServer { expected: true }, targets, duration)
     }
 
     pub fn includes(&self, replica: &str) -> bool {
         self.replicas.contains_key(replica)
     }
 
-    pub fn step(&mut self, replica: &str, event: Event) {
+    /// Takes a sample of the metrics.
+    pub fn push(&mut self, sample: &Sample, last: &mut LastScrapes) {
+        let pulses = engine::scrapes(sample).into_iter().flatten().map(|(name, scrape)| {
+            let pulse = Pulse::between(last.get(&name), &scrape, sample.time);
+            last.insert(name, scrape);
+            pulse
+        });
+        let pulse = pulses.reduce(Pulse::plus);
+        self.saw_restart |= pulse.is_some_and(|pulse| pulse.restarted);
+        self.step(&sample.target, pulse.map_or(Event::Silence, Event::Answer));
+    }
+
+    fn step(&mut self, replica: &str, event: Event) {
         if let Some(wait) = self.replicas.get_mut(replica) {
             *wait = wait.step(event, self.duration);
         }

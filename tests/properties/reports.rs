@@ -8,6 +8,7 @@ use regex_lite::Regex;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::report;
 use crate::session::Session;
+use crate::session::measurement::Ending;
 use crate::session::status::{Check, Status};
 use crate::source::recording;
 use crate::testing::shared;
@@ -33,7 +34,7 @@ fn assert_consistent(name: &str, fleet: &Fleet, target: Option<&str>) {
         anstream::adapter::strip_str(&text).to_string().split_whitespace().collect::<Vec<_>>().join(" ");
     let context = format!("{name} with {target:?}:\n{text}");
     let find = |pattern: &str| Some(Regex::new(pattern).unwrap().captures(&text)?[1].to_owned());
-    let (status, (check, _)) = (survey.lead().status(), survey.check());
+    let (status, (check, _)) = (survey.lead().status(), survey.check(Ending::Complete));
 
     assert_eq!(report::json::diagnose(&survey)["status"], report::status::name(status), "{context}");
     assert_eq!(text.contains("✓ Healthy"), status == Status::Healthy, "{context}");

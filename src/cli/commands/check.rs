@@ -3,18 +3,14 @@
 use crate::cli::args::RoundArgs;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::measure;
-use crate::cli::measure::live::Ending;
 use crate::report;
 use crate::report::document::Document;
 use crate::report::html::Page;
-use crate::session::status::{Check, Undecided};
+use crate::session::status::Check;
 
 pub fn run(args: &RoundArgs) -> Result<Exit, Failure> {
     let (survey, ending) = measure::one_round(args)?;
-    let (check, model) = match ending {
-        Ending::Quit => (Check::Undecided(Undecided::Interrupted), None),
-        Ending::Complete | Ending::Lost => survey.check(),
-    };
+    let (check, model) = survey.check(ending);
     let closing = || Document::remark(report::status::check(&check, model));
     args.output.print_with_page(
         || report::fleet::diagnosis(&survey, args.verbose).then(closing()),

@@ -17,7 +17,7 @@ pub fn run(args: &CompareArgs) -> Result<(), Failure> {
     session.keep(session.judge(replay::file(&args.before, &given)?));
     for path in [&args.after].into_iter().chain(&args.more) {
         let survey = session.judge(replay::file(path, &given)?);
-        if survey.rounds().iter().all(|round| round.delta.is_none()) {
+        if !survey.is_compared() {
             let path = path.display();
             return Err(anyhow!("{path} and the recording before it have no model in common").into());
         }

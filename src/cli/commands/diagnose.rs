@@ -7,15 +7,16 @@ use crate::cli::args::{Format, RoundArgs};
 use crate::cli::exit::Failure;
 use crate::cli::files::clashes;
 use crate::cli::files::page::PageFile;
-use crate::cli::measure::live::{Ending, Poller};
+use crate::cli::measure::live::Poller;
 use crate::cli::runtime::block_on;
 use crate::cli::{files, measure, output};
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};
+use crate::session::Session;
+use crate::session::measurement::Ending;
 use crate::session::survey::Survey;
-use crate::session::wait::Wait;
-use crate::session::{Next, Session};
+use crate::session::wait::Waits;
 
 pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Failure> {
     let mut file = html.map(|path| PageFile::new(path, args)).transpose()?;
@@ -69,33 +70,28 @@ async fn repeat(
             measured => measured.ok().filter(|(_, ending)| *ending != Ending::Lost),
         };
         first_contact = false;
-        let (wait, replicas): (_, Vec<_>) = match measured {
+        let waits = match measured {
             None => {
                 output::aside("vLLM restarted or went away in mid-measurement, so this round begins again.");
-                (Wait::ForServer { expected: true }, poller.servers().collect())
+                Waits::after_loss(poller.servers(), args.server.window())
             }
             Some((mut fleet, ending)) => {
                 measure::add_spans(&mut fleet, args)?;
                 let survey = session.judge(fleet);
-                let (next, group) = (survey.lead().next(), &survey.lead().observation);
-                let replicas = group.present_replicas().map(|replica| replica.name.clone()).collect();
-                show(&survey, args, record.as_deref(), (ending == Ending::Complete).then_some(next))?;
-                if group.doubt().is_none() {
+                show(&survey, args, record.as_deref(), ending)?;
+                let waits = Waits::after_round(survey.lead(), args.server.window());
+                if survey.is_under_load() {
                     session.keep(survey);
                     record = args.record.as_deref().map(files::rounds::next);
                     file.iter_mut().for_each(|file| file.update(&Page::of_session(session, args.verbose)));
                 } else if session.surveys().is_empty() {
                     file.iter_mut().for_each(|file| file.update(&Page::of_survey(&survey, args.verbose)));
                 }
-                match next {
-                    _ if ending == Ending::Quit => return Ok(()),
-                    Next::Quiet | Next::Wall | Next::Undecided => return Ok(()),
-                    Next::SendLoad => (Wait::ForLoad { warm: false }, replicas),
-                    Next::Restart | Next::GoBack => (Wait::ForRestart, replicas),
-                }
+                let Some(waits) = waits.filter(|_| ending == Ending::Complete) else { return Ok(()) };
+                waits
             }
         };
-        if !poller.wait(wait, replicas).await {
+        if !poller.wait(waits).await {
             return Ok(());
         }
         record.as_deref().map_or(Ok(()), files::rounds::abandon)?;
@@ -103,9 +99,10 @@ async fn repeat(
     }
 }
 
-fn show(survey: &Survey, args: &RoundArgs, record: Option<&Path>, next: Option<Next>) -> anyhow::Result<()> {
+fn show(survey: &Survey, args: &RoundArgs, record: Option<&Path>, ending: Ending) -> anyhow::Result<()> {
     let saved = record.map(|path| format!("Saved as {}.", path.display()));
-    let closing: Vec<_> = saved.into_iter().chain(next.map(|next| rounds::prompt(next).to_owned())).collect();
-    let closing = closing.into_iter().map(Document::remark).fold(Document::default(), Document::then);
+    let prompt = (ending == Ending::Complete).then(|| rounds::prompt(survey.lead().next()).to_owned());
+    let closing =
+        saved.into_iter().chain(prompt).map(Document::remark).fold(Document::default(), Document::then);
     output::text(&report::fleet::diagnosis(survey, args.verbose).then(closing))
 }

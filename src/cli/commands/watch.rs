@@ -14,16 +14,14 @@ use tokio::time::Instant;
 
 use self::watcher::Watcher;
 use crate::cli::args::{WatchArgs, WatchFormat};
-use crate::cli::console::Console;
+use crate::cli::console::{Console, REDRAW};
 use crate::cli::exit::Failure;
 use crate::cli::files::clashes;
 use crate::cli::inputs::Given;
 use crate::cli::measure::replay;
 use crate::cli::{feeds, output, runtime};
 use crate::observe::server::NO_SCRAPE;
-use crate::session::watch::Watch;
 use crate::source::live::Task;
-use crate::source::pace::POLL;
 use crate::source::recording;
 use crate::words::some_of;
 
@@ -65,33 +63,27 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
             Some(read) = reads.next() => read,
             () = console.quit() => break,
         };
-        let had_contact = watcher.watch.has_made_contact();
+        let had_answer = watcher.watch.servers.any_has_answered();
         let mut task = Task::Poll;
         for sample in &samples {
             if watcher.take(sample) {
-                task = Task::Introduce { model_label: model_label(&watcher.watch, &sample.target) };
+                task = watcher.watch.servers.introduction(&sample.target);
             }
         }
         reads.push(feed.run(task));
 
-        match (had_contact, watcher.watch.has_made_contact()) {
-            (_, false) if watcher.watch.servers().len() == names.len() => {
-                return Err(anyhow!("cannot read vLLM at {whom}: {}", why_unread(&watcher.watch)));
+        let servers = &watcher.watch.servers;
+        if servers.are_unreachable(names.len()) {
+            return Err(anyhow!("cannot read vLLM at {whom}: {}", servers.failure().unwrap_or(NO_SCRAPE)));
+        } else if !had_answer && servers.any_has_answered() {
+            console.clear_status();
+            if has_view {
+                watcher.open_screen();
+            } else {
+                output::aside(format!("Watching {whom} in windows of {:.0} s.", watcher.watch.duration.0));
             }
-            (false, true) => {
-                console.clear_status();
-                if has_view {
-                    watcher.open_screen();
-                } else {
-                    output::aside(format!(
-                        "Watching {whom} in windows of {:.0} s.",
-                        watcher.watch.duration.0
-                    ));
-                }
-            }
-            _ => {}
         }
-        if drawn_at.is_none_or(|then| then.elapsed() >= POLL / 2) {
+        if drawn_at.is_none_or(|then| then.elapsed() >= REDRAW) {
             drawn_at = Some(Instant::now());
             watcher.draw();
         }
@@ -116,7 +108,8 @@ async fn follow_recording(path: &Path, watcher: &mut Watcher) -> anyhow::Result<
             }
         }
         let damaged = reader.await??;
-        anyhow::ensure!(watcher.watch.has_made_contact(), "{}", why_unread(&watcher.watch));
+        let servers = &watcher.watch.servers;
+        anyhow::ensure!(servers.any_has_answered(), "{}", servers.failure().unwrap_or(NO_SCRAPE));
         watcher.end_replay();
         replay::mention_damage(damaged);
         Ok(())
@@ -125,12 +118,4 @@ async fn follow_recording(path: &Path, watcher: &mut Watcher) -> anyhow::Result<
         outcome = all => outcome,
         () = console.quit() => Ok(()),
     }
-}
-
-fn model_label(watch: &Watch, server: &str) -> Option<String> {
-    watch.servers().get(server)?.latest()?.model_name.clone()
-}
-
-fn why_unread(watch: &Watch) -> &str {
-    watch.servers().values().find_map(|server| server.failure()).unwrap_or(NO_SCRAPE)
 }

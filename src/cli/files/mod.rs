@@ -2,4 +2,5 @@
 
 pub mod clashes;
 pub mod page;
+pub mod recording;
 pub mod rounds;

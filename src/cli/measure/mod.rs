@@ -3,11 +3,10 @@
 pub mod live;
 pub mod replay;
 mod stored;
-mod tee;
 
 use std::path::Path;
 
-use self::live::{Ending, Poller};
+use self::live::Poller;
 use super::args::RoundArgs;
 use super::exit::Failure;
 use super::files::clashes;
@@ -16,6 +15,7 @@ use super::runtime::block_on;
 use super::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::session::Session;
+use crate::session::measurement::Ending;
 use crate::session::survey::Survey;
 use crate::source::otlp;
 use crate::units::Seconds;

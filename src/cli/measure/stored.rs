@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::anyhow;
 use jiff::Timestamp;
 
-use super::tee::Tee;
 use crate::cli::args::RoundArgs;
+use crate::cli::files::recording::RoundRecording;
 use crate::cli::inputs::Given;
 use crate::cli::{feeds, output};
-use crate::observe::fleet::Fleet;
+use crate::observe::fleet::{Fleet, Observer};
 use crate::source::address::Address;
 use crate::source::prometheus::Prometheus;
 use crate::units::Seconds;
@@ -28,16 +28,16 @@ pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyh
     let length = humantime::format_duration(Duration::from_secs(plan.duration.0 as u64));
     output::aside(format!("Reading the {length} up to {at:.0} from {address}."));
 
-    let mut tee = Tee::new(args.record.as_deref());
-    given.samples(end - plan.duration).for_each(|sample| tee.push(sample));
+    let (mut observer, mut recording) = (Observer::default(), RoundRecording::new(args.record.as_deref()));
+    given.samples(end - plan.duration).for_each(|sample| observer.push(recording.pass(sample)));
     let mut opened = Ok(());
     let take = |sample| {
-        tee.push(sample);
+        observer.push(recording.pass(sample));
         if opened.is_ok() {
-            opened = tee.open_recording();
+            opened = recording.open();
         }
     };
     prometheus.read(&plan, take).await.map_err(unreadable)?;
     opened?;
-    tee.observer.finish().map_err(unreadable)
+    observer.finish().map_err(unreadable)
 }

@@ -6,12 +6,10 @@ use super::{Change, gist, summary};
 use crate::diagnose::cause::Cause;
 use crate::observe::Doubt;
 use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone};
-use crate::report::rounds::{self, Glimpse};
-use crate::report::{diagnosis, figures, fix, notes, status};
-use crate::serving::EngineScrape;
+use crate::report::{diagnosis, figures, fix, notes, rounds, status};
 use crate::session::Round;
+use crate::session::server::TrackedServer;
 use crate::session::watch::Watch;
-use crate::session::watch::server::Server;
 use crate::session::watch::standing::Standing;
 use crate::words::some_of;
 
@@ -141,11 +139,11 @@ fn doubt(standing: &Standing) -> String {
 fn without_verdict(watch: &Watch) -> Document {
     let mut document = Document::default();
     match down(watch) {
-        Some((names, reason)) if watch.servers().values().all(Server::is_down) => {
+        Some((names, reason)) if watch.servers.by_name.values().all(TrackedServer::is_down) => {
             document.verdict(Tone::Bad, "Down", "");
             document.text(format!("{names}: {reason}."));
         }
-        _ if watch.elapsed().is_none() && watch.has_made_contact() => {
+        _ if watch.elapsed().is_none() && watch.servers.any_has_answered() => {
             document.verdict(Tone::Plain, "Warming up", "");
             document.text("The first requests after a start say little, and are left out.");
         }
@@ -156,7 +154,7 @@ fn without_verdict(watch: &Watch) -> Document {
 
 /// Their names, and the first one's reason.
 fn down(watch: &Watch) -> Option<(String, &str)> {
-    let (names, servers): (Vec<_>, Vec<_>) = (watch.servers().iter())
+    let (names, servers): (Vec<_>, Vec<_>) = (watch.servers.by_name.iter())
         .filter(|(_, server)| server.is_down())
         .map(|(name, server)| (name.as_str(), server))
         .unzip();
@@ -165,15 +163,7 @@ fn down(watch: &Watch) -> Option<(String, &str)> {
 
 /// The bottom line, which changes with each scrape.
 pub fn pulse(watch: &Watch) -> String {
-    let answering = || watch.servers().values().filter(|server| server.failure().is_none());
-    let total = |pick: fn(&EngineScrape) -> Option<f64>| {
-        answering().filter_map(Server::latest).map(|scrape| scrape.total(pick)).sum()
-    };
-    let glimpse = answering().next().map(|_| Glimpse {
-        throughput: answering().map(|server| server.throughput).sum(),
-        running: total(|engine| engine.running),
-        waiting: total(|engine| engine.waiting),
-    });
-    let progress = watch.elapsed().map(|elapsed| rounds::measuring(elapsed, watch.duration, glimpse));
+    let progress =
+        watch.elapsed().map(|elapsed| rounds::measuring(elapsed, watch.duration, watch.servers.load()));
     progress.map(|progress| progress + SEPARATOR).unwrap_or_default() + "q quits"
 }

@@ -1,30 +1,30 @@
 //! Diagnosis without end: samples in, and news out when something changes. Its only time is the samples'.
 
-pub mod server;
 pub mod standing;
 mod steady;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use self::server::{Server, Turn};
 use self::standing::{Ruling, Standing};
 use self::window::Window;
 use super::Session;
-use crate::sample::{Sample, Source, servers_at, target_of};
+use super::server::{ScrapeEffect, Turn};
+use super::servers::{JITTER, Servers};
+use crate::engine;
+use crate::sample::{Sample, Source, target_of};
 use crate::serving::Scrape;
 use crate::targets::Target;
 use crate::units::Seconds;
 
-/// Half the time between two scrapes, so that one that comes a little early still ends its window.
-const JITTER: Seconds = Seconds(0.5);
-
+/// A watch of one or more servers, which judges one window after another.
+#[derive(Default)]
 pub struct Watch {
     /// Keeps no survey, so that each window is judged by itself.
     session: Session,
     pub duration: Seconds,
-    servers: BTreeMap<String, Server>,
+    pub servers: Servers,
     /// What is read once and holds for as long as its server runs.
     facts: BTreeMap<(String, Source), Sample>,
     /// What the user said, which goes before a fact.
@@ -51,21 +51,13 @@ pub struct Step {
     /// No server goes on as it was, so what came before cannot be judged together with what follows.
     pub is_break: bool,
     pub ends_window: bool,
+    /// A window is open, so the sample belongs in a capture.
+    pub is_measured: bool,
 }
 
 impl Watch {
     pub fn new(duration: Seconds, targets: Vec<Target>) -> Self {
-        Self {
-            session: Session::new(targets),
-            duration,
-            servers: BTreeMap::new(),
-            facts: BTreeMap::new(),
-            given: Vec::new(),
-            window: Window::default(),
-            standings: BTreeMap::new(),
-            has_judged: false,
-            now: Seconds::default(),
-        }
+        Self { session: Session::new(targets), duration, ..Self::default() }
     }
 
     /// In place of what the user said before.
@@ -75,9 +67,10 @@ impl Watch {
 
     pub fn push(&mut self, sample: &Sample) -> Step {
         let is_left_out = self.window.is_empty()
-            || (self.servers.contains_key(&sample.target) && !self.window.has(&sample.target));
+            || (self.servers.by_name.contains_key(&sample.target) && !self.window.has(&sample.target));
+        let mut step = Step::default();
         match (sample.source, &sample.reply) {
-            (Source::Metrics, _) => return self.push_metrics(sample),
+            (Source::Metrics, _) => self.push_metrics(sample, &mut step),
             (Source::Unknown, _) => {}
             // A driver that fails does so once, when it is opened, and that is a fact.
             (Source::Dcgm | Source::Host, _) | (Source::Nvml | Source::Amdgpu, Ok(_)) => {
@@ -87,44 +80,39 @@ impl Watch {
             }
             _ => drop(self.facts.insert((sample.target.clone(), sample.source), sample.clone())),
         }
-        Step::default()
+        Step { is_measured: self.elapsed().is_some(), ..step }
     }
 
-    fn push_metrics(&mut self, sample: &Sample) -> Step {
-        let scrapes = crate::engine::scrapes_among(sample, &self.servers);
-        // A router no longer lists a server that was taken out.
-        let listed: BTreeSet<_> = scrapes.iter().map(|(name, _)| name).collect();
-        let known = servers_at(&self.servers, &sample.target).map(|(name, _)| name);
-        for name in known.filter(|name| !listed.contains(name)).cloned().collect::<Vec<_>>() {
-            self.servers.remove(&name);
-        }
-        let mut step = Step::default();
+    fn push_metrics(&mut self, sample: &Sample, step: &mut Step) {
         self.now = sample.time;
-        let mut admitted = false;
-        for (name, scrape) in scrapes {
-            admitted |= self.push_scrape(&name, scrape, &mut step);
+        let scrapes = engine::scrapes_among(sample, &self.servers.by_name);
+        let effects = self.servers.push(sample, &scrapes, self.duration);
+        let mut has_good_scrape = false;
+        for ((name, scrape), effect) in scrapes.into_iter().zip(effects) {
+            has_good_scrape |= effect.is_settled && scrape.is_ok();
+            self.push_scrape(&name, scrape, effect, step);
         }
         step.ends_window =
-            admitted && self.elapsed().is_some_and(|elapsed| elapsed + JITTER >= self.duration);
+            has_good_scrape && self.elapsed().is_some_and(|elapsed| elapsed + JITTER >= self.duration);
         if step.ends_window {
             step.news.extend(self.judge());
         }
-        step
     }
 
-    /// Returns whether it went into the window as a good scrape.
-    fn push_scrape(&mut self, name: &str, scrape: Result<Scrape, String>, step: &mut Step) -> bool {
-        let time = self.now;
-        let server = self.servers.entry(name.to_owned()).or_insert_with(|| Server::new(time));
-        let last_heard = server.heard_at();
-        let reaction = server.take(time, scrape.clone(), self.duration);
-        let is_settled = server.is_settled();
-        let has_restarted = reaction.turn == Some(Turn::Restarted);
-        step.is_new_process |= reaction.is_new_process;
-        step.news.extend(reaction.turn.map(|turn| News::Server { name: name.to_owned(), turn }));
+    fn push_scrape(
+        &mut self,
+        name: &str,
+        scrape: Result<Scrape, String>,
+        effect: ScrapeEffect,
+        step: &mut Step,
+    ) {
+        let ScrapeEffect { turn, is_new_process, is_settled, heard_before } = effect;
+        let has_restarted = turn == Some(Turn::Restarted);
+        step.is_new_process |= is_new_process;
+        step.news.extend(turn.map(|turn| News::Server { name: name.to_owned(), turn }));
 
         if has_restarted {
-            self.facts.retain(|(target, _), fact| target != target_of(name) || fact.time > last_heard);
+            self.facts.retain(|(target, _), fact| target != target_of(name) || fact.time > heard_before);
         }
         if (has_restarted || !is_settled) && self.window.has(name) {
             self.window.dismiss(name);
@@ -134,13 +122,11 @@ impl Watch {
                 self.standings.clear();
             }
         }
-        let is_admitted = is_settled && scrape.is_ok();
         match scrape {
-            Ok(scrape) if is_settled => self.window.admit(name, time, scrape),
-            Err(error) if self.window.has(name) => self.window.fail(name, time, error),
+            Ok(scrape) if is_settled => self.window.admit(name, self.now, scrape),
+            Err(error) if self.window.has(name) => self.window.fail(name, self.now, error),
             _ => {}
         }
-        is_admitted
     }
 
     /// A recording that is shorter than a window still gets its verdict.
@@ -150,7 +136,8 @@ impl Watch {
 
     fn judge(&mut self) -> Vec<News> {
         let facts = self.facts.values().chain(&self.given);
-        let Some(fleet) = self.window.close(self.now, facts, |name| self.servers.contains_key(name)) else {
+        let Some(fleet) = self.window.close(self.now, facts, |name| self.servers.by_name.contains_key(name))
+        else {
             return Vec::new();
         };
         self.has_judged = true;
@@ -187,14 +174,6 @@ impl Watch {
     /// Of the window under way. There is none while every server is down or warming up.
     pub fn elapsed(&self) -> Option<Seconds> {
         self.window.start().map(|start| self.now - start)
-    }
-
-    pub fn servers(&self) -> &BTreeMap<String, Server> {
-        &self.servers
-    }
-
-    pub fn has_made_contact(&self) -> bool {
-        self.servers.values().any(|server| server.latest().is_some())
     }
 
     /// By need of attention.

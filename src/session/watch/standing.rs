@@ -33,6 +33,16 @@ pub enum Incident {
     MissedTarget,
 }
 
+impl Incident {
+    /// For the name of its capture.
+    pub fn label(self) -> String {
+        match self {
+            Self::Bottleneck(cause) => cause.id(),
+            Self::MissedTarget => "slo".to_owned(),
+        }
+    }
+}
+
 /// A verdict that has just come to stand.
 #[derive(Debug)]
 pub struct Ruling {

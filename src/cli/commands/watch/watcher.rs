@@ -14,7 +14,7 @@ use crate::report::document::harmless_json;
 use crate::report::json;
 use crate::report::watch::Change;
 use crate::sample::Sample;
-use crate::session::watch::server::Turn;
+use crate::session::server::Turn;
 use crate::session::watch::standing::{Incident, Ruling};
 use crate::session::watch::{News, Watch};
 use crate::source::capture::Recorder;
@@ -71,7 +71,7 @@ impl Watcher {
         if step.is_break {
             self.record(Recorder::cut);
         }
-        if self.watch.elapsed().is_some() {
+        if step.is_measured {
             self.record(|recorder| recorder.push(sample));
         }
         if let Some(screen) = &mut self.screen
@@ -121,11 +121,7 @@ impl Watcher {
     }
 
     fn capture(&mut self, incident: Incident) -> Option<Result<PathBuf, String>> {
-        let label = match incident {
-            Incident::Bottleneck(cause) => cause.id(),
-            Incident::MissedTarget => "slo".to_owned(),
-        };
-        let saved = self.recorder.as_mut()?.capture(self.watch.now(), &label, self.watch.facts());
+        let saved = self.recorder.as_mut()?.capture(self.watch.now(), &incident.label(), self.watch.facts());
         Some(saved.map_err(|error| format!("{error:#}")))
     }
 

@@ -1,14 +1,14 @@
-//! The life of one watched server: its outages, restarts and warm-ups.
+//! One server over time: its outages, restarts and warm-ups.
 
+use super::wait::{Event, Pulse, Wait};
 use crate::observe::OUTAGE;
 use crate::serving::Scrape;
-use crate::session::wait::{Event, Pulse, Wait};
 use crate::units::{Seconds, TokensPerSecond};
 
 /// vLLM takes many seconds to start, so it cannot restart this often without once failing to answer.
 const IMPOSSIBLE_RESTARTS: u32 = 3;
 
-/// A turn in a server's life.
+/// A change in a server's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Turn {
     Down {
@@ -21,57 +21,62 @@ pub enum Turn {
     Mixed,
 }
 
-#[derive(Debug, Default)]
-pub struct Reaction {
+/// What one scrape showed of its server.
+pub(super) struct ScrapeEffect {
     pub turn: Option<Turn>,
-    /// What was read of the process before does not hold for the one that answered.
+    /// Its flags, model and GPUs have to be read, as this process has not answered before.
     pub is_new_process: bool,
+    /// It is up and not warming up, so its scrapes can be judged. One that has had no request yet counts.
+    pub is_settled: bool,
+    /// The time of the good scrape before this one.
+    pub heard_before: Seconds,
 }
 
-#[derive(Debug)]
-pub struct Server {
+/// What is known of one server from its scrapes so far.
+#[derive(Debug, Default)]
+pub struct TrackedServer {
     latest: Option<Scrape>,
     /// The time of `latest`, or else of the first attempt.
     heard_at: Seconds,
-    pub throughput: Option<TokensPerSecond>,
+    pub(super) throughput: Option<TokensPerSecond>,
     /// How many scrapes failed since, and why the last did.
     failures: Option<(u32, String)>,
     is_down: bool,
     warm_up: Wait,
-    /// Since it last was warm or silent.
+    /// How many since it last was warm or failed a scrape.
     restarts: u32,
 }
 
-impl Server {
-    pub fn new(time: Seconds) -> Self {
-        Self {
-            latest: None,
-            heard_at: time,
-            throughput: None,
-            failures: None,
-            is_down: false,
-            warm_up: Wait::Over,
-            restarts: 0,
-        }
+impl TrackedServer {
+    pub(super) fn new(time: Seconds) -> Self {
+        Self { heard_at: time, ..Self::default() }
     }
 
-    pub fn take(&mut self, time: Seconds, scrape: Result<Scrape, String>, window: Seconds) -> Reaction {
-        match scrape {
+    pub(super) fn push(
+        &mut self,
+        time: Seconds,
+        scrape: Result<Scrape, String>,
+        window: Seconds,
+    ) -> ScrapeEffect {
+        let (heard_before, is_first) = (self.heard_at, self.latest.is_none() && scrape.is_ok());
+        let turn = match scrape {
             Ok(scrape) => self.answer(time, scrape, window),
             Err(reason) => self.fail(time, &reason, window),
-        }
+        };
+        let is_new_process = is_first || turn == Some(Turn::Restarted);
+        ScrapeEffect { turn, is_new_process, is_settled: self.is_settled(), heard_before }
     }
 
-    fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Reaction {
+    fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Option<Turn> {
         let earlier = self.failures.take().map_or(0, |(count, _)| count);
         self.failures = Some((earlier.saturating_add(1), reason.to_owned()));
         // One scrape that hangs can take most of that time by itself.
         let goes_down = !self.is_down && earlier > 0 && time - self.heard_at >= OUTAGE.min(window);
         self.is_down |= goes_down;
-        Reaction { turn: goes_down.then(|| Turn::Down { reason: reason.to_owned() }), is_new_process: false }
+        goes_down.then(|| Turn::Down { reason: reason.to_owned() })
     }
 
-    fn answer(&mut self, time: Seconds, scrape: Scrape, window: Seconds) -> Reaction {
+    fn answer(&mut self, time: Seconds, scrape: Scrape, window: Seconds) -> Option<Turn> {
         let pulse = Pulse::between(self.latest.as_ref(), &scrape, time);
         let (was_down, is_first) = (std::mem::take(&mut self.is_down), self.latest.is_none());
         if self.failures.take().is_some() || self.warm_up == Wait::Over {
@@ -84,29 +89,24 @@ impl Server {
             });
         (self.latest, self.heard_at) = (Some(scrape), time);
 
-        // One that was there when the watch began is taken to be warm.
+        // One that was there at the first scrape is taken to be warm.
         let has_started = pulse.restarted && (was_down || !is_first);
         if has_started {
             self.warm_up = Wait::ForRestart;
             self.restarts = self.restarts.saturating_add(1);
         }
         self.warm_up = self.warm_up.step(Event::Answer(pulse), window);
-        let turn = match self.restarts {
+        match self.restarts {
             _ if is_first || !has_started => was_down.then_some(Turn::Back),
             1 => Some(Turn::Restarted),
             IMPOSSIBLE_RESTARTS => Some(Turn::Mixed),
             _ => None,
-        };
-        Reaction { is_new_process: is_first || turn == Some(Turn::Restarted), turn }
+        }
     }
 
     /// Its last good scrape.
     pub fn latest(&self) -> Option<&Scrape> {
         self.latest.as_ref()
-    }
-
-    pub fn heard_at(&self) -> Seconds {
-        self.heard_at
     }
 
     /// Why its last scrape failed, if it did.
@@ -118,8 +118,7 @@ impl Server {
         self.is_down
     }
 
-    /// Whether its scrapes stand for how it serves. Those of one that still waits for its first request do.
-    pub fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         let is_warming_up = matches!(self.warm_up, Wait::WarmUp { .. });
         let is_mixed = self.restarts > 1 && self.warm_up != Wait::Over;
         self.latest.is_some() && !self.is_down && !is_warming_up && !is_mixed
@@ -132,10 +131,10 @@ mod tests {
 
     #[test]
     fn a_count_with_no_reading_gives_no_throughput() {
-        let mut server = Server::new(Seconds(0.0));
+        let mut server = TrackedServer::new(Seconds(0.0));
         let seen = [(0.0, "9000"), (1.0, "NaN"), (2.0, "9200"), (3.0, "9300")].map(|(second, tokens)| {
             let scrape = Scrape::parse(&format!("vllm:generation_tokens_total {tokens}"));
-            server.take(Seconds(second), scrape, Seconds(30.0));
+            server.push(Seconds(second), scrape, Seconds(30.0));
             server.throughput
         });
         assert_eq!(seen, [None, None, None, Some(TokensPerSecond(100.0))]);
