@@ -130,7 +130,7 @@ impl FromStr for Target {
             _ if amount.parse::<f64>().is_ok() => {
                 return Err(format!("give the unit: {amount}ms or {amount}s"));
             }
-            _ => humantime::parse_duration(amount).ok().map(|time| time.as_secs_f64()),
+            _ => words::parse_duration(amount).map(|time| time.as_secs_f64()),
         };
         let limit = limit.filter(|limit: &f64| limit.is_finite() && *limit > 0.0).ok_or(EXAMPLES)?;
         Ok(Self { subject, limit, text })

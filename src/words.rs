@@ -2,6 +2,9 @@
 
 use std::borrow::Borrow;
 
+use jiff::fmt::friendly::SpanParser;
+use jiff::{SignedDuration, SpanRelativeTo};
+
 use crate::units::{Bytes, Seconds, TokensPerSecond};
 
 pub const UNREAD: &str = "-";
@@ -68,6 +71,26 @@ pub fn round_duration(time: Seconds) -> String {
     if time.0 < 1.0 { format!("{} ms", count(time.0 * 1e3)) } else { format!("{} s", count(time.0)) }
 }
 
+/// Whole seconds, as [`parse_duration`] reads them: `5m`, `1h 30m`.
+pub fn exact_duration(time: Seconds) -> String {
+    format!("{:#}", SignedDuration::from_secs(time.0 as i64))
+}
+
+/// A typed length of time, with its units from the largest down: `500ms`, `1.5h`, `1h30m`, `2 days`.
+pub fn parse_duration(typed: &str) -> Option<SignedDuration> {
+    /// In seconds: 30.44 days and 365.25 days, the calendar's means.
+    const MONTH: i64 = 2_630_016;
+    const YEAR: i64 = 31_557_600;
+    // jiff takes a comma for a decimal one, so that `1,500s` would be 1.5 s.
+    let span = SpanParser::new()
+        .parse_span(typed.trim())
+        .ok()
+        .filter(|span| !span.is_negative() && !typed.contains(','))?;
+    let calendar = i64::from(span.get_months()) * MONTH + i64::from(span.get_years()) * YEAR;
+    let rest = span.years(0).months(0).to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    rest.checked_add(SignedDuration::from_secs(calendar))
+}
+
 pub fn rate(rate: TokensPerSecond) -> String {
     format!("{} tok/s", count(rate.0))
 }
@@ -122,5 +145,41 @@ mod tests {
         let times = [0.00912, 0.0156, 0.2499, 0.9999, 23.44].map(|seconds| duration(Seconds(seconds)));
         assert_eq!(times, ["9.1 ms", "15.6 ms", "250 ms", "1.00 s", "23.4 s"]);
         assert_eq!(rounded(7449.0, 2), 7400.0);
+    }
+
+    #[test]
+    fn a_length_of_time_is_read_as_people_type_it() {
+        let read = |typed| parse_duration(typed).map(|time| time.as_secs_f64());
+        for (seconds, spellings) in [
+            (0.0001, &["100us", "100µs", "0.1ms"][..]),
+            (0.0125, &["12.5ms"]),
+            (0.3, &["300ms", "0.3s"]),
+            (0.5, &["500ms", "500msec", "500millis"]),
+            (1.5, &["1.5s", "1500ms"]),
+            (30.0, &["30s", "30sec", "30 seconds", "30000000000ns"]),
+            (90.0, &["90s", "1m30s", "1.5m"]),
+            (120.0, &["2m", "2 min", "2mins", "2 minutes"]),
+            (5400.0, &["1h30m", "1h 30m", "1.5h", "01:30:00"]),
+            (7200.0, &["2h", " 2h ", "2hr", "2hrs", "2 hours"]),
+            (86_400.0, &["1d", "1 day", "24h"]),
+            (129_600.0, &["1d12h", "36h"]),
+            (1_209_600.0, &["2w", "2wks", "2 weeks"]),
+            (2_630_016.0, &["1 month"]),
+            (31_644_000.0, &["1y 1d"]),
+        ] {
+            spellings.iter().for_each(|typed| assert_eq!(read(typed), Some(seconds), "{typed}"));
+        }
+        let ambiguous = ["", "30", "1h30", "1:30", "1,5h", "1,500s", "1 0s", "-5s", "5s ago"];
+        let unsupported = ["1.5d", "0.5w", "30s1m", "1m1m", "1.5h30m", ".5s", "1e3s", "2H", "PT30S"];
+        ambiguous.iter().chain(&unsupported).for_each(|typed| assert_eq!(read(typed), None, "{typed}"));
+    }
+
+    #[test]
+    fn an_exact_duration_can_be_typed_back() {
+        for (seconds, text) in [(5, "5s"), (90, "1m 30s"), (300, "5m"), (5430, "1h 30m 30s"), (86_400, "24h")]
+        {
+            assert_eq!(exact_duration(Seconds(seconds.into())), text);
+            assert_eq!(parse_duration(text), Some(SignedDuration::from_secs(seconds.into())));
+        }
     }
 }

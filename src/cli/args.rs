@@ -306,8 +306,8 @@ pub enum Format {
 
 fn duration(typed: &str) -> Result<Seconds, String> {
     let typed = words::ungrouped(typed)?;
-    let seconds = typed.parse().or_else(|_| humantime::parse_duration(&typed).map(|time| time.as_secs_f64()));
-    let seconds = seconds.ok().filter(|seconds| (5.0..=86_400.0).contains(seconds));
+    let seconds = typed.parse().ok().or_else(|| Some(words::parse_duration(&typed)?.as_secs_f64()));
+    let seconds = seconds.filter(|seconds| (5.0..=86_400.0).contains(seconds));
     seconds.map(Seconds).ok_or_else(|| "expected from 5s to 24h, such as 90, 2m or 1m30s".into())
 }
 

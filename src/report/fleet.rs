@@ -1,7 +1,6 @@
 //! The report of a survey: its most pressing group in full, a line for each other, and who is missing.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::document::{Block, Document, Row, Tone};
 use super::figures::or_unread;
@@ -12,8 +11,8 @@ use crate::session::Round;
 use crate::session::survey::Survey;
 use crate::session::wait::Waits;
 use crate::source::prometheus::INTERVALS_WANTED;
-use crate::units::ratio;
-use crate::words::{count, some_of};
+use crate::units::{Seconds, ratio};
+use crate::words::{count, exact_duration, some_of};
 
 /// Leaves the verdict half of the line.
 const MODEL_WIDTH: usize = 26;
@@ -114,8 +113,7 @@ fn few_scrapes(observation: &Observation) -> Option<String> {
     let windows = observation.server.windows.len();
     // The two intervals that the ends of the window cut are lost at any duration.
     (windows as f64 + 2.0 < INTERVALS_WANTED).then(|| {
-        let enough = humantime::format_duration(Duration::from_secs((interval * INTERVALS_WANTED) as u64));
-        let enough = enough.to_string().replace(' ', "");
+        let enough = exact_duration(Seconds(interval * INTERVALS_WANTED)).replace(' ', "");
         format!("With a scrape every {interval} s, this window holds few. Use --duration {enough} or more.")
     })
 }

@@ -3,6 +3,8 @@
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 
+use crate::words::parse_duration;
+
 /// As seconds this is in the year 5138, and as milliseconds in 1973.
 const FEWEST_MILLISECONDS: f64 = 1e11;
 
@@ -33,7 +35,7 @@ fn read(typed: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
 /// `2h ago`, `-2h`, or Grafana's `now-2h`.
 fn before(typed: &str, now: Timestamp) -> Option<Timestamp> {
     let subtracted = || typed.trim_start_matches("now").trim_start().strip_prefix('-');
-    now.checked_sub(humantime::parse_duration(typed.strip_suffix("ago").or_else(subtracted)?).ok()?).ok()
+    now.checked_sub(parse_duration(typed.strip_suffix("ago").or_else(subtracted)?)?).ok()
 }
 
 /// Seconds, or the milliseconds in a dashboard's address.
@@ -81,7 +83,7 @@ mod tests {
             ("24 10:00", &["2h ago", "2 hours ago", "-2h", "now-2h", "now - 2h", "2026-12-24t10:00:00z"]),
             ("24 02:10", &["3:10", "03:10:00", "today 03:10", "2026-12-24 03:10", "2026-12-24 02:10 utc"]),
             ("23 22:00", &["23:00", "yesterday 23:00", "22:00 utc"]),
-            ("23 12:00", &["yesterday"]),
+            ("23 12:00", &["yesterday", "1d ago", "now-1d", "1 day ago"]),
         ] {
             for typed in spellings {
                 assert_eq!(at(typed).as_deref(), Some(moment), "{typed}");

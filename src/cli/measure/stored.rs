@@ -1,7 +1,5 @@
 //! One measurement out of what Prometheus has stored.
 
-use std::time::Duration;
-
 use anyhow::anyhow;
 use jiff::Timestamp;
 
@@ -13,6 +11,7 @@ use crate::observe::fleet::{Fleet, Observer};
 use crate::source::address::Address;
 use crate::source::prometheus::Prometheus;
 use crate::units::Seconds;
+use crate::words::exact_duration;
 
 pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyhow::Result<Fleet> {
     let prometheus = Prometheus {
@@ -25,8 +24,7 @@ pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyh
     let at = args.at.unwrap_or_else(Timestamp::now);
     let end = Seconds(at.as_millisecond() as f64 / 1e3);
     let plan = prometheus.plan(end, args.server.duration).await.map_err(unreadable)?;
-    let length = humantime::format_duration(Duration::from_secs(plan.duration.0 as u64));
-    output::aside(format!("Reading the {length} up to {at:.0} from {address}."));
+    output::aside(format!("Reading the {} up to {at:.0} from {address}.", exact_duration(plan.duration)));
 
     let (mut observer, mut recording) = (Observer::default(), RoundRecording::new(args.record.as_deref()));
     given.samples(end - plan.duration).for_each(|sample| observer.push(recording.pass(sample)));
