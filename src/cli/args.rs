@@ -1,6 +1,8 @@
 //! The command line.
 
 mod moment;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;

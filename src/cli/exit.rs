@@ -1,15 +1,21 @@
 //! How a run ends.
 
-/// A run that came to its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The process's exit code. Each variant's comment is its entry in docs/commands.md.
+#[derive(Clone, Copy)]
+#[cfg_attr(test, derive(clap::ValueEnum))]
 pub enum Exit {
+    /// It ran. For `check`: it [passed](watch.md)
     Ran = 0,
+    /// `check` only: a bottleneck, a missed target or a regression
     CheckFailed = 1,
+    /// Bad usage. For `forecast` and `ceiling`, also flags with which vLLM would not start
+    BadUsage = 2,
+    /// Could not measure: unreachable, not vLLM or unreadable. For `check` and `forecast`, also idle or too
+    /// little evidence
     CouldNotMeasure = 3,
 }
 
-/// A run that did not. Its message is one line, with the cause and the next step.
-#[derive(Debug)]
+/// Why a run stopped early. Its message is one line, with the cause and the next step.
 pub enum Failure {
     Usage(anyhow::Error),
     CouldNotMeasure(anyhow::Error),

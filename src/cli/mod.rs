@@ -22,13 +22,12 @@ use crate::report::document::harmless;
 use crate::secrets::redact_line;
 
 pub fn run() -> ExitCode {
-    const BAD_USAGE: u8 = 2;
-    let (error, code) = match commands::run(usage::parse().command) {
+    let (error, exit) = match commands::run(usage::parse().command) {
         Ok(exit) => return ExitCode::from(exit as u8),
-        Err(Failure::Usage(error)) => (error, BAD_USAGE),
-        Err(Failure::CouldNotMeasure(error)) => (error, Exit::CouldNotMeasure as u8),
+        Err(Failure::Usage(error)) => (error, Exit::BadUsage),
+        Err(Failure::CouldNotMeasure(error)) => (error, Exit::CouldNotMeasure),
     };
     // With stderr closed there is nobody left to tell.
     let _ = writeln!(std::io::stderr(), "error: {}", harmless(&redact_line(&format!("{error:#}"))));
-    ExitCode::from(code)
+    ExitCode::from(exit as u8)
 }
