@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::serving::Role;
 use crate::units::{Bytes, Celsius, DollarsPerHour, Joules, Megahertz, Seconds, Watts};
 
+/// One reply, file or reading, with when and where it was read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     /// Unix time, advanced by a monotonic clock.
@@ -18,17 +19,17 @@ pub struct Sample {
     pub reply: Result<String, String>,
 }
 
-/// Stands between a target and the name of one of the several servers that it speaks for.
-const BEHIND: char = '#';
+/// Stands between a target and the name of one of several servers behind it.
+const SERVER_SEPARATOR: char = '#';
 
 /// The name of a server, from its `own` among those at `target`. A lone server has none of its own.
 pub fn server_name(target: &str, own: &str) -> String {
-    if own.is_empty() { target.to_owned() } else { format!("{target}{BEHIND}{own}") }
+    if own.is_empty() { target.to_owned() } else { format!("{target}{SERVER_SEPARATOR}{own}") }
 }
 
 /// The target at which the server of this name is scraped.
 pub fn target_of(server: &str) -> &str {
-    server.split_once(BEHIND).map_or(server, |(target, _)| target)
+    server.split_once(SERVER_SEPARATOR).map_or(server, |(target, _)| target)
 }
 
 /// Those of `servers` that are scraped at `target`.
@@ -56,6 +57,7 @@ pub fn host_of(target: &str) -> &str {
         .map_or(authority, |(host, _)| host)
 }
 
+/// What a sample was read from, which decides the form of its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -153,6 +155,7 @@ pub struct CpuReading {
     pub quotas: Vec<QuotaReading>,
 }
 
+/// The CPU time of one of a server's processes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProcessTime {
     pub pid: u32,

@@ -10,14 +10,14 @@ use super::exit::Failure;
 use super::output;
 use crate::catalog;
 use crate::sample::{Hints, Sample, Source, USER};
-use crate::source::model_files::{self, ModelFiles};
+use crate::source::model_files::{self, ModelConfigs};
 use crate::source::server_log;
 use crate::units::Seconds;
 
 #[derive(Default)]
 pub struct Given {
     hints: Hints,
-    model: Option<ModelFiles>,
+    model: Option<ModelConfigs>,
     log: Option<Log>,
 }
 
@@ -29,7 +29,7 @@ struct Log {
 
 pub enum ModelChoice {
     Listed(Box<catalog::Model>),
-    Files(ModelFiles),
+    Files(ModelConfigs),
 }
 
 impl Given {
@@ -89,7 +89,7 @@ impl Given {
             .model
             .clone()
             .into_iter()
-            .flat_map(ModelFiles::into_bodies)
+            .flat_map(ModelConfigs::into_bodies)
             .map(|(source, body)| (source, Ok(body)));
         let log = self.log.as_ref().map(|log| (Source::ServerLog, log.essentials.clone()));
         (hints.into_iter().chain(model).chain(log)).map(move |(source, reply)| Sample {

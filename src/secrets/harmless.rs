@@ -1,8 +1,7 @@
 //! The variables and values that are known to hold no secret, whichever engine runs.
 
-use super::names::is_secret;
+use super::names::{is_secret, may_be_webhook};
 use super::text::redact_line;
-use super::url::may_be_webhook;
 use crate::words::{is_unprintable, lists};
 
 /// Variables that choose among a program's own options, or name devices.

@@ -1,6 +1,5 @@
 //! What the name of a flag, a variable or a JSON key says of its value.
 
-use super::url;
 use crate::words::lists;
 
 /// They mark a secret anywhere in a name, with or without separators, as in `CLIENTSECRET` and `passPhrase`.
@@ -54,7 +53,14 @@ pub fn is_harmless_entry(key: &str, value: &str) -> bool {
     const LONGEST_NUMBER: usize = 5;
     let is_literal = value.len() <= LONGEST_NUMBER && value.parse::<f64>().is_ok()
         || ["true", "false", "null", "none", "auto"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    is_literal || words(key).last().is_some_and(|last| lists(SETTINGS, last)) && !url::may_be_webhook(value)
+    is_literal || words(key).last().is_some_and(|last| lists(SETTINGS, last)) && !may_be_webhook(value)
+}
+
+/// A webhook's secret is its path.
+pub fn may_be_webhook(value: &str) -> bool {
+    let web_address =
+        value.split_once("://").filter(|(scheme, _)| scheme.starts_with("http") || scheme.starts_with("ws"));
+    web_address.is_some_and(|(_, rest)| rest.trim_end_matches('/').contains('/'))
 }
 
 /// `api` and `token` for `apiToken`, and for `API_TOKEN_2`, whose number is no word.

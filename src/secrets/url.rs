@@ -40,13 +40,6 @@ pub fn bare_password(before_user: &str, text: &str) -> Option<Range<usize>> {
     has_host.then_some(1..1 + at)
 }
 
-/// A webhook's secret is its path.
-pub fn may_be_webhook(value: &str) -> bool {
-    let web_address =
-        value.split_once("://").filter(|(scheme, _)| scheme.starts_with("http") || scheme.starts_with("ws"));
-    web_address.is_some_and(|(_, rest)| rest.trim_end_matches('/').contains('/'))
-}
-
 fn ends_word(c: char) -> bool {
     c.is_whitespace() || matches!(c, '"' | '\'')
 }

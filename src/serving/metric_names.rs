@@ -9,8 +9,8 @@ pub struct MetricNames {
     pub unprefixed: &'static [&'static str],
     /// The gauge of running requests, without a prefix. Every scrape has one for each engine.
     pub running: &'static str,
-    /// How the names of the other key series end, before any `_total`.
-    pub key_series: &'static [(&'static str, KeySeries)],
+    /// Which key series has this name, under any prefix.
+    pub key_series: fn(&str) -> Option<KeySeries>,
     pub model_label: &'static str,
     /// Tells apart the engines of one server.
     pub engine_label: &'static str,
@@ -34,11 +34,5 @@ impl MetricNames {
     /// The labels that the engine itself puts on a gauge. Any other was added on the way.
     pub fn own_labels(&self) -> [&'static str; 3] {
         [self.engine_label, self.model_label, self.process_label]
-    }
-
-    /// Which key series has this name, under any prefix.
-    pub fn key_series_named(&self, name: &str) -> Option<KeySeries> {
-        let mut all = self.key_series.iter().copied().chain([(self.running, KeySeries::Running)]);
-        all.find(|(end, _)| name.trim_end_matches("_total").ends_with(end)).map(|(_, series)| series)
     }
 }

@@ -7,7 +7,7 @@ use super::wait::LastScrapes;
 use crate::engine;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::sample::{Sample, Source};
-use crate::source::live::Task;
+use crate::source::live::FeedTask;
 use crate::units::Seconds;
 
 /// A measurement under way. Its times are on any one clock that the caller chooses.
@@ -36,7 +36,7 @@ pub enum Ending {
 
 /// What follows a feed's read.
 pub enum AfterRead {
-    Run(Task),
+    Run(FeedTask),
     FeedDone,
     Lost,
 }
@@ -53,7 +53,7 @@ impl LiveMeasurement {
         let was_answering = self.servers.is_answering(target);
         let is_new_process = samples.into_iter().fold(false, |is_new, sample| self.push(sample) | is_new);
         let task =
-            if is_new_process && !was_answering { self.servers.introduction(target) } else { Task::Poll };
+            if is_new_process && !was_answering { self.servers.introduction(target) } else { FeedTask::Poll };
         let Some(started) = self.started else {
             self.started = self.servers.any_has_answered().then_some(now);
             let is_lost = self.servers.are_unreachable(self.unfinished.len());
@@ -115,7 +115,7 @@ mod tests {
             tokens.map(|count| format!("vllm:generation_tokens_total {count}\n")).ok_or("refused".into());
         let sample = Sample { time: Seconds(second), source: Source::Metrics, target: target.into(), reply };
         match measurement.take(target, vec![sample], Seconds(second)) {
-            AfterRead::Run(Task::Introduce { .. }) => "introduce",
+            AfterRead::Run(FeedTask::ReadSetup { .. }) => "introduce",
             AfterRead::Run(_) => "poll",
             AfterRead::FeedDone => "done",
             AfterRead::Lost => "lost",

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::server::{ScrapeEffect, TrackedServer};
 use crate::sample::{Sample, servers_at};
 use crate::serving::{EngineScrape, Scrape};
-use crate::source::live::Task;
+use crate::source::live::FeedTask;
 use crate::source::pace::POLL;
 use crate::units::{Seconds, TokensPerSecond};
 
@@ -67,9 +67,9 @@ impl Servers {
     }
 
     /// The task that reads the flags, the model and the GPUs of a new process at `target`.
-    pub fn introduction(&self, target: &str) -> Task {
+    pub fn introduction(&self, target: &str) -> FeedTask {
         let mut scrapes = servers_at(&self.by_name, target).filter_map(|(_, server)| server.latest());
-        Task::Introduce { model_label: scrapes.find_map(|scrape| scrape.model_name.clone()) }
+        FeedTask::ReadSetup { model_label: scrapes.find_map(|scrape| scrape.model_name.clone()) }
     }
 
     pub fn load(&self) -> Option<CurrentLoad> {

@@ -13,17 +13,18 @@ use super::text;
 /// All the public authorities together take a quarter of a megabyte.
 const LARGEST_BUNDLE: ByteSize = ByteSize::mib(4);
 
-/// Has no `Debug`, so that no secret can be printed by accident.
+/// What is sent with a request. It has no `Debug`, so that no secret can be printed by accident.
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub api_key: Option<String>,
     pub headers: Vec<Header>,
 }
 
+/// One that was given with `--header`.
 #[derive(Clone)]
 pub struct Header(HeaderName, HeaderValue);
 
-/// Trusted beside the system's own.
+/// Certificate authorities that are trusted beside the system's own.
 #[derive(Clone, Default)]
 pub struct Authorities(pub(super) Vec<Certificate>);
 

@@ -26,7 +26,7 @@ const SERVER_ENDPOINTS: [&str; 3] = [METRICS_PATH, "v1", "chat/completions"];
 const PROMETHEUS_ENDPOINTS: [&str; 7] =
     ["api/v1/query", "api/v1/query_range", "api/v1", "graph", "query", "targets", METRICS_PATH];
 
-/// May hold a password, so it is only ever shown without its user, password and query.
+/// The root URL of a server, an exporter or Prometheus. It may hold a password, so it is only ever shown without its user, password and query.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Address(Url);
 

@@ -7,15 +7,16 @@ mod topology;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::topology::{Node, Topology};
-use super::placement::{self, Candidate};
-use super::process::Server;
-use super::process::procfs::Procfs;
+use self::topology::{KfdNode, Topology};
+use super::kernel_file::{number, text};
+use super::placement::{self, HostGpu};
+use super::process::LocalServer;
+use super::procfs::Procfs;
 use crate::sample::GpuReading;
 use crate::units::{Bytes, Celsius, Megahertz, Watts};
 
 /// The GPUs on which one server runs.
-pub struct Gpus(Vec<Gpu>);
+pub struct AmdGpus(Vec<Gpu>);
 
 struct Gpu {
     folder: PathBuf,
@@ -24,12 +25,12 @@ struct Gpu {
     facts: GpuReading,
 }
 
-impl Gpus {
+impl AmdGpus {
     /// `None` if the server does not use ROCm, so that a desktop's Radeon is not taken for its GPU.
-    pub fn open(sys_root: &Path, proc: Procfs, server: &Server) -> Option<anyhow::Result<Self>> {
+    pub fn open(sys_root: &Path, proc: Procfs, server: &LocalServer) -> Option<anyhow::Result<Self>> {
         let topology = Topology::read(sys_root, proc, &server.pids)?;
         let mut gpus: Vec<_> = topology.nodes.iter().map(|node| (node, Gpu::new(sys_root, node))).collect();
-        let candidate = |(node, gpu): &(&Node, Gpu)| Candidate {
+        let candidate = |(node, gpu): &(&KfdNode, Gpu)| HostGpu {
             index: node.index,
             name: gpu.facts.name.clone(),
             pids: node.pids.clone(),
@@ -53,9 +54,9 @@ impl Gpus {
 }
 
 impl Gpu {
-    fn new(sys_root: &Path, node: &Node) -> Self {
+    fn new(sys_root: &Path, node: &KfdNode) -> Self {
         let folder = sys_root.join(format!("class/drm/renderD{}/device", node.render_minor));
-        let file = |name| text(&folder.join(name));
+        let file = |name| Some(text(&folder.join(name))?.trim().to_owned()).filter(|text| !text.is_empty());
         let hex = |name| Some(file(name)?.trim_start_matches("0x").to_owned());
         let pci_id = ["vendor", "device", "revision"].into_iter().map(hex).collect::<Option<Vec<_>>>();
         let facts = GpuReading {
@@ -105,12 +106,4 @@ impl Gpu {
 fn highest_clock(levels: &str) -> Option<Megahertz> {
     let clock = |line: &str| line.split_once(':')?.1.split_once(['M', 'm'])?.0.trim().parse::<u32>().ok();
     levels.lines().filter_map(clock).max().map(|clock| Megahertz(clock.into()))
-}
-
-fn text(file: &Path) -> Option<String> {
-    Some(fs::read_to_string(file).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-fn number(file: &Path) -> Option<f64> {
-    text(file)?.parse::<u64>().ok().map(|number| number as f64)
 }

@@ -7,7 +7,7 @@ use std::{fs, io};
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 
-use super::process::Server;
+use super::process::LocalServer;
 use super::text;
 use crate::engine;
 use crate::serving::FileFlags;
@@ -18,18 +18,18 @@ const LARGEST_FILE: ByteSize = ByteSize::mib(1);
 const START_PRECISION: Duration = Duration::from_secs(2);
 
 /// `None` if the server names no such file.
-pub fn read(server: &Server) -> Option<anyhow::Result<FileFlags>> {
+pub fn read(server: &LocalServer) -> Option<anyhow::Result<FileFlags>> {
     let named = engine::read_command(&server.words)?.config_file?;
     Some(named.map_err(|reason| anyhow!(reason)).and_then(|path| read_as(server, &path)))
 }
 
-fn read_as(server: &Server, path: &Path) -> anyhow::Result<FileFlags> {
+fn read_as(server: &LocalServer, path: &Path) -> anyhow::Result<FileFlags> {
     // Another user's root is closed to us, but outside a container it is our own.
     let shares_our_root = server.process.environment_hidden && !server.process.is_contained();
     let file = if shares_our_root && path.is_absolute() { Some(path.to_owned()) } else { server.reach(path) };
     let file = file.context("the server's working directory is hidden")?;
     let metadata = fs::metadata(&file).map_err(explain)?;
-    // What we took out of a pipe would be lost to its reader.
+    // Reading a pipe would take its content away from the server.
     ensure!(metadata.is_file(), "it is not a file of flags");
     let edited_since = metadata
         .modified()
@@ -56,14 +56,14 @@ mod tests {
     use super::*;
     use crate::testing::Tree;
 
-    fn server(root: &Tree, path: &str) -> Server {
+    fn server(root: &Tree, path: &str) -> LocalServer {
         let words = ["vllm", "serve", "--config", path].map(String::from).into();
-        let mut server = Server { words, root: root.path().to_owned(), ..Server::default() };
+        let mut server = LocalServer { words, root: root.path().to_owned(), ..LocalServer::default() };
         server.process.directory = Some("/srv".to_owned());
         server
     }
 
-    fn error(server: &Server) -> String {
+    fn error(server: &LocalServer) -> String {
         read(server).unwrap().unwrap_err().to_string()
     }
 
@@ -81,7 +81,7 @@ mod tests {
     fn a_file_that_was_edited_since_the_start_is_not_what_runs() {
         let root = Tree::new();
         root.write("srv/a.yaml", "port: 1");
-        let started = |started| Server { started: Some(started), ..server(&root, "a.yaml") };
+        let started = |started| LocalServer { started: Some(started), ..server(&root, "a.yaml") };
         assert!(read(&started(SystemTime::now())).unwrap().is_ok());
         assert_eq!(
             error(&started(SystemTime::now() - Duration::from_secs(60))),

@@ -1,41 +1,37 @@
-//! Reads the CPU time of the server's processes, and the quotas that hold them back.
+//! Reads the CPU time of the server's processes, and the quotas that limit them.
 
 mod cgroup;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
-
 use self::cgroup::Quota;
-use super::process::procfs::Procfs;
+use super::procfs::{ProcFolder, Procfs};
 use crate::engine;
 use crate::sample::{CpuReading, ProcessTime};
 use crate::serving::{Descendant, Role};
 
-pub struct Cpus {
-    proc_root: PathBuf,
-    watched: Vec<(u32, Role)>,
+pub struct CpuReader {
+    watched: Vec<(u32, Role, ProcFolder)>,
     quotas: Vec<Quota>,
 }
 
-impl Cpus {
+impl CpuReader {
     /// `family` is the launcher, then its descendants.
-    pub fn open(proc_root: &Path, family: &[u32]) -> Option<Self> {
-        let proc = Procfs(proc_root);
+    pub fn open(proc: Procfs, family: &[u32]) -> Option<Self> {
         let (&launcher, descendants) = family.split_first()?;
-        let member =
-            |&pid| Some(Descendant { pid, parent: proc.stat(pid)?.parent, words: proc.command(pid) });
-        let members: Vec<_> = descendants.iter().filter_map(member).collect();
-        Some(Self {
-            proc_root: proc_root.to_owned(),
-            watched: engine::of_command(&proc.command(launcher)).roles(launcher, &members),
-            quotas: cgroup::quotas(proc, launcher),
-        })
+        let descendant = |&pid| {
+            Some(Descendant { pid, parent: proc.of(pid).stat()?.parent, words: proc.of(pid).command() })
+        };
+        let descendants: Vec<_> = descendants.iter().filter_map(descendant).collect();
+        let roles = engine::of_command(&proc.of(launcher).command()).roles(launcher, &descendants);
+        let watched = roles.into_iter().map(|(pid, role)| (pid, role, proc.of(pid))).collect();
+        Some(Self { watched, quotas: cgroup::quotas(proc, launcher) })
     }
 
     pub fn read(&self) -> CpuReading {
-        let proc = Procfs(&self.proc_root);
-        let time = |&(pid, role)| Some(ProcessTime { pid, role, cpu: proc.stat(pid)?.cpu? });
+        let time = |&(pid, role, ref folder): &(_, _, ProcFolder)| {
+            Some(ProcessTime { pid, role, cpu: folder.stat()?.cpu? })
+        };
         CpuReading {
             processes: self.watched.iter().filter_map(time).collect(),
             quotas: self.quotas.iter().filter_map(Quota::read).collect(),

@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use super::amdgpu::Gpus;
-use super::cpu::Cpus;
-use super::process::{self, procfs::Procfs};
+use super::amdgpu::AmdGpus;
+use super::cpu::CpuReader;
+use super::process;
+use super::procfs::Procfs;
 use crate::fuzzing::sections;
 
 /// Each section is a file of a made-up host, or with a body `-> TARGET` a link.
@@ -26,6 +27,6 @@ pub fn host(input: &[u8]) {
     }
     let (proc, sys) = (root.path().join("proc"), root.path().join("sys"));
     let Some(server) = process::find(&proc, 8000) else { return };
-    Cpus::open(&proc, &server.pids).map(|cpus| cpus.read());
-    Gpus::open(&sys, Procfs(&proc), &server).and_then(Result::ok).map(|gpus| gpus.read());
+    CpuReader::open(Procfs(&proc), &server.pids).map(|cpus| cpus.read());
+    AmdGpus::open(&sys, Procfs(&proc), &server).and_then(Result::ok).map(|gpus| gpus.read());
 }

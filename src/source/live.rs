@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::address::METRICS_PATH;
-use super::host::{Clues, Host, Reading};
+use super::host::{Host, SampleBody, ServerFacts};
 use super::http::Http;
-use super::pace::Pace;
+use super::pace::PollTimer;
 use super::server_info::ServerInfo;
 use crate::engine;
 use crate::sample::{Sample, Source};
@@ -15,26 +15,27 @@ use crate::units::Seconds;
 
 const MODELS_PATH: &str = "v1/models";
 /// A loaded API server can take seconds to answer.
-const METRICS_PATIENCE: Duration = Duration::from_secs(10);
-/// What else is read must not hold up the scrapes for long.
-const SIDE_PATIENCE: Duration = Duration::from_secs(3);
-/// An exporter that hangs is left alone for this long, so that our requests do not pile up in it.
-const EXPORTER_REST: Duration = Duration::from_secs(12);
+const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
+/// For all but the metrics, which it must not delay for long.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// An exporter that hangs is not asked for this long, so that our requests do not pile up in it.
+const EXPORTER_PAUSE: Duration = Duration::from_secs(12);
 
+/// A server or an exporter that is polled.
 pub struct Feed {
     http: Http,
-    kind: Kind,
-    pace: Pace,
+    polled: Polled,
+    timer: PollTimer,
     /// When the scrape that is under way was asked for.
     asked: Option<(Seconds, Instant)>,
 }
 
-enum Kind {
-    Server(Box<Server>),
+enum Polled {
+    Server(Box<PolledServer>),
     Exporter { hung_at: Option<Instant> },
 }
 
-struct Server {
+struct PolledServer {
     /// As of its last scrape.
     engine: &'static dyn EngineKind,
     host: Host,
@@ -42,73 +43,74 @@ struct Server {
     has_exporter: bool,
 }
 
-pub enum Task {
+/// What a feed reads next.
+pub enum FeedTask {
     /// The metrics alone, when they are next due.
     Scrape,
     /// All that changes from one poll to the next, when it is next due.
     Poll,
     /// What holds for as long as the server runs, at once.
-    Introduce { model_label: Option<String> },
+    ReadSetup { model_label: Option<String> },
 }
 
 impl Feed {
     pub fn server(http: Http, window: Seconds, has_exporter: bool) -> Self {
-        let server = Server {
+        let server = PolledServer {
             engine: engine::DEFAULT,
             host: Host::default(),
             server_info: ServerInfo::default(),
             has_exporter,
         };
-        Self { http, kind: Kind::Server(Box::new(server)), pace: Pace::new(window), asked: None }
+        Self { http, polled: Polled::Server(Box::new(server)), timer: PollTimer::new(window), asked: None }
     }
 
     pub fn exporter(http: Http, window: Seconds) -> Self {
-        Self { http, kind: Kind::Exporter { hung_at: None }, pace: Pace::new(window), asked: None }
+        Self { http, polled: Polled::Exporter { hung_at: None }, timer: PollTimer::new(window), asked: None }
     }
 
     pub fn is_server(&self) -> bool {
-        matches!(self.kind, Kind::Server(_))
+        matches!(self.polled, Polled::Server(_))
     }
 
     pub fn target(&self) -> String {
         self.http.address.to_string()
     }
 
-    /// Hands itself back, so that a caller who awaits many knows whose turn it is.
-    pub async fn run(&mut self, task: Task) -> (&mut Self, Vec<Sample>) {
+    /// Returns itself too, so that a caller who awaits many feeds knows which one answered.
+    pub async fn run(&mut self, task: FeedTask) -> (&mut Self, Vec<Sample>) {
         self.asked = None;
-        let is_paced = !matches!(task, Task::Introduce { .. });
+        let is_paced = !matches!(task, FeedTask::ReadSetup { .. });
         if is_paced {
-            self.pace.turn().await;
+            self.timer.wait().await;
         }
         let (http, asked) = (&self.http, Instant::now());
-        let samples = match (&mut self.kind, task) {
-            (Kind::Server(server), Task::Introduce { model_label }) => {
-                server.introduce(http, model_label.as_deref()).await
+        let samples = match (&mut self.polled, task) {
+            (Polled::Server(server), FeedTask::ReadSetup { model_label }) => {
+                server.read_setup(http, model_label.as_deref()).await
             }
-            (Kind::Server(server), Task::Scrape) => vec![server.recognize(scrape(http).await)],
-            (Kind::Server(server), Task::Poll) => {
+            (Polled::Server(server), FeedTask::Scrape) => vec![server.recognize(scrape(http).await)],
+            (Polled::Server(server), FeedTask::Poll) => {
                 self.asked = Some((now(), asked));
                 let (scrape, others) = tokio::join!(scrape(http), server.poll(http));
                 self.asked = None;
                 [server.recognize(scrape)].into_iter().chain(others).collect()
             }
-            (Kind::Exporter { hung_at: Some(then) }, _) if then.elapsed() < EXPORTER_REST => Vec::new(),
-            (Kind::Exporter { hung_at }, _) => {
-                let reply = http.get(METRICS_PATH, SIDE_PATIENCE).await;
-                *hung_at = (asked.elapsed() >= SIDE_PATIENCE).then(Instant::now);
+            (Polled::Exporter { hung_at: Some(then) }, _) if then.elapsed() < EXPORTER_PAUSE => Vec::new(),
+            (Polled::Exporter { hung_at }, _) => {
+                let reply = http.get(METRICS_PATH, SHORT_TIMEOUT).await;
+                *hung_at = (asked.elapsed() >= SHORT_TIMEOUT).then(Instant::now);
                 vec![sample(http, (Source::Dcgm, reply))]
             }
         };
         if is_paced {
-            self.pace.answered_after(asked.elapsed());
+            self.timer.answered_after(asked.elapsed());
         }
         (self, samples)
     }
 
     /// The failure of a scrape that was given up at the end of a measurement, unless it was only slow.
     pub fn overdue(&self) -> Option<Sample> {
-        let (time, asked) = self.asked.filter(|(_, asked)| asked.elapsed() >= SIDE_PATIENCE)?;
+        let (time, asked) = self.asked.filter(|(_, asked)| asked.elapsed() >= SHORT_TIMEOUT)?;
         let error = format!("no answer within {} s", asked.elapsed().as_secs());
         Some(Sample { time, ..sample(&self.http, (Source::Metrics, Err(error))) })
     }
@@ -121,16 +123,16 @@ fn now() -> Seconds {
     Seconds((START.0 + START.1.elapsed()).as_millis() as f64 / 1e3)
 }
 
-fn sample(http: &Http, (source, reply): Reading) -> Sample {
+fn sample(http: &Http, (source, reply): SampleBody) -> Sample {
     Sample { time: now(), source, target: http.address.to_string(), reply }
 }
 
 async fn scrape(http: &Http) -> Sample {
-    sample(http, (Source::Metrics, http.get(METRICS_PATH, METRICS_PATIENCE).await))
+    sample(http, (Source::Metrics, http.get(METRICS_PATH, METRICS_TIMEOUT).await))
 }
 
-impl Server {
-    /// Notes which kind of engine wrote `scrape`, and hands it back.
+impl PolledServer {
+    /// Notes which kind of engine wrote `scrape`, and returns it.
     fn recognize(&mut self, scrape: Sample) -> Sample {
         self.engine = scrape.reply.as_deref().map_or(self.engine, engine::of_scrape);
         scrape
@@ -143,14 +145,14 @@ impl Server {
         samples
     }
 
-    async fn introduce(&mut self, http: &Http, label: Option<&str>) -> Vec<Sample> {
-        let version = http.insist(self.engine.endpoints().version, SIDE_PATIENCE).await;
-        let models = http.insist(MODELS_PATH, SIDE_PATIENCE).await;
+    async fn read_setup(&mut self, http: &Http, label: Option<&str>) -> Vec<Sample> {
+        let version = http.get_with_retries(self.engine.endpoints().version, &[], SHORT_TIMEOUT).await;
+        let models = http.get_with_retries(MODELS_PATH, &[], SHORT_TIMEOUT).await;
         let root = models.as_deref().ok().and_then(ServedModel::from_reply).and_then(|model| model.root);
         let mut samples =
             vec![sample(http, (Source::Version, version)), sample(http, (Source::Models, models))];
 
-        let (host, found) = Host::survey(&Clues {
+        let (host, found) = Host::inspect(&ServerFacts {
             port: http.address.local_port(),
             model_root: root.as_deref(),
             model_label: label,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use bytesize::ByteSize;
 
-use super::process::Server;
+use super::process::LocalServer;
 use super::text;
 use crate::engine;
 use crate::sample::Source;
@@ -30,14 +30,15 @@ const CACHE_VARIABLES: &[(&str, &str)] = &[
     ("HOME", ".cache/huggingface/hub"),
 ];
 
+/// The text of the files that describe a model.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ModelFiles {
+pub struct ModelConfigs {
     pub config: String,
     /// Where ModelOpt checkpoints describe their quantization.
     pub quant_config: Option<String>,
 }
 
-impl ModelFiles {
+impl ModelConfigs {
     pub fn into_bodies(self) -> impl Iterator<Item = (Source, String)> {
         [(Source::ModelConfig, self.config)]
             .into_iter()
@@ -52,16 +53,16 @@ pub fn paths(path: &Path) -> [PathBuf; 3] {
 }
 
 /// Reads a model's folder, or its config file.
-pub fn read(path: &Path) -> anyhow::Result<ModelFiles> {
+pub fn read(path: &Path) -> anyhow::Result<ModelConfigs> {
     let [config, beside @ ..] = paths(path);
-    Ok(ModelFiles {
+    Ok(ModelConfigs {
         config: read_text(&config)?,
         quant_config: beside.iter().find(|file| file.is_file()).map(|file| read_text(file)).transpose()?,
     })
 }
 
 /// Looks for the model that a server names: first as that server would, then among our own files.
-pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
+pub fn find(model: &str, server: Option<&LocalServer>) -> Option<ModelConfigs> {
     let command = server.and_then(|server| engine::read_command(&server.words)).unwrap_or_default();
     let revision = command.revision.as_deref().unwrap_or("main");
 
@@ -79,12 +80,12 @@ pub fn find(model: &str, server: Option<&Server>) -> Option<ModelFiles> {
     folders.extend(caches.iter().filter_map(|cache| snapshot(cache, &hub_id(model), revision)));
 
     // The name comes from the network and the file gets recorded, and Docker keeps its logins in a config.json.
-    let is_of_a_model = |files: &ModelFiles| files.config.contains(r#""model_type""#);
+    let is_of_a_model = |files: &ModelConfigs| files.config.contains(r#""model_type""#);
     (folders.iter().filter(|folder| folder.join(CONFIG).is_file()))
         .find_map(|folder| read(folder).ok().filter(is_of_a_model))
 }
 
-fn variable(server: &Server, name: &str) -> Option<String> {
+fn variable(server: &LocalServer, name: &str) -> Option<String> {
     if name == "HOME" {
         return server.home.clone();
     }

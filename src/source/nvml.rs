@@ -14,9 +14,9 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use nvml_wrapper::{Device, Nvml};
 
-use self::listing::Listed;
+use self::listing::NvmlGpu;
 use super::placement;
-use super::process::Server;
+use super::process::LocalServer;
 use crate::sample::GpuReading;
 use crate::units::{Bytes, Celsius, Joules, Megahertz, Watts};
 
@@ -24,7 +24,7 @@ use crate::units::{Bytes, Celsius, Joules, Megahertz, Watts};
 static LIBRARY: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
 
 /// The GPUs on which one server runs.
-pub struct Gpus<'nvml>(Vec<Gpu<'nvml>>);
+pub struct NvidiaGpus<'nvml>(Vec<Gpu<'nvml>>);
 
 struct Gpu<'nvml> {
     device: Device<'nvml>,
@@ -35,8 +35,8 @@ struct Gpu<'nvml> {
     has_counters: bool,
 }
 
-impl<'nvml> Gpus<'nvml> {
-    pub fn open(server: &Server) -> anyhow::Result<Self> {
+impl<'nvml> NvidiaGpus<'nvml> {
+    pub fn open(server: &LocalServer) -> anyhow::Result<Self> {
         Self::choose(&LIBRARY, server)
     }
 
@@ -45,7 +45,7 @@ impl<'nvml> Gpus<'nvml> {
         self.0.iter().map(Gpu::read).collect()
     }
 
-    fn choose(loaded: &'nvml Result<Nvml, NvmlError>, server: &Server) -> anyhow::Result<Self> {
+    fn choose(loaded: &'nvml Result<Nvml, NvmlError>, server: &LocalServer) -> anyhow::Result<Self> {
         let nvml = loaded.as_ref().map_err(|error| match error {
             NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
                 anyhow!("no NVIDIA driver library here")
@@ -54,7 +54,7 @@ impl<'nvml> Gpus<'nvml> {
         })?;
         let count = nvml.device_count().context("NVML cannot list the GPUs")?;
         let all: Vec<_> = (0..count)
-            .filter_map(|index| Some(Listed::new(index, nvml.device_by_index(index).ok()?)))
+            .filter_map(|index| Some(NvmlGpu::new(index, nvml.device_by_index(index).ok()?)))
             .collect();
         let visible = listing::visible(&all, &server.process);
         let chosen =
@@ -79,7 +79,7 @@ fn are_all_linked(gpus: &[Gpu]) -> Option<bool> {
 }
 
 impl<'nvml> Gpu<'nvml> {
-    fn new(Listed { device, candidate, uuid, slices }: Listed<'nvml>) -> Self {
+    fn new(NvmlGpu { device, candidate, uuid, slices }: NvmlGpu<'nvml>) -> Self {
         let sliced = slices.is_some();
         Self {
             facts: GpuReading {

@@ -8,32 +8,32 @@ use crate::units::Seconds;
 
 /// Each scrape costs vLLM's API server several milliseconds of its one thread.
 pub const POLL: Duration = Duration::from_secs(1);
-/// A slow answer means that thread is behind, so it is left alone three quarters of the time.
-const REST_PER_WAIT: u32 = 3;
+/// A slow answer means that thread is behind, so it gets no request for three quarters of the time.
+const PAUSE_PER_WAIT: u32 = 3;
 /// vLLM closes a connection that is idle for 5 s.
-const LONGEST_REST: Duration = Duration::from_secs(4);
-/// A rest takes at most this much of `--duration`, so that a short measurement keeps enough scrapes.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// A pause takes at most this much of `--duration`, so that a short measurement keeps enough scrapes.
 const LONGEST_SHARE_OF_WINDOW: f64 = 0.1;
 
-pub struct Pace {
+pub struct PollTimer {
     due: Instant,
-    longest_rest: Duration,
+    longest_pause: Duration,
 }
 
-impl Pace {
+impl PollTimer {
     pub fn new(window: Seconds) -> Self {
-        let longest_rest = Duration::from_secs_f64(window.0 * LONGEST_SHARE_OF_WINDOW).min(LONGEST_REST);
-        Self { due: Instant::now(), longest_rest }
+        let longest_pause = Duration::from_secs_f64(window.0 * LONGEST_SHARE_OF_WINDOW).min(LONGEST_PAUSE);
+        Self { due: Instant::now(), longest_pause }
     }
 
-    pub async fn turn(&mut self) {
+    pub async fn wait(&mut self) {
         sleep_until(self.due).await;
         self.due = Instant::now() + POLL;
     }
 
     /// Call when an answer, or a failure, has come after this long.
     pub fn answered_after(&mut self, wait: Duration) {
-        self.due = self.due.max(Instant::now() + (wait * REST_PER_WAIT).min(self.longest_rest));
+        self.due = self.due.max(Instant::now() + (wait * PAUSE_PER_WAIT).min(self.longest_pause));
     }
 }
 
@@ -43,12 +43,12 @@ mod tests {
 
     /// The seconds from the first request to the second.
     async fn interval(window: f64, wait: f64) -> f64 {
-        let (mut pace, wait) = (Pace::new(Seconds(window)), Duration::from_secs_f64(wait));
-        pace.turn().await;
+        let (mut pace, wait) = (PollTimer::new(Seconds(window)), Duration::from_secs_f64(wait));
+        pace.wait().await;
         let asked = Instant::now();
         tokio::time::sleep(wait).await;
         pace.answered_after(wait);
-        pace.turn().await;
+        pace.wait().await;
         asked.elapsed().as_secs_f64()
     }
 

@@ -7,8 +7,9 @@ use anyhow::ensure;
 /// With several workers, a server also has a launcher, an engine and Python's resource tracker.
 const PROCESSES_WITHOUT_A_GPU: usize = 3;
 
+/// A GPU in the driver's list.
 #[derive(Clone, Debug, Default)]
-pub struct Candidate {
+pub struct HostGpu {
     /// Its place in the driver's list.
     pub index: u32,
     pub name: Option<String>,
@@ -19,11 +20,11 @@ pub struct Candidate {
 /// The indices of the GPUs of the server whose processes are `pids`. `visible` are those that its
 /// environment allows it, where that is known.
 pub fn choose<'a>(
-    all: impl IntoIterator<Item = &'a Candidate>,
+    all: impl IntoIterator<Item = &'a HostGpu>,
     pids: &[u32],
     visible: Option<&[u32]>,
 ) -> anyhow::Result<Vec<u32>> {
-    let indices = |gpus: Vec<&Candidate>| gpus.iter().map(|gpu| gpu.index).collect();
+    let indices = |gpus: Vec<&HostGpu>| gpus.iter().map(|gpu| gpu.index).collect();
     let all: Vec<_> = all.into_iter().collect();
     ensure!(!all.is_empty(), "the driver lists no GPU");
     let hosts = those(&all, |gpu| gpu.pids.iter().any(|pid| pids.contains(pid)));
@@ -49,11 +50,11 @@ pub fn choose<'a>(
     Ok(indices(busy))
 }
 
-pub fn are_alike<'a>(gpus: impl IntoIterator<Item = &'a Candidate>) -> bool {
+pub fn are_alike<'a>(gpus: impl IntoIterator<Item = &'a HostGpu>) -> bool {
     gpus.into_iter().map(|gpu| &gpu.name).collect::<BTreeSet<_>>().len() <= 1
 }
 
-fn those<'a>(gpus: &[&'a Candidate], wanted: impl Fn(&Candidate) -> bool) -> Vec<&'a Candidate> {
+fn those<'a>(gpus: &[&'a HostGpu], wanted: impl Fn(&HostGpu) -> bool) -> Vec<&'a HostGpu> {
     gpus.iter().copied().filter(|gpu| wanted(gpu)).collect()
 }
 
@@ -65,7 +66,7 @@ mod tests {
 
     /// Each GPU is its model and the one process on it, or 0 for none.
     fn chosen(gpus: &[(&str, u32)], pids: &[u32], visible: Option<&[u32]>) -> Option<Vec<u32>> {
-        let all = gpus.iter().zip(0..).map(|(&(name, pid), index)| Candidate {
+        let all = gpus.iter().zip(0..).map(|(&(name, pid), index)| HostGpu {
             index,
             name: Some(name.to_owned()),
             pids: Vec::from_iter((pid > 0).then_some(pid)),

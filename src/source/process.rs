@@ -1,7 +1,6 @@
 //! Finds the server behind a local port, in `/proc`.
 
 mod affinity;
-pub(super) mod procfs;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -11,13 +10,14 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use self::procfs::{Listener, Procfs};
+use super::procfs::{Listener, Procfs};
 use crate::engine;
 use crate::secrets::variables_in;
 use crate::serving::Process;
 
+/// A server whose processes run on this machine.
 #[derive(Clone, Debug, Default)]
-pub struct Server {
+pub struct LocalServer {
     /// The launcher's command line, redacted.
     pub words: Vec<String>,
     pub process: Process,
@@ -30,7 +30,7 @@ pub struct Server {
     pub started: Option<SystemTime>,
 }
 
-impl Server {
+impl LocalServer {
     /// Our path to what the server calls `path`.
     pub fn reach(&self, path: &Path) -> Option<PathBuf> {
         let absolute = Path::new(self.process.directory.as_deref().unwrap_or_default()).join(path);
@@ -49,14 +49,14 @@ struct Launcher {
 /// port with a local server: `ssh -L` and `kubectl port-forward` take `::1` when `127.0.0.1` is in use.
 ///
 /// The search starts from the few processes that are servers, so that no other process's open files are listed.
-pub fn find(proc_root: &Path, port: u16) -> Option<Server> {
+pub fn find(proc_root: &Path, port: u16) -> Option<LocalServer> {
     let proc = Procfs(proc_root);
-    let mut listeners = proc.listeners(None, port);
+    let mut listeners = proc.listeners(port);
     listeners.retain(|listener| answers_on_loopback(listener.address));
     if listeners.is_empty() {
         return None;
     }
-    let commands: BTreeMap<_, _> = proc.pids().map(|pid| (pid, proc.command(pid))).collect();
+    let commands = proc.commands();
     let launchers = launchers(proc, &commands);
     let direct = launchers.iter().filter(|launcher| launcher.listens(proc, port, &listeners));
     let published = || {
@@ -65,8 +65,8 @@ pub fn find(proc_root: &Path, port: u16) -> Option<Server> {
         let (address, port) = only(BTreeSet::from_iter(&proxies).into_iter().copied())
             .filter(|_| listeners.len() <= proxies.len())?;
         only(launchers.iter().filter(|launcher| {
-            proc.has_address(launcher.pid, address)
-                && launcher.listens(proc, port, &proc.listeners(Some(launcher.pid), port))
+            let folder = proc.of(launcher.pid);
+            folder.has_address(address) && launcher.listens(proc, port, &folder.listeners(port))
         }))
     };
     Some(only(direct).or_else(published)?.describe(proc))
@@ -79,7 +79,7 @@ fn launchers(proc: Procfs, commands: &BTreeMap<u32, Vec<String>>) -> Vec<Launche
         return Vec::new();
     }
     let parents: BTreeMap<_, _> =
-        commands.keys().filter_map(|&pid| Some((pid, proc.stat(pid)?.parent))).collect();
+        commands.keys().filter_map(|&pid| Some((pid, proc.of(pid).stat()?.parent))).collect();
     // A forked child has its parent's command line until it retitles itself.
     let is_fork = |pid| parents.get(pid).is_some_and(|parent| servers.contains_key(parent));
     servers
@@ -122,26 +122,27 @@ fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
 impl Launcher {
     /// Whether these sockets, of which there is at least one, are all this server's.
     fn listens(&self, proc: Procfs, port: u16, listeners: &[Listener]) -> bool {
-        if proc.open_files(self.pid).is_none() {
+        if proc.of(self.pid).open_files().is_none() {
             return self.seems_to_listen(proc, port, listeners);
         }
-        let is_held = |listener| self.family.iter().any(|&pid| proc.holds(pid, listener) == Some(true));
+        let is_held = |listener| self.family.iter().any(|&pid| proc.of(pid).holds(listener));
         !listeners.is_empty() && listeners.iter().all(is_held)
     }
 
     /// Another user's open files are hidden. Its flags, its user id and its network's sockets are not.
-    /// A server binds one socket, so where there are two, which is whose cannot be told.
+    /// A server binds one socket, so with two on the port the match is not sure.
     fn seems_to_listen(&self, proc: Procfs, port: u16, listeners: &[Listener]) -> bool {
         engine::read_command(&self.words).is_some_and(|command| command.port == port)
-            && matches!(listeners, [listener] if Some(listener.user) == proc.user(self.pid))
-            && proc.listeners(Some(self.pid), port) == listeners
+            && matches!(listeners, [listener] if Some(listener.user) == proc.of(self.pid).user())
+            && proc.of(self.pid).listeners(port) == listeners
     }
 
-    fn describe(&self, proc: Procfs) -> Server {
-        let environment = proc.environment(self.pid);
+    fn describe(&self, proc: Procfs) -> LocalServer {
+        let folder = proc.of(self.pid);
+        let environment = folder.environment();
         let environment_hidden = environment.is_none();
         let environment = environment.unwrap_or_default();
-        let root = proc.path(self.pid, "root");
+        let root = folder.0.join("root");
 
         let (kind, mut words) = (engine::of_command(&self.words), self.words.clone());
         if let Some(program) = words.first_mut()
@@ -149,7 +150,8 @@ impl Launcher {
         {
             *program = found;
         }
-        let (words, shell) = (kind.redact_command(words, &environment), proc.own_environment());
+        let (words, shell) =
+            (kind.redact_command(words, &environment), proc.own().environment().unwrap_or_default());
         let unset = (!environment_hidden).then(|| kind.variables().to_unset(&environment, &shell));
         let process = Process {
             pid: self.pid,
@@ -161,17 +163,16 @@ impl Launcher {
             environment_in_command: (variables_in(&words).into_iter())
                 .filter(|name| environment.contains_key(name))
                 .collect(),
-            directory: proc.directory(self.pid),
+            directory: folder.directory(),
             cpus: affinity::of(proc, &self.family),
-            other_user: proc.user(self.pid).filter(|user| proc.own_user().is_some_and(|own| own != *user)),
+            other_user: folder.user().filter(|user| proc.own().user().is_some_and(|own| own != *user)),
         };
-        let home = environment.get("HOME").cloned();
-        Server {
+        LocalServer {
             words,
             process: process.redacted(&[kind.variables()]),
             pids: self.family.clone(),
             root,
-            home,
+            home: environment.get("HOME").cloned(),
             started: proc.started(self.pid),
         }
     }

@@ -18,7 +18,7 @@ use serde_json::Value;
 use zstd::stream::raw::{self, CParameter};
 
 use self::file::Packing;
-use self::limits::{LONGEST_LINE, Limits};
+use self::limits::{LONGEST_LINE, ReadLimits};
 use super::text::GZIP_MAGIC;
 use crate::sample::{Sample, Source};
 use crate::secrets::redact_line;
@@ -54,7 +54,7 @@ struct Line<'a> {
 /// Returns how many lines were damaged.
 pub fn read(input: impl Read, mut each: impl FnMut(Sample)) -> anyhow::Result<usize> {
     let (mut input, mut line) = (past_header(input)?, Vec::new());
-    let (mut damaged, mut limits) = (0, Limits::default());
+    let (mut damaged, mut limits) = (0, ReadLimits::default());
     loop {
         line.clear();
         match input.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line) {
@@ -132,7 +132,7 @@ impl Line<'_> {
     }
 }
 
-/// Flushes every sample, so that a killed process leaves a recording that opens.
+/// Writes a recording. It flushes every sample, so that a killed process leaves a recording that opens.
 pub struct Writer(Box<dyn Write>);
 
 impl Writer {

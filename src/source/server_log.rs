@@ -14,12 +14,13 @@ use crate::engine;
 
 /// The longest line that matters, the engine's config, is under 10 KB. A logged prompt is cut to this.
 const LONGEST_LINE: usize = 1 << 20;
-/// `kubectl logs -f` never ends, so it is left once it has brought no old lines for this long. That takes in
+/// `kubectl logs -f` never ends, so it is closed once it has brought no old lines for this long. That includes
 /// one of the stats lines that a busy server writes every 10 s.
 pub const CAUGHT_UP: Duration = Duration::from_secs(15);
 /// A rotated log of some hundred megabytes takes this long over a slow link.
 const LONGEST_BACKLOG: Duration = Duration::from_secs(300);
 
+/// What was kept of a log.
 pub struct ServerLog {
     pub essentials: String,
     /// It is a pipe that was left before its end.
@@ -32,7 +33,7 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         Some("-") => text::standard_input(deadline.clone())?,
         _ => text::open_until(path, deadline.clone())?,
     };
-    deadline.put_off_to(Instant::now() + CAUGHT_UP);
+    deadline.postpone_to(Instant::now() + CAUGHT_UP);
     let (mut filters, mut backlog) = (engine::KINDS.map(|kind| kind.log_filter()), Backlog::default());
     let mut last_old_line = Duration::ZERO;
     let is_followed = loop {
@@ -47,10 +48,10 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         filters.iter_mut().for_each(|filter| filter.push(&line));
         let has_start = filters.iter().any(|filter| filter.has_start());
         let now = began.elapsed();
-        // Bulk alone may be any endless output, and is waited for only where a newer start could hide in it.
-        if backlog.sign(&line, now).is_some_and(|sign| sign == Sign::Pace || has_start) {
+        // Volume alone may be any endless output. Waiting for it is worthwhile only in a log that has had a start.
+        if backlog.sign(&line, now).is_some_and(|sign| sign == Sign::FastClock || has_start) {
             last_old_line = now;
-            deadline.put_off_to(began + now.min(LONGEST_BACKLOG) + CAUGHT_UP);
+            deadline.postpone_to(began + now.min(LONGEST_BACKLOG) + CAUGHT_UP);
         }
     };
     ensure!(

@@ -18,7 +18,7 @@ pub(super) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// A rotated log or export holds some hundred megabytes. A megabyte of gzip can claim a thousand.
 const LARGEST_UNPACKED: ByteSize = ByteSize::gib(1);
 /// A command that makes a small file is done long before this, and a pipe with no writer never is.
-const PIPE_PATIENCE: Duration = Duration::from_secs(8);
+const PIPE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// All of a file that is at most `largest`.
 pub fn read(path: &Path, largest: ByteSize) -> io::Result<String> {
@@ -75,7 +75,7 @@ fn is_binary(head: &[u8]) -> bool {
     !is_utf16 && first_line.filter(|byte| **byte == 0).count() > 1
 }
 
-/// Fails where [`Read::take`] would feign an end.
+/// Like [`Read::take`], but fails at the limit.
 pub struct Limited<R, Room> {
     pub input: R,
     /// The bytes that may still come. A caller that lends a `&Cell` can refill it between reads.
@@ -91,18 +91,18 @@ impl<R: Read, Room: Borrow<Cell<u64>>> Read for Limited<R, Room> {
     }
 }
 
-/// When a pipe is given up. Its reader may keep a copy, and put it off.
+/// When reading a pipe fails. Its reader may keep a copy, and postpone it.
 #[derive(Clone)]
 pub struct Deadline(Rc<Cell<Instant>>);
 
 impl Default for Deadline {
     fn default() -> Self {
-        Self(Rc::new(Cell::new(Instant::now() + PIPE_PATIENCE)))
+        Self(Rc::new(Cell::new(Instant::now() + PIPE_TIMEOUT)))
     }
 }
 
 impl Deadline {
-    pub fn put_off_to(&self, time: Instant) {
+    pub fn postpone_to(&self, time: Instant) {
         self.0.set(time);
     }
 }
@@ -144,7 +144,7 @@ impl Read for Pipe {
                 Ok(chunk) => self.chunk = Cursor::new(chunk?),
                 Err(RecvTimeoutError::Disconnected) => {}
                 Err(RecvTimeoutError::Timeout) => {
-                    let seconds = PIPE_PATIENCE.as_secs();
+                    let seconds = PIPE_TIMEOUT.as_secs();
                     let refusal =
                         format!("it is a pipe that has not ended after {seconds} s. Save it to a file");
                     return Err(io::Error::new(ErrorKind::TimedOut, refusal));

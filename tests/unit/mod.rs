@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use crate::observe::Observation;
 use crate::observe::fleet::Observer;
 use crate::sample::{Sample, Source};
+use crate::serving::Scrape;
 use crate::units::Seconds;
 
 /// A path in the folder of other people's data beside the checkout, if that is there.
@@ -33,6 +34,16 @@ pub fn observe(bodies: impl IntoIterator<Item = (u32, Source, String)>) -> Obser
         });
     }
     observer.finish().unwrap().groups.remove(0)
+}
+
+impl Scrape {
+    /// The scrape of a reply that holds one server.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        crate::engine::of_scrape(text)
+            .parse_scrape(text)?
+            .remove("")
+            .ok_or_else(|| "it holds several servers".into())
+    }
 }
 
 /// A folder that stands for `/proc` or `/sys`.

@@ -21,7 +21,7 @@ use crate::cli::inputs::Given;
 use crate::cli::measure::replay;
 use crate::cli::{feeds, output, runtime};
 use crate::observe::server::NO_SCRAPE;
-use crate::source::live::Task;
+use crate::source::live::FeedTask;
 use crate::source::recording;
 use crate::words::some_of;
 
@@ -55,7 +55,7 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
     let whom = some_of(&names);
     console.status(&format!("Reading {whom}"));
 
-    let mut reads: FuturesUnordered<_> = feeds.iter_mut().map(|feed| feed.run(Task::Poll)).collect();
+    let mut reads: FuturesUnordered<_> = feeds.iter_mut().map(|feed| feed.run(FeedTask::Poll)).collect();
     let mut drawn_at: Option<Instant> = None;
     // The next line, whose writing would show that the reader has left, may be weeks away.
     while !watcher.is_unheard() && !output::has_lost_its_reader() {
@@ -64,7 +64,7 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
             () = console.quit() => break,
         };
         let had_answer = watcher.watch.servers.any_has_answered();
-        let mut task = Task::Poll;
+        let mut task = FeedTask::Poll;
         for sample in &samples {
             if watcher.take(sample) {
                 task = watcher.watch.servers.introduction(&sample.target);

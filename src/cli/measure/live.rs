@@ -17,7 +17,7 @@ use crate::observe::fleet::Fleet;
 use crate::report::{fleet, rounds};
 use crate::session::measurement::{AfterRead, Ending, LiveMeasurement};
 use crate::session::wait::{LastScrapes, Waits};
-use crate::source::live::{Feed, Task};
+use crate::source::live::{Feed, FeedTask};
 use crate::units::Seconds;
 use crate::words::counted;
 
@@ -74,7 +74,8 @@ impl Poller {
         recording: &mut RoundRecording,
         whom: &str,
     ) -> anyhow::Result<Ending> {
-        let mut reads: FuturesUnordered<_> = self.feeds.iter_mut().map(|feed| feed.run(Task::Poll)).collect();
+        let mut reads: FuturesUnordered<_> =
+            self.feeds.iter_mut().map(|feed| feed.run(FeedTask::Poll)).collect();
         let (clock, mut shown) = (Instant::now(), Instant::now());
         while !reads.is_empty() {
             let deadline = measurement.deadline.map(|time| clock + Duration::from_secs_f64(time.0));
@@ -116,13 +117,13 @@ impl Poller {
     /// Returns false if the user quit.
     pub async fn wait(&mut self, mut waits: Waits) -> bool {
         let awaited = self.feeds.iter_mut().filter(|feed| feed.is_server() && waits.includes(&feed.target()));
-        let mut reads: FuturesUnordered<_> = awaited.map(|feed| feed.run(Task::Scrape)).collect();
+        let mut reads: FuturesUnordered<_> = awaited.map(|feed| feed.run(FeedTask::Scrape)).collect();
         while !waits.is_over() {
             self.console.status(&fleet::waiting(&waits));
             tokio::select! {
                 Some((feed, samples)) = reads.next() => {
                     samples.iter().for_each(|sample| waits.push(sample, &mut self.last_scrapes));
-                    reads.push(feed.run(Task::Scrape));
+                    reads.push(feed.run(FeedTask::Scrape));
                 }
                 key = self.console.key() => match key {
                     Key::Enter => waits.enter(),

@@ -8,6 +8,7 @@ use crate::cli::files::recording::RoundRecording;
 use crate::cli::inputs::Given;
 use crate::cli::{feeds, output};
 use crate::observe::fleet::{Fleet, Observer};
+use crate::observe::gpu::dcgm;
 use crate::source::address::Address;
 use crate::source::prometheus::Prometheus;
 use crate::units::Seconds;
@@ -18,6 +19,7 @@ pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyh
         http: feeds::prometheus(address, &args.server)?,
         selector: args.selector.clone().unwrap_or_default(),
         exporters: args.server.gpu_url.clone(),
+        gpu_series: dcgm::names().collect(),
     };
     let unreadable =
         |reason| anyhow!("cannot read Prometheus at {address}: {}", prometheus.http.without_secrets(reason));

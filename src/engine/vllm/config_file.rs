@@ -1,5 +1,6 @@
 //! The YAML file that `--config` names, as vLLM turns it into flags.
 
+mod node;
 mod scalar;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,7 @@ mod yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use self::yaml::Node;
+use self::node::Node;
 use super::arguments::syntax::{self, Argument};
 use super::arguments::{OFF, spelling};
 use super::flag::{Change, Flag};

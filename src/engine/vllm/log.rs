@@ -11,7 +11,7 @@ mod tests;
 use serde_json::{Map, Value};
 
 pub use self::conflict::{Mismatch, mismatches};
-use self::lines::Kind;
+use self::lines::LineKind;
 pub(super) use self::lines::without_compiler_settings;
 use self::starts::Essentials;
 use super::arguments::syntax::Argument;
@@ -83,12 +83,12 @@ pub fn parse(essentials: &str) -> StartupLog {
     let line = |kind| found.iter().find(|line| line.kind == kind).map(|line| line.detail);
     let figure = |kind| found.iter().find(|line| line.kind == kind)?.figure();
 
-    let engine = line(Kind::Engine).and_then(|detail| detail.split_once("config:"));
+    let engine = line(LineKind::Engine).and_then(|detail| detail.split_once("config:"));
     let engine_version = || Version::parse(engine?.0.trim_start_matches('('));
-    let version = line(Kind::Version).and_then(Version::parse).or_else(engine_version);
-    let listing = line(Kind::Arguments).map(python::listing);
+    let version = line(LineKind::Version).and_then(Version::parse).or_else(engine_version);
+    let listing = line(LineKind::Arguments).map(python::listing);
     let is_whole = listing.as_ref().is_some_and(|listing| listing.is_closed && listing.is_clean);
-    let lists_defaults = line(Kind::Arguments).is_some_and(|detail| !detail.starts_with('{'));
+    let lists_defaults = line(LineKind::Arguments).is_some_and(|detail| !detail.starts_with('{'));
     let given = listing.map(|listing| listing.fields).unwrap_or_default();
     let config = engine.map(|(_, config)| python::listing(config).fields).unwrap_or_default();
     let served_names = [&given, &config].into_iter().find_map(served_names).or(is_whole.then(Vec::new));
@@ -99,24 +99,24 @@ pub fn parse(essentials: &str) -> StartupLog {
         if is_whole { (Some(given), Arguments::default()) } else { (None, given) };
     add_resolved(config, &mut resolved);
     if let Some(tokens) =
-        figure(Kind::StepTokens).filter(|_| resolved.text(Flag::MaxNumBatchedTokens).is_none())
+        figure(LineKind::StepTokens).filter(|_| resolved.text(Flag::MaxNumBatchedTokens).is_none())
     {
         resolved.set(Flag::MaxNumBatchedTokens, tokens.to_string());
     }
-    if let Some(tokens) = figure(Kind::FittedLength) {
+    if let Some(tokens) = figure(LineKind::FittedLength) {
         resolved.set(Flag::MaxModelLen, tokens.to_string());
     }
 
-    let kv_tokens = figure(Kind::KvTokens).or_else(|| Some(figure(Kind::KvBlocks)? * block_size?));
+    let kv_tokens = figure(LineKind::KvTokens).or_else(|| Some(figure(LineKind::KvBlocks)? * block_size?));
     StartupLog {
         version,
         arguments,
         resolved,
         served_names,
-        forced_slow_kernel: line(Kind::SlowKernel).is_some(),
+        forced_slow_kernel: line(LineKind::SlowKernel).is_some(),
         // Releases that print "GB" also divide by 2^30.
-        weights_per_gpu: figure(Kind::Weights).map(|size| Bytes::GIB * size),
-        kv_memory_per_gpu: figure(Kind::KvMemory).map(|size| Bytes::GIB * size),
+        weights_per_gpu: figure(LineKind::Weights).map(|size| Bytes::GIB * size),
+        kv_memory_per_gpu: figure(LineKind::KvMemory).map(|size| Bytes::GIB * size),
         kv_tokens: kv_tokens.map(Tokens),
     }
 }
@@ -176,8 +176,10 @@ pub(super) fn resolved_arguments(config: &str) -> Arguments {
 }
 
 fn add_resolved(mut fields: Map<String, Value>, resolved: &mut Arguments) {
-    if let Some(Value::Object(speculation)) = fields.get_mut("speculative_config") {
-        rename(speculation, "num_spec_tokens", "num_speculative_tokens");
+    if let Some(Value::Object(speculation)) = fields.get_mut("speculative_config")
+        && let Some(tokens) = speculation.remove("num_spec_tokens")
+    {
+        speculation.insert("num_speculative_tokens".to_owned(), tokens);
     }
     for &(field, flag) in RESOLVED {
         if let Some(text) = fields.get(field).and_then(as_text) {
@@ -186,12 +188,6 @@ fn add_resolved(mut fields: Map<String, Value>, resolved: &mut Arguments) {
     }
     if fields.get("pooler_config").is_some_and(Value::is_object) {
         resolved.set(Flag::Runner, "pooling".to_owned());
-    }
-}
-
-fn rename(fields: &mut Map<String, Value>, from: &str, to: &str) {
-    if let Some(value) = fields.remove(from) {
-        fields.insert(to.to_owned(), value);
     }
 }
 

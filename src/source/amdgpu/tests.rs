@@ -48,9 +48,9 @@ impl Host {
     fn read(&self, environment: &[(&str, &str)]) -> Option<anyhow::Result<Vec<GpuReading>>> {
         let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         let process = Process { environment, ..Process::default() };
-        let server = Server { pids: vec![10, WORKER], process, ..Server::default() };
+        let server = LocalServer { pids: vec![10, WORKER], process, ..LocalServer::default() };
         let (sys, proc) = (self.0.path().join("sys"), self.0.path().join("proc"));
-        Some(Gpus::open(&sys, Procfs(&proc), &server)?.map(|gpus| gpus.read()))
+        Some(AmdGpus::open(&sys, Procfs(&proc), &server)?.map(|gpus| gpus.read()))
     }
 
     fn chosen(&self, environment: &[(&str, &str)]) -> Vec<String> {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{number, text};
 use crate::serving::{Process, VISIBLE_DEVICES};
-use crate::source::process::procfs::{Procfs, numbered};
+use crate::source::kernel_file::{number, numbered, text};
+use crate::source::procfs::Procfs;
 use crate::units::Bytes;
 
 /// ROCm opens every GPU that it sees and takes some megabytes of each. Weights and KV cache take gigabytes.
@@ -13,10 +13,10 @@ const HOLDS_A_MODEL: Bytes = Bytes::GIB;
 
 /// In a container, only the GPUs that it was given: KFD refuses to describe the others.
 pub struct Topology {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<KfdNode>,
 }
 
-pub struct Node {
+pub struct KfdNode {
     /// ROCm's number for it.
     pub index: u32,
     pub render_minor: u64,
@@ -32,11 +32,11 @@ impl Topology {
         let kfd = sys_root.join("class/kfd/kfd");
         let folders: BTreeSet<_> = numbered(&kfd.join("topology/nodes")).collect();
         folders.first()?;
-        // KFD goes by the host's process ids. A process's open files tell in any PID namespace.
+        // KFD lists the host's process ids. Open files show its use from any PID namespace.
         let clients: Vec<_> = numbered(&kfd.join("proc")).collect();
         let files: Vec<_> = (server.iter())
             .flat_map(|&pid| {
-                proc.open_files(pid).into_iter().flatten().map(move |(fd, target)| (pid, fd, target))
+                proc.of(pid).open_files().into_iter().flatten().map(move |(fd, target)| (pid, fd, target))
             })
             .filter(|(_, _, target)| target.starts_with("/dev"))
             .collect();
@@ -52,7 +52,7 @@ impl Topology {
             let by_file = (files.iter())
                 .filter(|(_, _, target)| target.ends_with(format!("dri/renderD{render_minor}")))
                 .map(|(pid, fd, _)| {
-                    (*pid, proc.text(*pid, &format!("fdinfo/{fd}")).as_deref().and_then(memory_held))
+                    (*pid, proc.of(*pid).text(&format!("fdinfo/{fd}")).as_deref().and_then(memory_held))
                 });
             by_kfd
                 .chain(by_file)
@@ -71,18 +71,18 @@ impl Topology {
             let Some(render_minor) = property("simd_count").and(property("drm_render_minor")) else {
                 continue;
             };
-            nodes.push(Node {
+            nodes.push(KfdNode {
                 index: nodes.len() as u32,
                 render_minor,
                 hive: property("hive_id"),
-                pids: holders(&text(&folder.join("gpu_id")).unwrap_or_default(), render_minor),
+                pids: holders(text(&folder.join("gpu_id")).unwrap_or_default().trim(), render_minor),
                 unique_id: property("unique_id"),
             });
         }
         Some(Self { nodes })
     }
 
-    /// The indices of the GPUs that the server's variables leave it. HIP's count among those that ROCr's leaves.
+    /// The indices of the GPUs that the server's variables leave it. HIP's list indexes into what ROCr's leaves.
     pub fn visible(&self, server: &Process) -> Option<Vec<u32>> {
         let variable = |name| server.variable(name).filter(|list| !list.is_empty());
         let lists =
@@ -94,7 +94,7 @@ impl Topology {
 }
 
 /// The nodes that a list names by position or by `GPU-` and their unique id, in its order.
-fn pick<'a>(nodes: Vec<&'a Node>, list: &str) -> Vec<&'a Node> {
+fn pick<'a>(nodes: Vec<&'a KfdNode>, list: &str) -> Vec<&'a KfdNode> {
     let named = |entry: &str| match entry.strip_prefix("GPU-") {
         Some(hex) => {
             let id = u64::from_str_radix(hex, 16).ok()?;

@@ -14,21 +14,21 @@ const PREFIX: &str = "profile-watch-";
 const STAMP: &str = "%Y%m%dT%H%M%SZ";
 const SUFFIX: &str = ".jsonl.zst";
 
-pub struct Folder {
+pub struct CaptureFolder {
     path: PathBuf,
     limit: ByteSize,
 }
 
 /// A capture that is being written.
-pub struct Capture {
+pub struct CaptureFile {
     pub path: PathBuf,
     file: File,
     /// What it may grow by before the folder has to be looked at again.
     room: u64,
 }
 
-impl Folder {
-    /// Fails now if it cannot be written to, and not at the first incident. A full disk may pass.
+impl CaptureFolder {
+    /// Fails now if it cannot be written to, and not at the first incident. A full disk is let through: it may have room by then.
     pub fn open(path: &Path, limit: ByteSize) -> io::Result<Self> {
         match fs::create_dir_all(path).and_then(|()| tempfile::tempfile_in(path)) {
             Err(error) if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
@@ -39,7 +39,7 @@ impl Folder {
     }
 
     /// Never overwrites a file.
-    pub fn create(&self, time: Timestamp, label: &str) -> io::Result<Capture> {
+    pub fn create(&self, time: Timestamp, label: &str) -> io::Result<CaptureFile> {
         // It may have been cleared away in the weeks since it was opened.
         fs::create_dir_all(&self.path)?;
         let stem = format!("{PREFIX}{}-{label}", time.strftime(STAMP));
@@ -47,13 +47,13 @@ impl Folder {
         loop {
             match for_owner_alone().create_new(true).open(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-                file => return Ok(Capture { path, file: file?, room: 0 }),
+                file => return Ok(CaptureFile { path, file: file?, room: 0 }),
             }
             path = self.path.join(format!("{stem}.{number}{SUFFIX}"));
         }
     }
 
-    pub fn append(&self, capture: &mut Capture, bytes: &[u8]) -> io::Result<()> {
+    pub fn append(&self, capture: &mut CaptureFile, bytes: &[u8]) -> io::Result<()> {
         let needed = bytes.len() as u64;
         if capture.room < needed {
             capture.room = self.make_room(needed, capture)?;
@@ -63,7 +63,7 @@ impl Folder {
     }
 
     /// Removes the oldest other captures until `needed` bytes are free. Returns how many are.
-    fn make_room(&self, needed: u64, capture: &Capture) -> io::Result<u64> {
+    fn make_room(&self, needed: u64, capture: &CaptureFile) -> io::Result<u64> {
         let room = self.limit.as_u64().saturating_sub(capture.file.metadata()?.len());
         if room < needed {
             return Err(io::Error::other("it fills --capture-limit by itself"));
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn a_capture_stops_at_the_limit_and_a_second_of_the_same_moment_gets_its_own_name() {
         let path = tempfile::tempdir().unwrap();
-        let folder = Folder::open(path.path(), ByteSize::b(100)).unwrap();
+        let folder = CaptureFolder::open(path.path(), ByteSize::b(100)).unwrap();
         let [mut first, mut second] = [(); 2].map(|()| folder.create(Timestamp::UNIX_EPOCH, "slo").unwrap());
         folder.append(&mut first, &[0; 30]).unwrap();
         folder.append(&mut second, &[0; 70]).unwrap();

@@ -1,7 +1,7 @@
 //! Saves the minutes around an incident as a recording.
 
+mod buffer;
 mod folder;
-mod tape;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,42 +9,43 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use bytesize::ByteSize;
 
+use self::buffer::RingBuffer;
 pub use self::folder::captures;
-use self::folder::{Capture, Folder};
-use self::tape::Tape;
+use self::folder::{CaptureFile, CaptureFolder};
 use super::recording;
 use crate::sample::Sample;
 use crate::units::Seconds;
 
-/// Enough of the server as it was to compare with. An alarm comes two windows late, and those are added.
+/// Enough of the time before an incident to serve as a baseline. An alarm comes two windows late, and those are added.
 const BEFORE: Seconds = Seconds(90.0);
-const LONGEST_REACH: Seconds = Seconds(600.0);
+const LONGEST_BUFFER: Seconds = Seconds(600.0);
 /// Longer than `BEFORE`, so that a fault that lasts is most of its recording and `diagnose` names it too.
 const AFTER: Seconds = Seconds(180.0);
 /// Ten minutes of one server take about a megabyte. A large fleet gets fewer minutes, not more memory.
-const LARGEST_TAPE: ByteSize = ByteSize::mb(16);
+const LARGEST_BUFFER: ByteSize = ByteSize::mb(16);
 
+/// Keeps the last minutes in memory, and writes a capture when asked.
 pub struct Recorder {
-    folder: Folder,
-    tape: Tape,
+    folder: CaptureFolder,
+    buffer: RingBuffer,
     /// With the time of its end.
-    open: Option<(Capture, Seconds)>,
+    open: Option<(CaptureFile, Seconds)>,
 }
 
 impl Recorder {
     pub fn new(folder: &Path, limit: ByteSize, window: Seconds) -> anyhow::Result<Self> {
-        let tape_bytes = LARGEST_TAPE.as_u64().min(limit.as_u64() / 2) as usize;
+        let buffer_bytes = LARGEST_BUFFER.as_u64().min(limit.as_u64() / 2) as usize;
         Ok(Self {
-            folder: Folder::open(folder, limit)
+            folder: CaptureFolder::open(folder, limit)
                 .with_context(|| format!("cannot write to {}", folder.display()))?,
-            tape: Tape::new((BEFORE + window * 2.0).min(LONGEST_REACH), tape_bytes),
+            buffer: RingBuffer::new((BEFORE + window * 2.0).min(LONGEST_BUFFER), buffer_bytes),
             open: None,
         })
     }
 
     /// An error ends the open capture, which can be read up to there. The next is tried afresh.
     pub fn push(&mut self, sample: &Sample) -> anyhow::Result<()> {
-        let added = self.tape.push(sample);
+        let added = self.buffer.push(sample);
         self.append(added)?;
         if self.open.as_ref().is_some_and(|(_, end)| sample.time >= *end) { self.close() } else { Ok(()) }
     }
@@ -66,7 +67,7 @@ impl Recorder {
     /// Ends the open capture, and keeps what has been seen out of any later one.
     pub fn cut(&mut self) -> anyhow::Result<()> {
         let closed = self.close();
-        self.tape.clear();
+        self.buffer.clear();
         closed
     }
 
@@ -75,17 +76,17 @@ impl Recorder {
         time: Seconds,
         label: &str,
         facts: impl Iterator<Item = &'a Sample>,
-    ) -> io::Result<Capture> {
+    ) -> io::Result<CaptureFile> {
         let mut head = recording::header()?;
         for fact in facts {
-            // It was read up to weeks ago, and still held when the tape began.
-            let fact = Sample { time: self.tape.start().unwrap_or(time), ..fact.clone() };
+            // It was read up to weeks ago, and still held when the buffer began.
+            let fact = Sample { time: self.buffer.start().unwrap_or(time), ..fact.clone() };
             head.extend(recording::line(&fact)?);
         }
         let head = zstd::bulk::compress(&head, zstd::DEFAULT_COMPRESSION_LEVEL)?;
 
         let mut capture = self.folder.create(time.timestamp(), label)?;
-        let mut frames = [head.as_slice()].into_iter().chain(self.tape.frames());
+        let mut frames = [head.as_slice()].into_iter().chain(self.buffer.frames());
         if let Err(error) = frames.try_for_each(|frame| self.folder.append(&mut capture, frame)) {
             // What was written stops short of the incident, and the disk needs the room more.
             let _ = std::fs::remove_file(&capture.path);
@@ -95,7 +96,7 @@ impl Recorder {
     }
 
     fn close(&mut self) -> anyhow::Result<()> {
-        let added = self.tape.close_frame();
+        let added = self.buffer.close_frame();
         self.append(added)?;
         self.open = None;
         Ok(())

@@ -1,10 +1,10 @@
 //! The CPU quotas of a process's control group and of the groups above it, in cgroup v1 and v2.
 
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use crate::sample::QuotaReading;
-use crate::source::process::procfs::Procfs;
+use crate::source::kernel_file::{number, parse_number, text};
+use crate::source::procfs::Procfs;
 use crate::units::{Seconds, ratio};
 
 /// A group that has a quota. The kernel counts throttling there, and not in the groups below.
@@ -22,13 +22,13 @@ enum Hierarchy {
 }
 
 pub fn quotas(proc: Procfs, pid: u32) -> Vec<Quota> {
-    let memberships = proc.text(pid, "cgroup").unwrap_or_default();
+    let memberships = proc.of(pid).text("cgroup").unwrap_or_default();
     let Some((hierarchy, group)) = cpu_group(&memberships) else { return Vec::new() };
     // Our mounts reach the groups above a container. Only its own reach it from another container.
-    let found = [proc.own_path(), proc.path(pid, "")].into_iter().find_map(|viewer| {
-        let mounts = fs::read_to_string(viewer.join("mountinfo")).ok()?;
+    let found = [proc.own(), proc.of(pid)].into_iter().find_map(|viewer| {
+        let mounts = viewer.text("mountinfo")?;
         let (mount_point, below) = mounts.lines().find_map(|mount| locate(mount, hierarchy, group))?;
-        Some((viewer.join("root").join(mount_point), below))
+        Some((viewer.0.join("root").join(mount_point), below))
     });
     let Some((top, below)) = found else { return Vec::new() };
     let groups = below.ancestors().enumerate().map(|(level, group)| Quota { folder: top.join(group), level });
@@ -64,8 +64,8 @@ fn lists_cpu(list: &str) -> bool {
 
 impl Quota {
     pub fn read(&self) -> Option<QuotaReading> {
-        let statistics = self.text("cpu.stat")?;
-        let count = |name| statistics.lines().find_map(|line| number(line.strip_prefix(name)?));
+        let statistics = text(&self.folder.join("cpu.stat"))?;
+        let count = |name| statistics.lines().find_map(|line| parse_number(line.strip_prefix(name)?));
         let v2_time = count("throttled_usec ").map(|microseconds| microseconds / 1e6);
         let v1_time = count("throttled_time ").map(|nanoseconds| nanoseconds / 1e9);
         Some(QuotaReading {
@@ -79,18 +79,13 @@ impl Quota {
 
     /// No quota is `max` in v2 and `-1` in v1.
     fn cores(&self) -> Option<f64> {
-        let (quota, period) = match self.text("cpu.max") {
-            Some(both) => both.split_once(' ').map(|(quota, period)| (number(quota), number(period)))?,
-            None => (number(&self.text("cpu.cfs_quota_us")?), number(&self.text("cpu.cfs_period_us")?)),
+        let file = |name| self.folder.join(name);
+        let (quota, period) = match text(&file("cpu.max")) {
+            Some(both) => {
+                both.split_once(' ').map(|(quota, period)| (parse_number(quota), parse_number(period)))?
+            }
+            None => (number(&file("cpu.cfs_quota_us")), number(&file("cpu.cfs_period_us"))),
         };
         ratio(quota?, period?)
     }
-
-    fn text(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.folder.join(file)).ok()
-    }
-}
-
-fn number(text: &str) -> Option<f64> {
-    text.trim().parse::<u64>().ok().map(|number| number as f64)
 }

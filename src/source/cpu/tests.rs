@@ -7,7 +7,7 @@ const V2_MOUNT: &str = "35 24 0:30 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2
 const V2_STATISTICS: &str = "usage_usec 9\nnr_periods 400\nnr_throttled 300\nthrottled_usec 2500000\n";
 
 fn read(proc: &Tree, family: &[u32]) -> CpuReading {
-    Cpus::open(proc.path(), family).unwrap().read()
+    CpuReader::open(Procfs(proc.path()), family).unwrap().read()
 }
 
 fn quota(level: usize, cores: f64) -> QuotaReading {

@@ -10,15 +10,15 @@ use reqwest::{Client, Url, redirect};
 use crate::source::access::Authorities;
 use crate::source::address::is_loopback;
 
-/// Each client holds its own copy of the system's certificates, so there is one of each kind.
+/// The HTTP clients of a run. Each holds its own copy of the system's certificates, so there is one for each route.
 #[derive(Clone)]
 pub struct Clients {
     authorities: Rc<Authorities>,
-    made: Rc<RefCell<BTreeMap<Kind, Client>>>,
+    made: Rc<RefCell<BTreeMap<Route, Client>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
+struct Route {
     is_secure: bool,
     is_loopback: bool,
 }
@@ -29,14 +29,14 @@ impl Clients {
     }
 
     pub(super) fn to(&self, url: &Url) -> reqwest::Result<Client> {
-        let kind = Kind { is_secure: url.scheme() == "https", is_loopback: is_loopback(url) };
-        Ok(match self.made.borrow_mut().entry(kind) {
+        let route = Route { is_secure: url.scheme() == "https", is_loopback: is_loopback(url) };
+        Ok(match self.made.borrow_mut().entry(route) {
             Entry::Occupied(entry) => entry.get().clone(),
-            Entry::Vacant(entry) => entry.insert(self.make(kind)?).clone(),
+            Entry::Vacant(entry) => entry.insert(self.make(route)?).clone(),
         })
     }
 
-    fn make(&self, kind: Kind) -> reqwest::Result<Client> {
+    fn make(&self, route: Route) -> reqwest::Result<Client> {
         // Installing a provider fails only if there is one already.
         #[expect(
             deprecated,
@@ -47,12 +47,12 @@ impl Clients {
         let mut builder = Client::builder()
             .redirect(redirect::Policy::none())
             .user_agent(concat!("profile/", env!("CARGO_PKG_VERSION")));
-        if kind.is_loopback {
+        if route.is_loopback {
             builder = builder.no_proxy();
         }
         let authorities = self.authorities.0.iter().cloned();
         // Loading the system's certificates costs more CPU and memory than the rest of a run.
-        if kind.is_secure {
+        if route.is_secure {
             builder.tls_certs_merge(authorities)
         } else {
             builder.tls_certs_only(authorities)

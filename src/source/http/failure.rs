@@ -6,11 +6,22 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
-use super::{Peer, body};
+/// A scrape is 60 KB for each engine, so this is a thousand times what one server sends.
+pub const LARGEST_REPLY: usize = 64 << 20;
 
-pub enum Failure {
+/// What is at the other end of a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    /// Asked not to compress. One of vLLM's two metrics routes would, on the thread that streams its tokens.
+    Server,
+    Exporter,
+    /// Its replies are large, and it explains in the body why it refuses a query.
+    Prometheus,
+}
+
+pub enum HttpFailure {
     Transport(reqwest::Error),
-    Silent(Duration),
+    TimedOut(Duration),
     Unfinished(Duration),
     Refused(StatusCode),
     /// To this host and port.
@@ -21,17 +32,18 @@ pub enum Failure {
     WebPage,
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for HttpFailure {
     fn from(error: reqwest::Error) -> Self {
         Self::Transport(error)
     }
 }
 
-impl Failure {
-    /// Silence is not among these: a server that is behind is not asked again.
-    pub fn may_pass(&self) -> bool {
+impl HttpFailure {
+    /// A timeout is not: an overloaded server should not get more requests.
+    pub fn is_worth_a_retry(&self, peer: Peer) -> bool {
         match self {
             Self::Transport(_) => true,
+            Self::Refused(StatusCode::TOO_MANY_REQUESTS) => peer == Peer::Prometheus,
             Self::Refused(status) => status.is_server_error(),
             _ => false,
         }
@@ -41,21 +53,21 @@ impl Failure {
     pub fn explain(self, peer: Peer, path: &str) -> String {
         match self {
             Self::Transport(error) => transport(&error),
-            Self::Silent(patience) => {
+            Self::TimedOut(timeout) => {
                 format!(
                     "no answer within {} s. If it is still loading, try again when it is up",
-                    patience.as_secs()
+                    timeout.as_secs()
                 )
             }
-            Self::Unfinished(patience) => {
+            Self::Unfinished(timeout) => {
                 format!(
                     "its reply had not ended after {} s. Check the address and the port",
-                    patience.as_secs()
+                    timeout.as_secs()
                 )
             }
             Self::Refused(status) => {
                 let next = match status.as_u16() {
-                    401 | 403 => way_in(peer),
+                    401 | 403 => how_to_authorize(peer),
                     407 => "Put the proxy's user:password@ in its variable, or this host in NO_PROXY",
                     429 if peer == Peer::Prometheus => "Raise its rate limit, or try again later",
                     429 => "Let one request a second through its rate limit, or give the address behind it",
@@ -69,7 +81,7 @@ impl Failure {
             ),
             Self::RedirectsForEver => format!("/{path} redirects in a circle. Check the address"),
             Self::TooLarge => {
-                format!("its reply is over {} MB. Check --url or --selector", body::LARGEST >> 20)
+                format!("its reply is over {} MB. Check --url or --selector", LARGEST_REPLY >> 20)
             }
             Self::UnknownEncoding => "its reply is encoded with other than gzip, deflate or zstd".into(),
             Self::WebPage => {
@@ -82,7 +94,7 @@ impl Failure {
 }
 
 /// Names only what that peer would be sent.
-fn way_in(peer: Peer) -> &'static str {
+fn how_to_authorize(peer: Peer) -> &'static str {
     match peer {
         Peer::Server => "Give the right --api-key (vLLM's own), --header, or user:password@ in the URL",
         Peer::Exporter => "Give user:password@ in its URL, or --header if it is behind the server's gateway",

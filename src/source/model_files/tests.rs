@@ -12,9 +12,14 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
-fn server(root: &TempDir, flags: &str) -> Server {
+fn server(root: &TempDir, flags: &str) -> LocalServer {
     let words = shlex::split(&format!("vllm serve M {flags}")).unwrap();
-    Server { words, root: root.path().to_owned(), home: Some("/home".to_owned()), ..Server::default() }
+    LocalServer {
+        words,
+        root: root.path().to_owned(),
+        home: Some("/home".to_owned()),
+        ..LocalServer::default()
+    }
 }
 
 #[test]

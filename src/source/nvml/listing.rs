@@ -3,24 +3,24 @@
 use nvml_wrapper::Device;
 
 use crate::serving::{Process, VISIBLE_DEVICES};
-use crate::source::placement::{Candidate, are_alike};
+use crate::source::placement::{HostGpu, are_alike};
 
-pub struct Listed<'nvml> {
+pub struct NvmlGpu<'nvml> {
     pub device: Device<'nvml>,
-    pub candidate: Candidate,
+    pub candidate: HostGpu,
     pub uuid: String,
     /// The UUIDs of its slices, if MIG is on.
     pub slices: Option<Vec<String>>,
 }
 
-impl<'nvml> Listed<'nvml> {
+impl<'nvml> NvmlGpu<'nvml> {
     pub fn new(index: u32, device: Device<'nvml>) -> Self {
         const MIG_ENABLED: u32 = 1;
         let slice = |index| device.mig_device_by_index(index).ok()?.uuid().ok();
         let is_sliced = device.mig_mode().is_ok_and(|mode| mode.current == MIG_ENABLED);
         let pids = device.running_compute_processes().into_iter().flatten().map(|process| process.pid);
         Self {
-            candidate: Candidate { index, name: device.name().ok(), pids: pids.collect() },
+            candidate: HostGpu { index, name: device.name().ok(), pids: pids.collect() },
             uuid: device.uuid().unwrap_or_else(|_| index.to_string()),
             slices: is_sliced
                 .then(|| (0..device.mig_device_count().unwrap_or(0)).filter_map(slice).collect()),
@@ -38,7 +38,7 @@ impl<'nvml> Listed<'nvml> {
 }
 
 /// The indices of the GPUs that the server may use. `None` if it names none, or by numbers that are not NVML's.
-pub fn visible(all: &[Listed], server: &Process) -> Option<Vec<u32>> {
+pub fn visible(all: &[NvmlGpu], server: &Process) -> Option<Vec<u32>> {
     let entries: Vec<_> = server.variable(VISIBLE_DEVICES)?.split(',').map(str::trim).collect();
     // Unless told otherwise CUDA numbers the fastest GPU first, and NVML always goes by bus.
     let numbers_agree = server.variable("CUDA_DEVICE_ORDER") == Some("PCI_BUS_ID")

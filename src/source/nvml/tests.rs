@@ -3,9 +3,13 @@ use std::path::Path;
 use super::*;
 use crate::serving::{Process, VISIBLE_DEVICES};
 
-fn server(pids: &[u32], environment: &[(&str, &str)]) -> Server {
+fn server(pids: &[u32], environment: &[(&str, &str)]) -> LocalServer {
     let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    Server { pids: pids.into(), process: Process { environment, ..Process::default() }, ..Server::default() }
+    LocalServer {
+        pids: pids.into(),
+        process: Process { environment, ..Process::default() },
+        ..LocalServer::default()
+    }
 }
 
 fn load(library: &Path) -> Result<Nvml, NvmlError> {
@@ -26,7 +30,7 @@ fn stand_in() -> Result<Nvml, NvmlError> {
 #[test]
 fn readings_come_through_the_library_in_our_units() {
     let library = stand_in();
-    let gpus = Gpus::choose(&library, &server(&[1, 4242], &[])).unwrap();
+    let gpus = NvidiaGpus::choose(&library, &server(&[1, 4242], &[])).unwrap();
     let [first] = gpus.read().try_into().unwrap();
     let expected = GpuReading {
         id: "GPU-bbbbbbbb-0000-0000-0000-000000000000".to_owned(),
@@ -60,7 +64,7 @@ fn readings_come_through_the_library_in_our_units() {
 #[test]
 fn what_an_older_gpu_lacks_is_unread() {
     let library = stand_in();
-    let gpus = Gpus::choose(&library, &server(&[1], &[(VISIBLE_DEVICES, "GPU-aaaa")])).unwrap();
+    let gpus = NvidiaGpus::choose(&library, &server(&[1], &[(VISIBLE_DEVICES, "GPU-aaaa")])).unwrap();
     gpus.read();
     let [l4] = gpus.read().try_into().unwrap();
     assert_eq!(
@@ -73,16 +77,20 @@ fn what_an_older_gpu_lacks_is_unread() {
 #[test]
 fn nvlink_counts_only_if_it_joins_every_pair() {
     let library = stand_in();
-    assert_eq!(Gpus::choose(&library, &server(&[4242, 4343], &[])).unwrap().read()[0].fabric, Some(true));
+    assert_eq!(
+        NvidiaGpus::choose(&library, &server(&[4242, 4343], &[])).unwrap().read()[0].fabric,
+        Some(true)
+    );
     let nvml = library.as_ref().unwrap();
-    let all = [1, 2, 0].map(|index| Gpu::new(Listed::new(index, nvml.device_by_index(index).unwrap())));
+    let all = [1, 2, 0].map(|index| Gpu::new(NvmlGpu::new(index, nvml.device_by_index(index).unwrap())));
     assert_eq!(are_all_linked(&all), Some(false));
 }
 
 #[test]
 fn a_missing_library_is_one_short_line() {
-    let error =
-        Gpus::choose(&load(Path::new("/missing/libnvidia-ml.so.1")), &Server::default()).err().unwrap();
+    let error = NvidiaGpus::choose(&load(Path::new("/missing/libnvidia-ml.so.1")), &LocalServer::default())
+        .err()
+        .unwrap();
     assert_eq!(format!("{error:#}"), "no NVIDIA driver library here");
 }
 
@@ -91,7 +99,7 @@ fn a_missing_library_is_one_short_line() {
 fn in_another_pid_namespace_the_visible_devices_tell() {
     let library = stand_in();
     let chosen = |environment: &[(&str, &str)]| {
-        let readings = Gpus::choose(&library, &server(&[7], environment)).ok()?.read();
+        let readings = NvidiaGpus::choose(&library, &server(&[7], environment)).ok()?.read();
         Some(readings.iter().map(|gpu| &gpu.id[4..5]).collect::<String>())
     };
     let by_bus = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
@@ -110,7 +118,7 @@ fn a_slice_is_found_by_either_of_its_names_and_gets_none_of_the_whole_gpus_memor
     for name in
         ["MIG-eeeeeeee-0000-0000-0000-000000000000", "MIG-GPU-dddddddd-0000-0000-0000-000000000000/1/0"]
     {
-        let gpus = Gpus::choose(&library, &server(&[7], &[(VISIBLE_DEVICES, name)])).unwrap();
+        let gpus = NvidiaGpus::choose(&library, &server(&[7], &[(VISIBLE_DEVICES, name)])).unwrap();
         let [gpu] = gpus.read().try_into().unwrap();
         assert_eq!((&gpu.id[..8], gpu.sliced, gpu.memory_total, gpu.busy), ("GPU-dddd", true, None, None));
     }

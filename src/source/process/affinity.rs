@@ -1,32 +1,34 @@
 //! The CPUs that a server was confined to, as by `taskset` or `numactl`.
 
-use super::procfs::{Procfs, numbered};
+use crate::source::kernel_file::numbered;
+use crate::source::procfs::{ProcFolder, Procfs};
 
 /// Runs of CPU numbers, first and last, in order and apart.
 #[derive(PartialEq)]
-struct Cpus(Vec<(u32, u32)>);
+struct CpuSet(Vec<(u32, u32)>);
 
 /// The list for `taskset -c`. `None` if a server that is started from here gets these CPUs anyway.
 ///
 /// `family` is the launcher, then its descendants.
 pub fn of(proc: Procfs, family: &[u32]) -> Option<String> {
-    let allowed = |process: &str| proc.status_field(process, "Cpus_allowed_list:");
+    let allowed = |folder: ProcFolder| folder.status("Cpus_allowed_list:");
     // We may have been confined ourselves, and init seldom is.
-    let usual: Vec<_> = ["self", "1"].into_iter().filter_map(allowed).map(|list| Cpus::of([list])).collect();
-    let is_usual = |cpus: &Cpus| usual.iter().all(|usual| usual == cpus);
-    if is_usual(&Cpus::of([allowed(&family.first()?.to_string())?])) {
+    let usual: Vec<_> =
+        [proc.own(), proc.of(1)].into_iter().filter_map(allowed).map(|list| CpuSet::of([list])).collect();
+    let is_usual = |cpus: &CpuSet| usual.iter().all(|usual| usual == cpus);
+    if is_usual(&CpuSet::of([allowed(proc.of(*family.first()?))?])) {
         return None;
     }
     // OpenMP may bind each thread to one of the CPUs that the process was given.
     let threads = family.iter().flat_map(|&pid| {
-        let others = numbered(&proc.path(pid, "task")).map(move |thread| format!("{pid}/task/{thread}"));
-        [pid.to_string()].into_iter().chain(others)
+        let tasks = proc.of(pid).0.join("task");
+        numbered(&tasks).map(move |thread| ProcFolder(tasks.join(thread.to_string()))).chain([proc.of(pid)])
     });
-    let cpus = Cpus::of(threads.filter_map(|thread| allowed(&thread)));
+    let cpus = CpuSet::of(threads.filter_map(allowed));
     (!cpus.0.is_empty() && !is_usual(&cpus)).then(|| cpus.list())
 }
 
-impl Cpus {
+impl CpuSet {
     /// All that any of these lists has, such as `0-3,8`.
     fn of(lists: impl IntoIterator<Item = String>) -> Self {
         let run = |text: &str| {

@@ -55,7 +55,7 @@ impl Host {
         host
     }
 
-    fn find(&self) -> Option<Server> {
+    fn find(&self) -> Option<LocalServer> {
         find(self.0.path(), 8000)
     }
 }

@@ -3,26 +3,26 @@
 use std::collections::BTreeSet;
 
 use super::selector::Selector;
-use super::series::Series;
-use super::target::{Target, is_of_scraper};
+use super::series::StoredSeries;
+use super::target::{ScrapeTarget, is_of_scraper};
 use crate::engine;
 
 /// As many as a message names.
 const MOST_NAMED: usize = 3;
 
 /// For a target's highest `up`.
-fn is_down(ever_up: &Series) -> bool {
+fn is_down(ever_up: &StoredSeries) -> bool {
     ever_up.value.is_some_and(|(_, up)| up.parse() == Ok(0.0))
 }
 
 /// A target that never answered does not say what it is. It is taken for a replica if its job has
 /// nothing else, or, in a job that scrapes all sorts, if it has a replica's port.
-pub fn replicas_beside(serving: &[&Target], ever_up: &[Series]) -> Vec<Target> {
+pub fn replicas_beside(serving: &[&ScrapeTarget], ever_up: &[StoredSeries]) -> Vec<ScrapeTarget> {
     let ports: BTreeSet<_> = serving.iter().map(|target| (target.label("job"), target.port())).collect();
     let jobs: BTreeSet<_> = ports.iter().map(|(job, _)| *job).collect();
     let (dead, others): (Vec<_>, Vec<_>) = (ever_up.iter())
         .filter(|series| jobs.contains(series.label("job")))
-        .map(|series| (Target::of(series), is_down(series)))
+        .map(|series| (ScrapeTarget::of(series), is_down(series)))
         .filter(|(target, _)| !serving.iter().any(|server| reaches(target, server)))
         .partition(|(_, is_dead)| *is_dead);
     let mixed_jobs: BTreeSet<_> = others.iter().map(|(target, _)| target.label("job")).collect();
@@ -38,7 +38,7 @@ pub fn replicas_beside(serving: &[&Target], ever_up: &[Series]) -> Vec<Target> {
 }
 
 /// Whether scraping `target` is scraping `server`, by whichever job or Prometheus.
-fn reaches(target: &Target, server: &Target) -> bool {
+fn reaches(target: &ScrapeTarget, server: &ScrapeTarget) -> bool {
     let mut conflicts = target.conflicts(server);
     match target.label("instance") {
         instance if instance != server.label("instance") => false,
@@ -48,9 +48,9 @@ fn reaches(target: &Target, server: &Target) -> bool {
 }
 
 /// `ever_up` is of all the targets that the selector matches.
-pub fn why_no_series(selector: &Selector, ever_up: &[Series]) -> String {
+pub fn why_no_series(selector: &Selector, ever_up: &[StoredSeries]) -> String {
     let down: Vec<_> = ever_up.iter().filter(|series| is_down(series)).collect();
-    let names: BTreeSet<_> = down.iter().map(|series| Target::of(series).short_name()).collect();
+    let names: BTreeSet<_> = down.iter().map(|series| ScrapeTarget::of(series).short_name()).collect();
     let mut named = Vec::from_iter(names.iter().take(MOST_NAMED).cloned()).join(", ");
     if names.len() > MOST_NAMED {
         named += &format!(" and {} more", names.len() - MOST_NAMED);

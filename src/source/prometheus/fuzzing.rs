@@ -1,7 +1,7 @@
 //! The fuzzer's way to Prometheus's replies, with no connection.
 
-use super::roster::Roster;
-use super::{down, scrape_interval, series, sort};
+use super::replicas::ReplicaIndex;
+use super::{assign_series, down, scrape_interval, series};
 use crate::fuzzing;
 use crate::units::Seconds;
 
@@ -11,9 +11,9 @@ pub fn replies(input: &[u8]) {
     let Ok(all) = series::parse(&reply) else { return };
     scrape_interval(&all);
     down::why_no_series(&Default::default(), &all);
-    let roster = Roster::new(&all, &all, &all);
-    roster.gpu_selectors();
+    let index = ReplicaIndex::new(&all, &all, &all);
+    index.gpu_selectors();
     let mut samples = Vec::new();
-    sort(&roster, &all, &all, false).emit(Seconds(0.0), |sample| samples.push(sample));
+    assign_series(&index, &all, &all, false).emit(Seconds(0.0), |sample| samples.push(sample));
     fuzzing::judge(&samples);
 }

@@ -5,36 +5,35 @@
 //! name, because Google's and Azure's managed services refuse a pattern of names.
 
 mod down;
+mod duplicates;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod roster;
+mod replicas;
 pub mod selector;
 mod series;
 mod target;
-mod views;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use self::roster::Roster;
+use self::replicas::ReplicaIndex;
 use self::selector::{Selector, any_of};
-use self::series::{Scrapes, Series};
-use self::target::{PLACE_LABELS, Target};
+use self::series::{ScrapeBuilder, StoredSeries};
+use self::target::{PLACE_LABELS, ScrapeTarget};
 use super::address::Address;
 use super::http::{Http, LARGEST_REPLY};
 use crate::engine;
-use crate::observe::gpu::dcgm;
 use crate::sample::{Sample, Source};
 use crate::serving::{KeySeries, MetricNames};
 use crate::units::Seconds;
 
 const QUERY_PATH: &str = "api/v1/query";
-/// The first queries are small, and tell a wrong address soon.
-const FIRST_PATIENCE: Duration = Duration::from_secs(14);
+/// The first queries are small, so a wrong address can fail early.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(14);
 /// Prometheus's own limit on a query.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// Prometheus forgets a series after this long without a sample, so no working scrape interval is longer.
 const LOOKBACK: Seconds = Seconds(300.0);
 /// Ten intervals between scrapes give high confidence, and one is lost at each end of the window.
@@ -45,18 +44,21 @@ const SCRAPES_PER_SLICE: f64 = 4000.0;
 const QUERIES_AT_ONCE: usize = 4;
 const UP: &str = "up";
 
+/// A Prometheus server, and what to select from it.
 pub struct Prometheus {
     pub http: Http,
     pub selector: Selector,
     /// Exporters that neither a pod nor a host ties to the replicas, by the address that Prometheus scrapes.
     pub exporters: Vec<Address>,
+    /// The names of dcgm-exporter's series that are read.
+    pub gpu_series: Vec<String>,
 }
 
-/// What there is to read.
-pub struct Plan {
+/// The window, the replicas and the series that will be read.
+pub struct QueryPlan {
     pub end: Seconds,
     pub duration: Seconds,
-    roster: Roster,
+    index: ReplicaIndex,
     servers: Selector,
     names: BTreeSet<&'static str>,
     /// Of all engines together.
@@ -65,11 +67,11 @@ pub struct Plan {
 
 impl Prometheus {
     /// Without a `duration`, it takes one that is long enough for the scrape interval.
-    pub async fn plan(&self, end: Seconds, duration: Option<Seconds>) -> Result<Plan, String> {
+    pub async fn plan(&self, end: Seconds, duration: Option<Seconds>) -> Result<QueryPlan, String> {
         let mut replies = Vec::new();
         for query in self.engine_queries(LOOKBACK) {
-            let reply = self.ask(query, end, FIRST_PATIENCE).await?;
-            // What is no Prometheus is asked only once.
+            let reply = self.ask(query, end, FIRST_TIMEOUT).await?;
+            // Stops at the first reply if this is not Prometheus.
             series::parse(&reply)?;
             replies.push(reply);
         }
@@ -88,7 +90,7 @@ impl Prometheus {
                 servers.and("job", &any_of(BTreeSet::from_iter(engines.iter().map(|one| one.label("job")))));
         }
         let ever_up =
-            self.ask(format!("max_over_time({})", range(UP, &servers, duration)), end, PATIENCE).await?;
+            self.ask(format!("max_over_time({})", range(UP, &servers, duration)), end, TIMEOUT).await?;
         let ever_up = series::parse(&ever_up)?;
         if scrapes == 0 {
             return Err(down::why_no_series(&self.selector, &ever_up));
@@ -96,13 +98,14 @@ impl Prometheus {
 
         let names: BTreeSet<_> =
             engine::metric_names().flat_map(|kind| names_beside(kind, &engines)).chain([UP]).collect();
-        let may_repeat = views::may_repeat(BTreeSet::from_iter(engines.iter().map(Target::of)).iter());
+        let may_repeat =
+            duplicates::may_repeat(BTreeSet::from_iter(engines.iter().map(ScrapeTarget::of)).iter());
         let compared = names.iter().filter(|name| {
-            may_repeat && views::key_series(name).is_some_and(|key| key != KeySeries::Running)
+            may_repeat && duplicates::key_series(name).is_some_and(|key| key != KeySeries::Running)
         });
         let compared = self.ask_all(compared.map(|name| range(name, &servers, duration)), end).await?;
-        let roster = Roster::new(&engines, &parse(&compared)?, &ever_up);
-        Ok(Plan { end, duration, roster, servers, names, scrapes })
+        let index = ReplicaIndex::new(&engines, &parse(&compared)?, &ever_up);
+        Ok(QueryPlan { end, duration, index, servers, names, scrapes })
     }
 
     /// For the gauge of running requests, of which there is a series for each engine.
@@ -118,8 +121,8 @@ impl Prometheus {
     }
 
     /// Reads a slice of time after another, so that memory does not grow with the duration.
-    pub async fn read(&self, plan: &Plan, mut each: impl FnMut(Sample)) -> Result<(), String> {
-        let mut gpu_selectors = plan.roster.gpu_selectors();
+    pub async fn read(&self, plan: &QueryPlan, mut each: impl FnMut(Sample)) -> Result<(), String> {
+        let mut gpu_selectors = plan.index.gpu_selectors();
         let mut unseen: BTreeSet<_> = self.exporters.iter().map(Address::authority).collect();
         if !unseen.is_empty() {
             gpu_selectors = vec![Selector::default().and("instance", &any_of(&unseen))];
@@ -129,12 +132,13 @@ impl Prometheus {
         for slice in (0..slices as u32).map(f64::from) {
             let (start, end) = (edge(slice), edge(slice + 1.0));
             let servers = plan.names.iter().map(|name| range(name, &plan.servers, end - start));
-            let gpus = (gpu_selectors.iter())
-                .flat_map(|selector| dcgm::names().map(move |name| range(&name, selector, end - start)));
+            let gpus = (gpu_selectors.iter()).flat_map(|selector| {
+                self.gpu_series.iter().map(move |name| range(name, selector, end - start))
+            });
             let (servers, gpus) = (self.ask_all(servers, end).await?, self.ask_all(gpus, end).await?);
             let (servers, gpus) = (parse(&servers)?, parse(&gpus)?);
             unseen.retain(|exporter| !gpus.iter().any(|gpu| gpu.label("instance") == exporter));
-            sort(&plan.roster, &servers, &gpus, !self.exporters.is_empty()).emit(start, &mut each);
+            assign_series(&plan.index, &servers, &gpus, !self.exporters.is_empty()).emit(start, &mut each);
         }
         for target in unseen {
             let reply = Err(format!(
@@ -145,8 +149,10 @@ impl Prometheus {
         Ok(())
     }
 
-    async fn ask(&self, query: String, time: Seconds, patience: Duration) -> Result<String, String> {
-        self.http.ask(QUERY_PATH, &[("query", &query), ("time", &format!("{:.3}", time.0))], patience).await
+    async fn ask(&self, query: String, time: Seconds, timeout: Duration) -> Result<String, String> {
+        self.http
+            .get_with_retries(QUERY_PATH, &[("query", &query), ("time", &format!("{:.3}", time.0))], timeout)
+            .await
     }
 
     /// Together the replies have the limit of one.
@@ -156,7 +162,7 @@ impl Prometheus {
         time: Seconds,
     ) -> Result<Vec<String>, String> {
         let mut pending =
-            stream::iter(queries).map(|query| self.ask(query, time, PATIENCE)).buffered(QUERIES_AT_ONCE);
+            stream::iter(queries).map(|query| self.ask(query, time, TIMEOUT)).buffered(QUERIES_AT_ONCE);
         let (mut replies, mut size) = (Vec::new(), 0);
         while let Some(reply) = pending.try_next().await? {
             size += reply.len();
@@ -169,7 +175,7 @@ impl Prometheus {
     }
 }
 
-fn parse(replies: &[String]) -> Result<Vec<Series<'_>>, String> {
+fn parse(replies: &[String]) -> Result<Vec<StoredSeries<'_>>, String> {
     let all: Vec<_> = replies.iter().map(|reply| series::parse(reply)).collect::<Result<_, _>>()?;
     Ok(all.into_iter().flatten().collect())
 }
@@ -180,7 +186,7 @@ fn prefixes(kind: &MetricNames) -> BTreeSet<&'static str> {
 }
 
 /// The names to ask for: those with a prefix under which one of the `engines` was found, and those that have none.
-fn names_beside(kind: &MetricNames, engines: &[Series]) -> Vec<&'static str> {
+fn names_beside(kind: &MetricNames, engines: &[StoredSeries]) -> Vec<&'static str> {
     let in_use: BTreeSet<_> =
         engines.iter().filter_map(|one| one.name().strip_suffix(kind.running)).collect();
     let known = prefixes(kind);
@@ -193,17 +199,17 @@ fn names_beside(kind: &MetricNames, engines: &[Series]) -> Vec<&'static str> {
 }
 
 /// Gives each series to its replica or exporter, with the labels that it had there.
-fn sort<'a>(
-    roster: &'a Roster,
-    servers: &'a [Series<'a>],
-    gpus: &'a [Series<'a>],
+fn assign_series<'a>(
+    index: &'a ReplicaIndex,
+    servers: &'a [StoredSeries<'a>],
+    gpus: &'a [StoredSeries<'a>],
     exporters_are_named: bool,
-) -> Scrapes<'a> {
-    let mut scrapes = Scrapes::default();
+) -> ScrapeBuilder<'a> {
+    let mut scrapes = ScrapeBuilder::default();
     for series in servers {
         if series.name() == UP {
-            roster.replicas_behind(series).for_each(|replica| scrapes.add_failures(&replica.name, series));
-        } else if let Some(replica) = roster.replica_of(series) {
+            index.replicas_behind(series).for_each(|replica| scrapes.add_failures(&replica.name, series));
+        } else if let Some(replica) = index.replica_of(series) {
             let head =
                 series.head(|label| (replica.target.label(label) != series.label(label)).then_some(label));
             let whole = series.values.partition_point(|(time, _)| *time <= replica.last_scrape);
@@ -212,10 +218,10 @@ fn sort<'a>(
     }
     for gpu in gpus {
         let exporter = gpu.label("instance");
-        if let Some(replica) = roster.holder_of(gpu) {
+        if let Some(replica) = index.holder_of(gpu) {
             let head = gpu.head(|label| exporters_own(label).filter(|label| !label.starts_with("exported_")));
             scrapes.add(Source::Dcgm, replica, head, &gpu.values);
-        } else if exporters_are_named || roster.has_host(exporter) {
+        } else if exporters_are_named || index.has_host(exporter) {
             let head = gpu.head(|label| label.strip_prefix("exported_").or(exporters_own(label)));
             scrapes.add(Source::Dcgm, exporter, head, &gpu.values);
         }
@@ -237,7 +243,7 @@ fn to_the_millisecond(time: Seconds) -> Seconds {
 }
 
 /// The median, which failed scrapes do not move.
-fn scrape_interval(series: &[Series]) -> Option<Seconds> {
+fn scrape_interval(series: &[StoredSeries]) -> Option<Seconds> {
     let mut gaps: Vec<_> = series
         .iter()
         .flat_map(|one| one.values.windows(2))

@@ -10,6 +10,7 @@ use crate::engine;
 const EXPECTED: &str =
     r#"expected labels in single quotes, such as '{namespace="llm"}' or '{"k8s.pod.name"="a"}'"#;
 
+/// A PromQL selector without a metric name.
 #[derive(Clone, Debug, Default)]
 pub struct Selector(Vec<Matcher>);
 

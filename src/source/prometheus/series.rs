@@ -27,7 +27,7 @@ impl std::borrow::Borrow<str> for Text<'_> {
 type Point<'a> = (Seconds, &'a str);
 
 #[derive(Deserialize)]
-pub struct Series<'a> {
+pub struct StoredSeries<'a> {
     #[serde(borrow)]
     metric: BTreeMap<Text<'a>, Text<'a>>,
     /// Of a range selector: the samples as they were stored, without the markers of staleness.
@@ -38,7 +38,7 @@ pub struct Series<'a> {
     pub value: Option<Point<'a>>,
 }
 
-pub fn parse(reply: &str) -> Result<Vec<Series<'_>>, String> {
+pub fn parse(reply: &str) -> Result<Vec<StoredSeries<'_>>, String> {
     #[derive(Deserialize)]
     struct Reply<'a> {
         error: Option<String>,
@@ -52,7 +52,7 @@ pub fn parse(reply: &str) -> Result<Vec<Series<'_>>, String> {
     #[derive(Deserialize)]
     struct Data<'a> {
         #[serde(borrow)]
-        result: Vec<Series<'a>>,
+        result: Vec<StoredSeries<'a>>,
     }
     match serde_json::from_str(reply) {
         Ok(Reply { error: Some(error), .. }) => Err(format!("it refuses the query: {error}")),
@@ -71,7 +71,7 @@ pub fn parse(reply: &str) -> Result<Vec<Series<'_>>, String> {
     }
 }
 
-impl Series<'_> {
+impl StoredSeries<'_> {
     pub fn name(&self) -> &str {
         self.label("__name__")
     }
@@ -106,19 +106,19 @@ type Line<'a> = (String, &'a [Point<'a>]);
 
 /// Every sample of a scrape bears that scrape's time, so sorting by time and target puts it together again.
 #[derive(Default)]
-pub struct Scrapes<'a> {
+pub struct ScrapeBuilder<'a> {
     /// By source and target.
     series: BTreeMap<(Source, &'a str), Vec<Line<'a>>>,
     failures: Vec<Sample>,
 }
 
-impl<'a> Scrapes<'a> {
+impl<'a> ScrapeBuilder<'a> {
     pub fn add(&mut self, source: Source, target: &'a str, head: String, values: &'a [Point<'a>]) {
         self.series.entry((source, target)).or_default().push((head, values));
     }
 
     /// `up` is 0 at each scrape that failed.
-    pub fn add_failures(&mut self, target: &str, up: &Series) {
+    pub fn add_failures(&mut self, target: &str, up: &StoredSeries) {
         self.failures.extend(up.values.iter().filter(|(_, value)| *value == "0").map(|(time, _)| Sample {
             time: *time,
             source: Source::Metrics,
@@ -183,7 +183,8 @@ mod tests {
             {"metric":{"__name__":"b","job":"x","m":"q\"\\"},"values":[[10,"1"],[25.5,"2"],[55,"4"]]},
             {"metric":{"__name__":"a","job":"x"},"values":[[25.5,"7"]]},
             {"metric":{"__name__":"up"},"values":[[10,"0"],[25.5,"1"],[40,"0"]]}]}}"#;
-        let (series, mut scrapes, mut samples) = (parse(reply).unwrap(), Scrapes::default(), Vec::new());
+        let (series, mut scrapes, mut samples) =
+            (parse(reply).unwrap(), ScrapeBuilder::default(), Vec::new());
         for one in &series[..2] {
             scrapes.add(
                 Source::Metrics,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::series::Series;
+use super::series::StoredSeries;
 use crate::engine;
 use crate::sample::POD;
 
@@ -10,11 +10,11 @@ use crate::sample::POD;
 pub const PLACE_LABELS: [&str; 5] = ["cluster", "namespace", "pod", "instance", "job"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target(BTreeMap<String, String>);
+pub struct ScrapeTarget(BTreeMap<String, String>);
 
-impl Target {
+impl ScrapeTarget {
     /// `series` is `up`, or one to which the engine gives no other labels than its own.
-    pub fn of(series: &Series) -> Self {
+    pub fn of(series: &StoredSeries) -> Self {
         let added = series.labels().filter(|(name, _)| !own_labels().any(|own| own == *name));
         Self(added.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
@@ -77,23 +77,25 @@ pub fn is_of_scraper(label: &str) -> bool {
 }
 
 /// The labels that are not the same on all.
-pub fn differences<'a>(targets: &[&'a Target]) -> Vec<&'a str> {
+pub fn differences<'a>(targets: &[&'a ScrapeTarget]) -> Vec<&'a str> {
     let labels: BTreeSet<_> = targets.iter().flat_map(|target| target.0.keys()).map(String::as_str).collect();
     let differs = |label: &&str| targets.iter().any(|target| target.label(label) != targets[0].label(label));
     labels.into_iter().filter(differs).collect()
 }
 
 /// The pod or else the address, and where several share that, enough labels to tell them apart.
-pub fn unique_names<'a>(targets: impl Iterator<Item = &'a Target>) -> BTreeMap<&'a Target, String> {
-    let mut namesakes = BTreeMap::<_, Vec<_>>::new();
-    targets.for_each(|target| namesakes.entry(target.short_name()).or_default().push(target));
+pub fn unique_names<'a>(
+    targets: impl Iterator<Item = &'a ScrapeTarget>,
+) -> BTreeMap<&'a ScrapeTarget, String> {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    targets.for_each(|target| by_name.entry(target.short_name()).or_default().push(target));
     let mut all = BTreeMap::new();
-    for (name, targets) in namesakes {
+    for (name, targets) in by_name {
         let mut labels = differences(&targets);
         labels.sort_by_key(|label| (is_of_scraper(label), !PLACE_LABELS.contains(label)));
         let mut names = vec![name; targets.len()];
         for label in labels {
-            let lengthened = |(name, target): (&String, &&Target)| match target.label(label) {
+            let lengthened = |(name, target): (&String, &&ScrapeTarget)| match target.label(label) {
                 "" => name.clone(),
                 value if PLACE_LABELS.contains(&label) => format!("{name} {value}"),
                 value => format!("{name} {label}={value}").trim_start().to_owned(),

@@ -1,4 +1,4 @@
-//! A recording on disk. It is for its owner alone, and it cannot be made again, so none is written over.
+//! A recording on disk. Only its owner can read it. It cannot be made again, so none is overwritten.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io;
@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 const OWNER_ONLY: u32 = 0o600;
 const KEPT: &str = ".old";
-/// Endings that promise a packing which is not written.
+/// Endings of compression formats that are not written.
 const OTHER_PACKINGS: &[&str] =
     &["xz", "lzma", "lz", "lz4", "bz2", "br", "zip", "7z", "tar", "tgz", "tzst", "tar.gz", "tar.zst"];
 
+/// The compression that a file's name asks for.
 pub enum Packing {
     Plain,
     Gzip,

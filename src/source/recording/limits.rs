@@ -1,5 +1,5 @@
-//! Limits that hold for a recording of any length. A day of a large fleet unpacks to a terabyte, so the size
-//! as a whole has none.
+//! Limits that hold for a recording of any length. A day of a large fleet unpacks to a terabyte, so the total
+//! size is not limited.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ const MOST_BYTES_AT_ONE_TIME: usize = 2 * LONGEST_LINE;
 const MOST_WAITING_BYTES: usize = LONGEST_LINE;
 
 #[derive(Default)]
-pub struct Limits {
+pub struct ReadLimits {
     /// Each with whether it has been scraped.
     targets: BTreeMap<String, bool>,
     waiting_bytes: usize,
@@ -28,7 +28,7 @@ pub struct Limits {
     bytes_at_that_time: usize,
 }
 
-impl Limits {
+impl ReadLimits {
     /// For every line, be it blank or damaged.
     pub fn count_line(&mut self, length: usize) -> anyhow::Result<()> {
         self.lines_at_that_time += 1;

@@ -22,8 +22,9 @@ pub struct Backlog {
 #[derive(Debug, PartialEq)]
 pub enum Sign {
     /// The log's time runs faster than the clock.
-    Pace,
-    Bulk,
+    FastClock,
+    /// More has come than a live server writes.
+    Volume,
 }
 
 impl Backlog {
@@ -33,14 +34,14 @@ impl Backlog {
             let (logged, waited) = (stamp.seconds_after(marked).unsigned_abs(), (now - since).as_secs());
             if logged > waited + SLACK_SECONDS {
                 *self = Self { mark: Some((stamp, now)), ..Self::default() };
-                return Some(Sign::Pace);
+                return Some(Sign::FastClock);
             }
             self.is_live |= logged > SLACK_SECONDS;
         }
         self.bytes += line.len();
         (!self.is_live && self.bytes > MOST_LIVE_BYTES).then(|| {
             self.bytes = 0;
-            Sign::Bulk
+            Sign::Volume
         })
     }
 }

@@ -1,28 +1,16 @@
-//! Loads YAML as PyYAML's `safe_load` does, and writes its values as Python would.
+//! Loads YAML as PyYAML's `safe_load` does.
 
 use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
+use super::node::Node;
 use super::scalar;
 
 /// With its aliases expanded. vLLM has some 300 flags, whose objects nest three deep.
 const MOST_VALUES: usize = 20_000;
 const MOST_TEXT: usize = 2 << 20;
 const DEEPEST: usize = 32;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Node {
-    Null,
-    Bool(bool),
-    /// As Python prints it.
-    Number(String),
-    Text(String),
-    /// The key `<<`.
-    Merge,
-    List(Vec<Node>),
-    Map(Vec<(Node, Node)>),
-}
 
 enum Refusal {
     Malformed,
@@ -148,50 +136,4 @@ impl Size {
         self.add(text, depth)?;
         children.into_iter().try_for_each(|child| self.add_whole(child, depth + 1))
     }
-}
-
-impl Node {
-    /// Python's `str`.
-    pub fn text(&self) -> String {
-        match self {
-            Self::Text(text) => text.clone(),
-            _ => self.repr(),
-        }
-    }
-
-    /// Python's `json.dumps`, without its spaces.
-    pub fn json(&self) -> String {
-        let quoted = |text: String| serde_json::Value::from(text).to_string();
-        match self {
-            Self::Null => "null".to_owned(),
-            Self::Bool(on) => on.to_string(),
-            Self::Number(number) => number.replace("inf", "Infinity").replace("nan", "NaN"),
-            Self::Text(_) | Self::Merge => quoted(self.text()),
-            Self::List(items) => format!("[{}]", joined(items.iter().map(Self::json), ",")),
-            Self::Map(entries) => {
-                let key = |key: &Self| if let Self::Text(_) = key { key.json() } else { quoted(key.json()) };
-                let entries = entries.iter().map(|(name, value)| format!("{}:{}", key(name), value.json()));
-                format!("{{{}}}", joined(entries, ","))
-            }
-        }
-    }
-
-    fn repr(&self) -> String {
-        match self {
-            Self::Null => "None".to_owned(),
-            Self::Bool(on) => if *on { "True" } else { "False" }.to_owned(),
-            Self::Number(number) => number.clone(),
-            Self::Text(text) => format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
-            Self::Merge => "<<".to_owned(),
-            Self::List(items) => format!("[{}]", joined(items.iter().map(Self::repr), ", ")),
-            Self::Map(entries) => {
-                let entries = entries.iter().map(|(key, value)| format!("{}: {}", key.repr(), value.repr()));
-                format!("{{{}}}", joined(entries, ", "))
-            }
-        }
-    }
-}
-
-fn joined(parts: impl Iterator<Item = String>, separator: &str) -> String {
-    parts.collect::<Vec<_>>().join(separator)
 }

@@ -8,7 +8,7 @@ const V0_MEMORY: &str = "model weights take ";
 
 /// In the order in which a start prints them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum LineKind {
     Version,
     Arguments,
     SlowKernel,
@@ -21,37 +21,38 @@ pub enum Kind {
     KvTokens,
 }
 
-const MARKERS: &[(&str, Kind)] = &[
-    ("vLLM API server version ", Kind::Version),
-    ("vLLM server version ", Kind::Version),
-    ("█  version ", Kind::Version),
-    ("non-default args: ", Kind::Arguments),
-    ("args: Namespace(", Kind::Arguments),
-    ("run with awq_marlin, however you specified quantization=", Kind::SlowKernel),
-    ("run with gptq_marlin, however you specified quantization=", Kind::SlowKernel),
-    ("Chunked prefill is enabled with max_num_batched_tokens=", Kind::StepTokens),
-    ("Initializing a V1 LLM engine ", Kind::Engine),
-    ("Initializing a V0 LLM engine ", Kind::Engine),
-    ("Initializing an LLM engine ", Kind::Engine),
-    ("Model loading took ", Kind::Weights),
-    ("Loading model weights took ", Kind::Weights),
-    ("Available KV cache memory: ", Kind::KvMemory),
-    (V0_MEMORY, Kind::KvMemory),
-    ("Auto-fit max_model_len: reduced from ", Kind::FittedLength),
-    ("# GPU blocks: ", Kind::KvBlocks),
-    ("# cuda blocks: ", Kind::KvBlocks),
-    ("# rocm blocks: ", Kind::KvBlocks),
-    ("KV cache size: ", Kind::KvTokens),
+const MARKERS: &[(&str, LineKind)] = &[
+    ("vLLM API server version ", LineKind::Version),
+    ("vLLM server version ", LineKind::Version),
+    ("█  version ", LineKind::Version),
+    ("non-default args: ", LineKind::Arguments),
+    ("args: Namespace(", LineKind::Arguments),
+    ("run with awq_marlin, however you specified quantization=", LineKind::SlowKernel),
+    ("run with gptq_marlin, however you specified quantization=", LineKind::SlowKernel),
+    ("Chunked prefill is enabled with max_num_batched_tokens=", LineKind::StepTokens),
+    ("Initializing a V1 LLM engine ", LineKind::Engine),
+    ("Initializing a V0 LLM engine ", LineKind::Engine),
+    ("Initializing an LLM engine ", LineKind::Engine),
+    ("Model loading took ", LineKind::Weights),
+    ("Loading model weights took ", LineKind::Weights),
+    ("Available KV cache memory: ", LineKind::KvMemory),
+    (V0_MEMORY, LineKind::KvMemory),
+    ("Auto-fit max_model_len: reduced from ", LineKind::FittedLength),
+    ("# GPU blocks: ", LineKind::KvBlocks),
+    ("# cuda blocks: ", LineKind::KvBlocks),
+    ("# rocm blocks: ", LineKind::KvBlocks),
+    ("KV cache size: ", LineKind::KvTokens),
 ];
 
-pub struct Line<'a> {
-    pub kind: Kind,
+/// A line that has one of the markers.
+pub struct MarkedLine<'a> {
+    pub kind: LineKind,
     marker: &'static str,
     /// What follows the marker.
     pub detail: &'a str,
 }
 
-pub fn recognize(line: &str) -> Option<Line<'_>> {
+pub fn recognize(line: &str) -> Option<MarkedLine<'_>> {
     let message = after_source_location(line).unwrap_or(line);
     let (position, marker, kind) =
         MARKERS.iter().filter_map(|&(marker, kind)| Some((message.find(marker)?, marker, kind))).min()?;
@@ -60,21 +61,21 @@ pub fn recognize(line: &str) -> Option<Line<'_>> {
     if lead.contains(['\'', '"']) {
         return None;
     }
-    Some(Line { kind, marker, detail: rest.strip_prefix(marker)?.trim_end() })
+    Some(MarkedLine { kind, marker, detail: rest.strip_prefix(marker)?.trim_end() })
 }
 
-impl Line<'_> {
+impl MarkedLine<'_> {
     /// The size that it gives, unless it ends before that does.
     pub fn figure(&self) -> Option<f64> {
         let after = |lead| self.detail.split_once(lead).map(|(_, rest)| rest.trim_start());
         let text = match self.kind {
-            Kind::FittedLength => after("to")?,
-            Kind::KvMemory if self.marker == V0_MEMORY => after("reserved for KV Cache is")?,
+            LineKind::FittedLength => after("to")?,
+            LineKind::KvMemory if self.marker == V0_MEMORY => after("reserved for KV Cache is")?,
             _ => self.detail,
         };
         let (digits, rest) = text
             .split_at(text.find(|c: char| !c.is_ascii_digit() && c != ',' && c != '.').unwrap_or(text.len()));
-        let is_whole = !rest.is_empty() || self.kind == Kind::StepTokens && digits.ends_with('.');
+        let is_whole = !rest.is_empty() || self.kind == LineKind::StepTokens && digits.ends_with('.');
         digits
             .trim_end_matches('.')
             .replace(',', "")
@@ -84,20 +85,20 @@ impl Line<'_> {
     }
 
     /// Whether `row`, which has no prefix, can be more of this line.
-    pub fn may_go_on_with(&self, row: &str) -> bool {
+    pub fn may_continue_with(&self, row: &str) -> bool {
         match self.kind {
-            Kind::Version => !row.contains(' '),
-            Kind::Arguments => !python::listing(self.detail).is_closed,
-            Kind::Engine => without_compiler_settings(self.detail) == self.detail,
-            Kind::SlowKernel => false,
+            LineKind::Version => !row.contains(' '),
+            LineKind::Arguments => !python::listing(self.detail).is_closed,
+            LineKind::Engine => without_compiler_settings(self.detail) == self.detail,
+            LineKind::SlowKernel => false,
             _ => self.figure().is_none(),
         }
     }
 
     pub fn to_stored(&self) -> String {
         let (marker, detail) = match self.kind {
-            Kind::Version => ("vLLM server version ", self.detail.split([',', ' ']).next()),
-            Kind::Engine => (self.marker, Some(without_compiler_settings(self.detail))),
+            LineKind::Version => ("vLLM server version ", self.detail.split([',', ' ']).next()),
+            LineKind::Engine => (self.marker, Some(without_compiler_settings(self.detail))),
             _ => (self.marker, Some(self.detail)),
         };
         let printable = detail.unwrap_or_default().chars().filter(|c| !c.is_control());
@@ -105,7 +106,7 @@ impl Line<'_> {
     }
 }
 
-/// The engine's config up to where kilobytes of them begin.
+/// The engine's config up to the compiler's settings, which take kilobytes.
 pub fn without_compiler_settings(config: &str) -> &str {
     config.split_once(" compilation_config=").map_or(config, |(before, _)| before)
 }

@@ -1,11 +1,11 @@
-//! Puts back together the lines that a terminal wrapped, and takes off what collected them.
+//! Puts back together the lines that a terminal wrapped, and removes what a log collector added.
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::lines::{self, Kind};
+use super::lines::{self, LineKind};
 use super::python;
 use crate::engine::log_time::LogTime;
 
@@ -20,8 +20,8 @@ const ROWS_TO_MARKER: usize = 5;
 
 /// A start-up line.
 #[derive(Clone)]
-pub struct Record {
-    pub kind: Kind,
+pub struct StartupLine {
+    pub kind: LineKind,
     pub stamp: Option<LogTime>,
     /// As it is stored.
     pub text: String,
@@ -36,7 +36,7 @@ pub struct Rows {
 
 impl Rows {
     /// Returns the start-up line that `raw` follows, if it follows one.
-    pub fn push(&mut self, raw: &str) -> Option<Record> {
+    pub fn push(&mut self, raw: &str) -> Option<StartupLine> {
         // A log that was copied from a web page has spaces that do not break.
         let spaced = if raw.contains(NO_BREAK) { Cow::from(raw.replace(NO_BREAK, " ")) } else { raw.into() };
         let message = unwrap_json(&spaced);
@@ -45,7 +45,7 @@ impl Rows {
             || LEVELS.iter().any(|level| row.contains(level))
             || row.contains(".py:")
             || lines::recognize(&row).is_some();
-        if !begins_line && self.may_go_on_with(&row) {
+        if !begins_line && self.may_continue_with(&row) {
             self.rows.push(row.into_owned());
             return None;
         }
@@ -57,24 +57,24 @@ impl Rows {
         ended
     }
 
-    pub fn finish(&mut self) -> Option<Record> {
+    pub fn finish(&mut self) -> Option<StartupLine> {
         let line = self.joined();
         let was_wrapped = self.rows.len() > 1;
         self.rows.clear();
         let mut line = lines::recognize(&line)?;
         let mended =
-            (was_wrapped && line.kind == Kind::Arguments).then(|| python::without_damage(line.detail));
+            (was_wrapped && line.kind == LineKind::Arguments).then(|| python::without_damage(line.detail));
         line.detail = mended.as_deref().unwrap_or(line.detail);
-        Some(Record { kind: line.kind, stamp: self.stamp, text: line.to_stored() })
+        Some(StartupLine { kind: line.kind, stamp: self.stamp, text: line.to_stored() })
     }
 
-    fn may_go_on_with(&self, row: &str) -> bool {
+    fn may_continue_with(&self, row: &str) -> bool {
         // Wrapping at words leaves rows ragged, but one under half the width ends its line.
         let is_full = |(first, last): (&String, &String)| 2 * last.len() >= first.len();
         self.rows.first().zip(self.rows.last()).is_some_and(is_full)
             && self.rows.len() < MOST_ROWS
             && lines::recognize(&self.joined())
-                .map_or(self.rows.len() < ROWS_TO_MARKER, |line| line.may_go_on_with(row))
+                .map_or(self.rows.len() < ROWS_TO_MARKER, |line| line.may_continue_with(row))
     }
 
     /// A row that is shorter than the widest lost a space at its end. The widest did too if a marker needs it.

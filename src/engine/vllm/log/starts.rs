@@ -1,9 +1,9 @@
-//! Finds the newest start in a log of any length, whichever way it runs.
+//! Finds the newest start in a log of any length, oldest line first or newest first.
 
 use std::collections::BTreeMap;
 
-use super::lines::Kind;
-use super::records::{Record, Rows};
+use super::lines::LineKind;
+use super::records::{Rows, StartupLine};
 use crate::engine::log_time::LogTime;
 
 /// Rotated files that are joined by name come newest first. Stamps have no year, so a longer step back is
@@ -16,8 +16,8 @@ pub struct Essentials {
     rows: Rows,
     oldest_first: OldestFirst,
     newest_first: NewestFirst,
-    previous: Option<(Kind, Option<LogTime>)>,
-    /// How many more of the lines came after the one above them than before it.
+    previous: Option<(LineKind, Option<LogTime>)>,
+    /// The lines that are later than the line above them, less those that are earlier.
     lead_of_oldest_first: i64,
 }
 
@@ -42,7 +42,7 @@ impl Essentials {
         start.into_values().map(|record| record.text).collect()
     }
 
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: StartupLine) {
         if let Some((kind, stamp)) = self.previous.replace((record.kind, record.stamp)) {
             let by_time =
                 record.stamp.zip(stamp).map_or(0, |(this, above)| this.seconds_after(above).signum());
@@ -53,7 +53,7 @@ impl Essentials {
     }
 }
 
-type Start = BTreeMap<Kind, Record>;
+type Start = BTreeMap<LineKind, StartupLine>;
 
 #[derive(Default)]
 struct OldestFirst {
@@ -62,20 +62,22 @@ struct OldestFirst {
 }
 
 impl OldestFirst {
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: StartupLine) {
         let begins_start = match record.kind {
-            Kind::Version => true,
-            Kind::Arguments => self.current.keys().any(|kind| [Kind::Arguments, Kind::Engine].contains(kind)),
+            LineKind::Version => true,
+            LineKind::Arguments => {
+                self.current.keys().any(|kind| [LineKind::Arguments, LineKind::Engine].contains(kind))
+            }
             _ => is_of_another_engine(&record, &self.current),
         };
         if begins_start {
             self.newest = std::mem::take(self).finish();
         }
         match record.kind {
-            Kind::Arguments => self.current.retain(|&kind, _| kind == Kind::Version),
+            LineKind::Arguments => self.current.retain(|&kind, _| kind == LineKind::Version),
             // Workers and draft models repeat this line with a default that is not the server's.
-            Kind::StepTokens if self.current.contains_key(&Kind::StepTokens) => return,
-            Kind::Engine => self.current.retain(|&kind, _| kind < Kind::Engine),
+            LineKind::StepTokens if self.current.contains_key(&LineKind::StepTokens) => return,
+            LineKind::Engine => self.current.retain(|&kind, _| kind < LineKind::Engine),
             _ => {}
         }
         self.current.insert(record.kind, record);
@@ -96,12 +98,12 @@ struct NewestFirst {
 }
 
 impl NewestFirst {
-    fn add(&mut self, record: &Record) {
+    fn add(&mut self, record: &StartupLine) {
         let has = |kind| self.start.contains_key(&kind);
-        self.is_over |= has(Kind::Version)
-            || has(Kind::Arguments) && record.kind != Kind::Version
-            || has(Kind::Engine) && record.kind >= Kind::KvBlocks;
-        if !self.is_over && (record.kind == Kind::StepTokens || !has(record.kind)) {
+        self.is_over |= has(LineKind::Version)
+            || has(LineKind::Arguments) && record.kind != LineKind::Version
+            || has(LineKind::Engine) && record.kind >= LineKind::KvBlocks;
+        if !self.is_over && (record.kind == LineKind::StepTokens || !has(record.kind)) {
             self.start.insert(record.kind, record.clone());
         }
     }
@@ -109,8 +111,8 @@ impl NewestFirst {
 
 /// The engines of one start are alike, so another config after a finished start belongs to one whose first
 /// lines are missing.
-fn is_of_another_engine(record: &Record, start: &Start) -> bool {
-    record.kind == Kind::Engine
-        && start.keys().any(|kind| *kind >= Kind::KvBlocks)
-        && start.get(&Kind::Engine).is_none_or(|engine| engine.text != record.text)
+fn is_of_another_engine(record: &StartupLine, start: &Start) -> bool {
+    record.kind == LineKind::Engine
+        && start.keys().any(|kind| *kind >= LineKind::KvBlocks)
+        && start.get(&LineKind::Engine).is_none_or(|engine| engine.text != record.text)
 }

@@ -7,14 +7,6 @@ pub use self::names::NAMES;
 pub use self::parse::parse;
 
 #[cfg(test)]
-impl crate::serving::Scrape {
-    /// The scrape of a reply that holds one server.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        parse(text)?.remove("").ok_or_else(|| "it holds several servers".into())
-    }
-}
-
-#[cfg(test)]
 mod tests {
     use crate::serving::{Counter, Scrape};
 

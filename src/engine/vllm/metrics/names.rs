@@ -19,12 +19,7 @@ pub const NAMES: MetricNames = MetricNames {
     all: || SERIES.keys().map(String::as_str).collect(),
     unprefixed: &UNPREFIXED,
     running: "num_requests_running",
-    key_series: &[
-        ("num_requests_waiting", KeySeries::Waiting),
-        ("cache_usage_perc", KeySeries::KvUsage),
-        ("generation_tokens", KeySeries::OutputTokens),
-        ("process_start_time_seconds", KeySeries::StartTime),
-    ],
+    key_series: |name| KnownSeries::named(name)?.key(),
     model_label: "model_name",
     engine_label: "engine",
     process_label: "pid",
@@ -47,14 +42,14 @@ pub(super) enum Meaning {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Series {
+pub(super) struct KnownSeries {
     pub meaning: Meaning,
-    pub spelling: Spelling,
+    pub rank: NameRank,
 }
 
-/// One series may come under several, which must not be added. The lowest is taken.
+/// One series may come under several names, whose values must not be added. The lowest rank is taken.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Spelling {
+pub(super) struct NameRank {
     is_former: bool,
     /// Its place in `PREFIXES`.
     prefix: usize,
@@ -108,17 +103,17 @@ const FORMER: &[(&str, Meaning)] = &[
     ("time_per_output_token_seconds_bucket", Bucket(Latency::BetweenTokens)),
 ];
 
-static SERIES: LazyLock<HashMap<String, Series>> = LazyLock::new(|| {
+static SERIES: LazyLock<HashMap<String, KnownSeries>> = LazyLock::new(|| {
     let of_libraries = UNPREFIXED.into_iter().zip([StartTime, Count(ApiServerCpuSeconds), Reply]);
     let mut all: HashMap<_, _> = of_libraries
-        .map(|(name, meaning)| (name.to_owned(), Series { meaning, spelling: Spelling::default() }))
+        .map(|(name, meaning)| (name.to_owned(), KnownSeries { meaning, rank: NameRank::default() }))
         .collect();
     for (names, is_former) in [(CURRENT, false), (FORMER, true)] {
         for &(whole, meaning) in names {
             for name in [Some(whole), whole.strip_suffix(COUNTER_SUFFIX)].into_iter().flatten() {
                 for (prefix, text) in PREFIXES.iter().enumerate() {
-                    let spelling = Spelling { is_former, prefix, lacks_suffix: name != whole };
-                    all.insert(format!("{text}{name}"), Series { meaning, spelling });
+                    let rank = NameRank { is_former, prefix, lacks_suffix: name != whole };
+                    all.insert(format!("{text}{name}"), KnownSeries { meaning, rank });
                 }
             }
         }
@@ -126,7 +121,7 @@ static SERIES: LazyLock<HashMap<String, Series>> = LazyLock::new(|| {
     all
 });
 
-impl Series {
+impl KnownSeries {
     /// `None` for a series that we have no use for.
     pub fn named(name: &str) -> Option<Self> {
         SERIES.get(name).copied()
@@ -134,7 +129,7 @@ impl Series {
 
     /// A name that vLLM gives a prefix, without it. Any program might write such a name.
     pub fn is_bare(self) -> bool {
-        PREFIXES[self.spelling.prefix].is_empty()
+        PREFIXES[self.rank.prefix].is_empty()
     }
 
     pub fn key(self) -> Option<KeySeries> {

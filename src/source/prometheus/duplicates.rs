@@ -1,12 +1,12 @@
 //! Which targets are one server that is scraped twice, by two jobs or a redundant pair of Prometheus servers.
 //!
-//! Labels cannot tell: `replica` names a Prometheus in one fleet, and a server in the next. The values can.
+//! Labels do not decide it: `replica` names a Prometheus in one fleet, and a server in the next. The values do.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::series::Series;
-use super::target::{PLACE_LABELS, Target, differences, is_of_scraper, own_labels};
+use super::series::StoredSeries;
+use super::target::{PLACE_LABELS, ScrapeTarget, differences, is_of_scraper, own_labels};
 use crate::engine;
 use crate::engine::servers::PerServerLabels;
 use crate::serving::KeySeries;
@@ -26,21 +26,24 @@ struct View<'a>(BTreeMap<(KeySeries, Vec<&'a str>), Values>);
 
 /// `None` for a series that is not compared.
 pub fn key_series(name: &str) -> Option<KeySeries> {
-    engine::metric_names().find_map(|kind| kind.key_series_named(name))
+    engine::metric_names().find_map(|kind| (kind.key_series)(name))
 }
 
 /// Whether any two could be one server, so that their values are needed.
-pub fn may_repeat<'a>(targets: impl Iterator<Item = &'a Target>) -> bool {
+pub fn may_repeat<'a>(targets: impl Iterator<Item = &'a ScrapeTarget>) -> bool {
     by_instance(targets).any(|group| {
         (0..group.len()).any(|index| group[..index].iter().any(|other| may_be_one(group[index], other)))
     })
 }
 
 /// The labels of `engines` that divide one server's requests.
-pub fn dividing_labels<'a>(engines: &'a [Series<'a>], compared: &'a [Series<'a>]) -> BTreeSet<&'a str> {
+pub fn dividing_labels<'a>(
+    engines: &'a [StoredSeries<'a>],
+    compared: &'a [StoredSeries<'a>],
+) -> BTreeSet<&'a str> {
     let mut per_server = PerServerLabels::default();
     compared.iter().for_each(|series| per_server.add(key_series(series.name()), series.labels()));
-    let labels = engines.iter().flat_map(Series::labels).map(|(name, _)| name);
+    let labels = engines.iter().flat_map(StoredSeries::labels).map(|(name, _)| name);
     labels
         .filter(|label| !PLACE_LABELS.contains(label) && !per_server.can_tell_servers_apart(label))
         .collect()
@@ -48,25 +51,25 @@ pub fn dividing_labels<'a>(engines: &'a [Series<'a>], compared: &'a [Series<'a>]
 
 /// One target for each server. `series` holds those that are compared.
 pub fn distinct<'a, 'b>(
-    targets: impl Iterator<Item = &'a Target>,
-    series: impl Iterator<Item = (Target, &'b Series<'b>)>,
-) -> Vec<&'a Target> {
+    targets: impl Iterator<Item = &'a ScrapeTarget>,
+    series: impl Iterator<Item = (ScrapeTarget, &'b StoredSeries<'b>)>,
+) -> Vec<&'a ScrapeTarget> {
     let mut views = BTreeMap::<_, View>::new();
     series.for_each(|(target, series)| views.entry(target).or_default().add(series));
-    let is_second_view = |one: &Target, other: &Target| {
+    let is_second_view = |one: &ScrapeTarget, other: &ScrapeTarget| {
         may_be_one(one, other)
             && views.get(one).zip(views.get(other)).is_some_and(|(view, its)| {
                 let has_other_scraper = differences(&[one, other]).into_iter().any(is_of_scraper);
-                view.agrees_with(its) && (has_other_scraper || view.counts_in_turn_with(its))
+                view.agrees_with(its) && (has_other_scraper || view.is_sampled_apart_from(its))
             })
     };
     let mut distinct = Vec::new();
     for mut group in by_instance(targets) {
-        // The pod leads to the GPUs, so a view that knows it is kept. Otherwise the fullest is.
+        // GPUs are found by their pod, so a target with a pod is kept. Otherwise the one with most samples is.
         group.sort_by_key(|target| {
             (target.label("pod").is_empty(), Reverse(views.get(target).map(View::samples)))
         });
-        let mut kept = Vec::<&Target>::new();
+        let mut kept = Vec::<&ScrapeTarget>::new();
         for target in group {
             if !kept.iter().any(|other| is_second_view(target, other)) {
                 kept.push(target);
@@ -77,18 +80,20 @@ pub fn distinct<'a, 'b>(
     distinct
 }
 
-fn by_instance<'a>(targets: impl Iterator<Item = &'a Target>) -> impl Iterator<Item = Vec<&'a Target>> {
+fn by_instance<'a>(
+    targets: impl Iterator<Item = &'a ScrapeTarget>,
+) -> impl Iterator<Item = Vec<&'a ScrapeTarget>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     targets.for_each(|target| groups.entry(target.label("instance")).or_default().push(target));
     groups.into_values()
 }
 
-fn may_be_one(one: &Target, other: &Target) -> bool {
+fn may_be_one(one: &ScrapeTarget, other: &ScrapeTarget) -> bool {
     !one.conflicts(other).any(|label| SERVER_LABELS.contains(&label))
 }
 
 impl<'a> View<'a> {
-    fn add(&mut self, series: &'a Series<'a>) {
+    fn add(&mut self, series: &'a StoredSeries<'a>) {
         let values =
             series.values.iter().filter_map(|(time, value)| Some((*time, value.parse::<f64>().ok()?)));
         let key = |name| (name, own_labels().map(|label| series.label(label)).collect());
@@ -121,9 +126,9 @@ impl<'a> View<'a> {
         self.beside(other).any(|(name, ..)| name == KeySeries::Running) && self.beside(other).all(agree)
     }
 
-    /// Idle servers agree too, and one scrape does not list a server twice. So where no label speaks
-    /// of a second scraper, it takes a counter that moves and is read at other moments.
-    fn counts_in_turn_with(&self, other: &Self) -> bool {
+    /// Idle servers agree too, and one scrape does not list a server twice. So where no label names
+    /// a second scraper, it takes a counter that moves and is read at other moments.
+    fn is_sampled_apart_from(&self, other: &Self) -> bool {
         self.beside(other).filter(|(name, ..)| *name == KeySeries::OutputTokens).any(|(_, one, other)| {
             let (low, high) = range(one);
             let is_shared = |time: Seconds| other.binary_search_by(|its| its.0.0.total_cmp(&time.0)).is_ok();

@@ -12,13 +12,13 @@ use crate::sample::Sample;
 use crate::source::recording;
 use crate::units::Seconds;
 
-/// A frame's first scrape has none before it to refer to and costs several times the others, so not less.
+/// A frame's first scrape compresses several times worse than the rest, so frames are not shorter.
 const FRAME_TIME: Seconds = Seconds(30.0);
-/// The tape is dropped a frame at a time, so one frame may be only this part of it.
+/// The buffer is dropped a frame at a time, so one frame may be only this part of it.
 const FEWEST_FRAMES: usize = 4;
 
-pub struct Tape {
-    reach: Seconds,
+pub struct RingBuffer {
+    length: Seconds,
     most_bytes: usize,
     /// Each with the time of its first sample.
     closed: VecDeque<(Seconds, Vec<u8>)>,
@@ -27,9 +27,9 @@ pub struct Tape {
     compressor: Option<raw::Encoder<'static>>,
 }
 
-impl Tape {
-    pub fn new(reach: Seconds, most_bytes: usize) -> Self {
-        Self { reach, most_bytes, closed: VecDeque::new(), open: None, compressor: None }
+impl RingBuffer {
+    pub fn new(length: Seconds, most_bytes: usize) -> Self {
+        Self { length, most_bytes, closed: VecDeque::new(), open: None, compressor: None }
     }
 
     /// Returns the bytes that it added, which hold the whole sample.
@@ -40,7 +40,7 @@ impl Tape {
         let mut added = Vec::new();
         if is_full {
             added = self.close_frame()?;
-            self.forget_before(sample.time - self.reach);
+            self.forget_before(sample.time - self.length);
         }
         let (_, encoder) = match &mut self.open {
             Some(open) => open,

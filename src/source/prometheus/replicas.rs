@@ -1,18 +1,19 @@
-//! Which of Prometheus's targets are replicas, and whose a series or a GPU is.
+//! Which of Prometheus's targets are replicas, and which of them a series or a GPU belongs to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::selector::{Selector, any_of};
-use super::series::Series;
-use super::target::{PLACE_LABELS, Target, differences, pod_of, unique_names};
-use super::{down, views};
+use super::series::StoredSeries;
+use super::target::{PLACE_LABELS, ScrapeTarget, differences, pod_of, unique_names};
+use super::{down, duplicates};
 use crate::sample::host_of;
 use crate::units::Seconds;
 
 /// Fifty pod names make an address of about 3 KB, and gateways refuse one of 8.
 const NAMES_PER_QUERY: usize = 50;
 
-pub struct Roster {
+/// Finds the replica that a series belongs to.
+pub struct ReplicaIndex {
     places: BTreeMap<[String; 5], Place>,
     /// By cluster, namespace and pod. `None` where one pod is several replicas.
     pods: BTreeMap<[String; 3], Option<String>>,
@@ -23,31 +24,33 @@ pub struct Roster {
 /// What one job scrapes at one address: a server, or all those behind a router or a collector.
 struct Place {
     /// The labels in which its targets differ.
-    telling: Vec<String>,
+    distinguishing: Vec<String>,
     /// By their values of those.
-    replicas: BTreeMap<Vec<String>, Replica>,
+    replicas: BTreeMap<Vec<String>, ScrapedReplica>,
 }
 
-pub struct Replica {
+pub struct ScrapedReplica {
     pub name: String,
-    pub target: Target,
+    pub target: ScrapeTarget,
     /// A later scrape was stored between two of our queries, so only a part of it would be read.
     pub last_scrape: Seconds,
 }
 
-impl Roster {
-    /// `engines` are the series of one vLLM gauge, `compared` those that tell a second view of a server,
+impl ReplicaIndex {
+    /// `engines` are the series of the gauge of running requests, `compared` those that show a server to be scraped twice,
     /// and `ever_up` each target's highest `up`.
-    pub fn new(engines: &[Series], compared: &[Series], ever_up: &[Series]) -> Self {
-        let dividing = views::dividing_labels(engines, compared);
-        let target_of = |series| Target::of(series).without(&dividing);
+    pub fn new(engines: &[StoredSeries], compared: &[StoredSeries], ever_up: &[StoredSeries]) -> Self {
+        let dividing = duplicates::dividing_labels(engines, compared);
+        let target_of = |series| ScrapeTarget::of(series).without(&dividing);
         let mut seen = BTreeMap::<_, Seconds>::new();
         for engine in engines {
             let last = seen.entry(target_of(engine)).or_default();
             *last = engine.values.last().map_or(*last, |(time, _)| time.max(*last));
         }
-        let serving =
-            views::distinct(seen.keys(), engines.iter().chain(compared).map(|one| (target_of(one), one)));
+        let serving = duplicates::distinct(
+            seen.keys(),
+            engines.iter().chain(compared).map(|one| (target_of(one), one)),
+        );
         let dead = down::replicas_beside(&serving, ever_up);
         let names = unique_names(serving.into_iter().chain(&dead));
 
@@ -58,9 +61,9 @@ impl Roster {
                 .or_default()
                 .push(target);
         }
-        let replica = |target: &Target| {
+        let replica = |target: &ScrapeTarget| {
             let last_scrape = seen.get(target).copied().unwrap_or_default();
-            Some(Replica { name: names.get(target)?.clone(), target: target.clone(), last_scrape })
+            Some(ScrapedReplica { name: names.get(target)?.clone(), target: target.clone(), last_scrape })
         };
         let places = neighbours.into_iter().map(|(place, targets)| (place, Place::new(&targets, replica)));
 
@@ -78,24 +81,26 @@ impl Roster {
     }
 
     /// `None` too for a router's or a collector's own series, which name none of the servers behind it.
-    pub fn replica_of(&self, series: &Series) -> Option<&Replica> {
+    pub fn replica_of(&self, series: &StoredSeries) -> Option<&ScrapedReplica> {
         let place = self.place_of(series)?;
-        place.replicas.get(&Vec::from_iter(place.telling.iter().map(|label| series.label(label).to_owned())))
+        place
+            .replicas
+            .get(&Vec::from_iter(place.distinguishing.iter().map(|label| series.label(label).to_owned())))
     }
 
     /// Those that go unread when this `up` is 0.
-    pub fn replicas_behind(&self, up: &Series) -> impl Iterator<Item = &Replica> {
-        let scraped = Target::of(up);
+    pub fn replicas_behind(&self, up: &StoredSeries) -> impl Iterator<Item = &ScrapedReplica> {
+        let scraped = ScrapeTarget::of(up);
         let neighbours = self.place_of(up).into_iter().flat_map(|place| place.replicas.values());
         neighbours.filter(move |replica| scraped.conflicts(&replica.target).next().is_none())
     }
 
-    fn place_of(&self, series: &Series) -> Option<&Place> {
+    fn place_of(&self, series: &StoredSeries) -> Option<&Place> {
         self.places.get(&PLACE_LABELS.map(|label| series.label(label).to_owned()))
     }
 
     /// The replica whose pod holds this GPU.
-    pub fn holder_of(&self, gpu: &Series) -> Option<&str> {
+    pub fn holder_of(&self, gpu: &StoredSeries) -> Option<&str> {
         self.pods.get(&pod_of(|label| gpu.label(label)))?.as_deref()
     }
 
@@ -118,11 +123,13 @@ impl Roster {
 }
 
 impl Place {
-    fn new(targets: &[&Target], replica: impl Fn(&Target) -> Option<Replica>) -> Self {
-        let telling: Vec<_> = differences(targets).into_iter().map(String::from).collect();
-        let key = |target: &Target| telling.iter().map(|label| target.label(label).to_owned()).collect();
+    fn new(targets: &[&ScrapeTarget], replica: impl Fn(&ScrapeTarget) -> Option<ScrapedReplica>) -> Self {
+        let distinguishing: Vec<_> = differences(targets).into_iter().map(String::from).collect();
+        let key = |target: &ScrapeTarget| {
+            distinguishing.iter().map(|label| target.label(label).to_owned()).collect()
+        };
         let replicas = targets.iter().filter_map(|target| Some((key(target), replica(target)?))).collect();
-        Self { telling, replicas }
+        Self { distinguishing, replicas }
     }
 }
 

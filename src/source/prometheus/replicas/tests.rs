@@ -38,7 +38,7 @@ fn names(servers: &[(&str, Seen)], ever_up: &[(&str, &str)]) -> Vec<String> {
     let ever_up =
         reply(ever_up.iter().map(|(target, up)| json!({ "metric": labels(target), "value": [1, up] })));
     let [engines, compared, ever_up] = [&engines, &compared, &ever_up].map(|reply| parse(reply).unwrap());
-    let places = Roster::new(&engines, &compared, &ever_up).places.into_values();
+    let places = ReplicaIndex::new(&engines, &compared, &ever_up).places.into_values();
     let mut names: Vec<_> =
         places.flat_map(|place| place.replicas.into_values()).map(|one| one.name).collect();
     names.sort();
