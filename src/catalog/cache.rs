@@ -1,6 +1,6 @@
 //! What a block caches for a request, and what attending to it costs.
 
-use super::block::{Attention, CompressedAttention, Indexer, LatentAttention, LayerBlock, product};
+use super::block::{CompressedAttention, LayerBlock, product};
 use crate::units::{Bytes, Flops};
 
 /// How the cache is stored and divided among GPUs.
@@ -10,54 +10,26 @@ pub struct CacheStorage {
     pub tensor_parallel: u32,
 }
 
-impl CacheStorage {
-    fn is_quantized(self) -> bool {
-        self.bytes_per_element < 2.0
-    }
-
-    fn gpus(self) -> u32 {
-        self.tensor_parallel.max(1)
-    }
-}
-
 impl LayerBlock {
     /// What each further token adds until the request ends, on one GPU. Windows and indexers are left out.
     pub fn kv_growth(&self, storage: CacheStorage) -> Bytes {
-        match self {
-            Self::Attention(attention) if attention.window.is_none() && !attention.borrows_cache => {
-                attention.entry(storage)
-            }
-            Self::LatentAttention(attention) => attention.entry(storage),
-            Self::CompressedAttention(attention) => attention.entry(storage) * attention.compressed(1.0),
-            _ => Bytes(0.0),
-        }
+        let entries = match self {
+            Self::Attention(attention) if attention.window.is_some() => 0.0,
+            Self::CompressedAttention(attention) => attention.compressed(1.0),
+            Self::Indexer(_) => 0.0,
+            _ => self.entries_held(1.0),
+        };
+        self.entry(storage) * entries
     }
 
     /// For one request on one GPU.
     pub fn cache_held(&self, context: f64, storage: CacheStorage) -> Bytes {
-        match self {
-            Self::Attention(attention) if attention.borrows_cache => Bytes(0.0),
-            Self::Attention(attention) => attention.entry(storage) * at_most(context, attention.window),
-            Self::LatentAttention(attention) => attention.entry(storage) * context,
-            Self::CompressedAttention(attention) => {
-                attention.entry(storage) * (attention.recent(context) + attention.compressed(context))
-            }
-            Self::Indexer(indexer) => indexer.entry() * indexer.keys(context),
-            _ => self.state() / f64::from(storage.gpus()),
-        }
+        self.entry(storage) * self.entries_held(context) + self.state(storage)
     }
 
-    /// For one decode step of one request on one GPU.
+    /// For one decode step of one request on one GPU. A recurrent state is read and written back whole.
     pub fn cache_traffic(&self, context: f64, storage: CacheStorage) -> Bytes {
-        let entry = match self {
-            Self::Attention(attention) => attention.entry(storage),
-            Self::LatentAttention(attention) => attention.entry(storage),
-            Self::CompressedAttention(attention) => attention.entry(storage),
-            Self::Indexer(indexer) => indexer.entry(),
-            // A recurrent state is read and written back whole.
-            _ => return self.cache_held(context, storage) * 2.0,
-        };
-        entry * self.entries_attended(context)
+        self.entry(storage) * self.entries_attended(context) + self.state(storage) * 2.0
     }
 
     /// Scoring the keys and summing the values, for one token.
@@ -77,6 +49,49 @@ impl LayerBlock {
         Flops(2.0 * multiply_adds_per_entry * self.entries_attended(context))
     }
 
+    /// One entry of the cache, on one GPU.
+    fn entry(&self, CacheStorage { bytes_per_element, tensor_parallel }: CacheStorage) -> Bytes {
+        let is_quantized = bytes_per_element < 2.0;
+        Bytes(match self {
+            // A head cannot be split, so more GPUs than heads means copies.
+            Self::Attention(attention) => {
+                let heads = attention.kv_heads.div_ceil(tensor_parallel.max(1));
+                2.0 * product(heads, attention.head_dim) * bytes_per_element
+            }
+            // In the other kinds all heads share one vector, so every GPU holds it whole.
+            Self::LatentAttention(attention) => {
+                let [latent, rope] = [attention.kv_rank, attention.rope_dim].map(f64::from);
+                if attention.top_k.is_some() && is_quantized {
+                    // `fp8_ds_mla`: a 4-byte scale per 128 elements, and the rotary part in 16 bits.
+                    latent + latent / 128.0 * 4.0 + rope * 2.0
+                } else {
+                    (latent + rope) * bytes_per_element
+                }
+            }
+            Self::CompressedAttention(attention) => {
+                let [width, rope] = [attention.head_dim, attention.rope_dim].map(f64::from);
+                // Quantized, it has a one-byte scale per 64 elements, and the rotary part in 16 bits.
+                if is_quantized {
+                    width - rope + width / 64.0 + rope * 2.0
+                } else {
+                    width * bytes_per_element
+                }
+            }
+            // Always fp8, with a 4-byte scale.
+            Self::Indexer(indexer) => f64::from(indexer.head_dim) + 4.0,
+            _ => 0.0,
+        })
+    }
+
+    fn entries_held(&self, context: f64) -> f64 {
+        match self {
+            Self::Attention(attention) if attention.borrows_cache => 0.0,
+            Self::LatentAttention(_) => context,
+            Self::CompressedAttention(attention) => attention.recent(context) + attention.compressed(context),
+            _ => self.entries_attended(context),
+        }
+    }
+
     fn entries_attended(&self, context: f64) -> f64 {
         match self {
             Self::Attention(attention) => at_most(context, attention.window),
@@ -84,13 +99,13 @@ impl LayerBlock {
             Self::CompressedAttention(attention) => {
                 attention.recent(context) + at_most(attention.compressed(context), attention.top_k)
             }
-            Self::Indexer(indexer) => indexer.keys(context),
+            Self::Indexer(indexer) => context / indexer.ratio.map_or(1.0, f64::from),
             _ => 0.0,
         }
     }
 
-    /// The recurrent state, and the convolution's last inputs in 16 bits.
-    fn state(&self) -> Bytes {
+    /// The recurrent state, and the convolution's last inputs in 16 bits, on one GPU.
+    fn state(&self, storage: CacheStorage) -> Bytes {
         let (recurrent, conv_channels, kernel) = match self {
             Self::DeltaNet(net) => (
                 product(net.value_heads, net.value_dim) * product(net.key_dim, net.state_bytes),
@@ -105,59 +120,17 @@ impl LayerBlock {
             _ => return Bytes(0.0),
         };
         Bytes(recurrent + conv_channels * (f64::from(kernel) - 1.0) * 2.0)
-    }
-}
-
-impl Attention {
-    /// A head cannot be split, so more GPUs than heads means copies.
-    fn entry(&self, storage: CacheStorage) -> Bytes {
-        let heads = self.kv_heads.div_ceil(storage.gpus());
-        Bytes(2.0 * product(heads, self.head_dim) * storage.bytes_per_element)
-    }
-}
-
-impl LatentAttention {
-    /// Whole on every GPU, since all heads share it.
-    fn entry(&self, storage: CacheStorage) -> Bytes {
-        let [latent, rope] = [self.kv_rank, self.rope_dim].map(f64::from);
-        if self.top_k.is_some() && storage.is_quantized() {
-            // `fp8_ds_mla`: a 4-byte scale per 128 elements, and the rotary part in 16 bits.
-            Bytes(latent + latent / 128.0 * 4.0 + rope * 2.0)
-        } else {
-            Bytes((latent + rope) * storage.bytes_per_element)
-        }
+            / f64::from(storage.tensor_parallel.max(1))
     }
 }
 
 impl CompressedAttention {
-    /// One vector serves as key and value for all heads, so every GPU holds it whole.
-    fn entry(&self, storage: CacheStorage) -> Bytes {
-        let [width, rope] = [self.head_dim, self.rope_dim].map(f64::from);
-        if storage.is_quantized() {
-            // A one-byte scale per 64 elements, and the rotary part in 16 bits.
-            Bytes((width - rope) + width / 64.0 + rope * 2.0)
-        } else {
-            Bytes(width * storage.bytes_per_element)
-        }
-    }
-
     fn recent(&self, context: f64) -> f64 {
         context.min(f64::from(self.window))
     }
 
     fn compressed(&self, context: f64) -> f64 {
         self.ratio.map_or(0.0, |ratio| context / f64::from(ratio))
-    }
-}
-
-impl Indexer {
-    /// Always fp8, with a 4-byte scale.
-    fn entry(&self) -> Bytes {
-        Bytes(f64::from(self.head_dim) + 4.0)
-    }
-
-    fn keys(&self, context: f64) -> f64 {
-        context / self.ratio.map_or(1.0, f64::from)
     }
 }
 

@@ -67,8 +67,6 @@ impl Collector {
     pub fn work(&mut self, work: &Work) -> anyhow::Result<()> {
         let gpu = slot(&mut self.index.gpus, work.gpu, MOST_GPUS, "GPUs")?;
         let process = self.process(work.process)?;
-        let known = &mut self.index.gpus[usize::from(gpu)];
-        known.id = work.gpu;
         let name = match work.operation {
             Operation::Kernel { signature } => self.kernel(signature),
             Operation::Fill => self.index.work.id("memset", WorkKind::copy(Route::OnGpu)),
@@ -76,7 +74,7 @@ impl Collector {
             Operation::Copy { direction, bytes } => {
                 let (name, route) = direction.name_and_route();
                 if let Some(bytes) = bytes.filter(|_| route == Route::ToHost) {
-                    *known.host_bytes.get_or_insert_default() += bytes;
+                    *self.index.gpus[usize::from(gpu)].get_or_insert_default() += bytes;
                 }
                 self.index.work.id(name, WorkKind::copy(route))
             }
@@ -120,17 +118,17 @@ impl Collector {
     }
 
     /// `None` if no GPU did any work.
-    pub fn finish(mut self, profiler: Profiler) -> anyhow::Result<Option<Trace>> {
+    pub fn finish(self, profiler: Profiler) -> anyhow::Result<Option<Trace>> {
+        let mut sweep = Sweep::new(&self.index);
+        self.events.for_each_in_order(|event| sweep.take(event))?;
+        let mut devices = sweep.finish();
         // ROCm numbers a GPU one way in its events and another in its list. That is harmless if all are alike.
         let mut listed = self.gpu_names.values();
         let common = listed.next().filter(|first| listed.all(|name| name == *first));
-        for gpu in self.index.gpus.values_mut() {
+        for gpu in &mut devices {
             gpu.name =
                 common.or(self.gpu_names.get(&gpu.id).filter(|_| self.vendor == Vendor::Nvidia)).cloned();
         }
-        let mut sweep = Sweep::new(&self.index);
-        self.events.for_each_in_order(|event| sweep.take(event))?;
-        let devices = sweep.finish();
         Ok((!devices.is_empty()).then_some(Trace { profiler, vendor: self.vendor, devices }))
     }
 

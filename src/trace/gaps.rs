@@ -11,15 +11,15 @@ use super::summary::{IdleCause, IdleGap, IdleTime};
 /// More are better seen in a trace viewer.
 const LONGEST_KEPT: usize = 10;
 
-/// A cause, with the call or range that the host was in.
-pub type Blame = (IdleCause, Option<NameId>);
+/// What the host was doing: a cause of idle time, with its call or range.
+pub type HostActivity = (IdleCause, Option<NameId>);
 
 #[derive(Default)]
 pub struct GapTotals {
     /// The parts of the gap that is open. They count only once more work follows.
-    open: BTreeMap<Blame, Nanos>,
-    totals: BTreeMap<Blame, (Nanos, u64)>,
-    longest: Vec<(Interval, Blame)>,
+    open: BTreeMap<HostActivity, Nanos>,
+    totals: BTreeMap<HostActivity, (Nanos, u64)>,
+    longest: Vec<(Interval, HostActivity)>,
 }
 
 impl GapTotals {
@@ -27,8 +27,8 @@ impl GapTotals {
         !self.open.is_empty()
     }
 
-    pub fn charge(&mut self, blame: Blame, time: Nanos) {
-        *self.open.entry(blame).or_default() += time;
+    pub fn charge(&mut self, activity: HostActivity, time: Nanos) {
+        *self.open.entry(activity).or_default() += time;
     }
 
     pub fn close(&mut self, gap: Interval, was_queued: bool) {
@@ -36,14 +36,14 @@ impl GapTotals {
         if was_queued {
             parts = BTreeMap::from([((IdleCause::Queued, None), gap.length())]);
         }
-        for (blame, time) in &parts {
-            let (total, gaps) = self.totals.entry(*blame).or_default();
+        for (activity, time) in &parts {
+            let (total, gaps) = self.totals.entry(*activity).or_default();
             *total += *time;
             *gaps += 1;
         }
         let rank = self.longest.partition_point(|(longer, _)| longer.length() >= gap.length());
-        if let Some((blame, _)) = parts.into_iter().max_by_key(|(_, time)| *time) {
-            self.longest.insert(rank, (gap, blame));
+        if let Some((activity, _)) = parts.into_iter().max_by_key(|(_, time)| *time) {
+            self.longest.insert(rank, (gap, activity));
             self.longest.truncate(LONGEST_KEPT);
         }
     }
@@ -52,9 +52,9 @@ impl GapTotals {
     pub fn totals(&self, index: &TraceIndex) -> Vec<IdleTime> {
         let mut totals: Vec<_> = self.totals.iter().collect();
         totals.sort_by_key(|(_, (time, _))| Reverse(*time));
-        let idle = |(&blame, &(time, gaps)): (&Blame, &(Nanos, u64))| IdleTime {
-            cause: blame.0,
-            name: name(blame, index),
+        let idle = |(&activity, &(time, gaps)): (&HostActivity, &(Nanos, u64))| IdleTime {
+            cause: activity.0,
+            name: name(activity, index),
             time: time.seconds(),
             gaps,
         };
@@ -62,17 +62,17 @@ impl GapTotals {
     }
 
     pub fn longest(&self, first_work: Nanos, index: &TraceIndex) -> Vec<IdleGap> {
-        let gap = |&(gap, blame): &(Interval, Blame)| IdleGap {
+        let gap = |&(gap, activity): &(Interval, HostActivity)| IdleGap {
             start: (gap.start - first_work).seconds(),
             length: gap.length().seconds(),
-            cause: blame.0,
-            name: name(blame, index),
+            cause: activity.0,
+            name: name(activity, index),
         };
         self.longest.iter().map(gap).collect()
     }
 }
 
-fn name((cause, id): Blame, index: &TraceIndex) -> Option<String> {
+fn name((cause, id): HostActivity, index: &TraceIndex) -> Option<String> {
     id.map(|id| {
         if cause == IdleCause::Range { &index.ranges[id].name } else { &index.calls[id].name }.clone()
     })

@@ -14,7 +14,8 @@ pub struct TraceIndex {
     pub work: Names<WorkKind>,
     pub calls: Names<Call>,
     pub ranges: Names<()>,
-    pub gpus: IndexMap<i64, GpuEntry>,
+    /// For each GPU, the bytes that it copied to or from the host.
+    pub gpus: IndexMap<i64, Option<Bytes>>,
     pub processes: IndexMap<i64, ProcessEntry>,
     /// For each thread, whether it ever gave a GPU work.
     pub thread_launches: IndexMap<Thread, bool>,
@@ -24,13 +25,6 @@ pub struct TraceIndex {
 pub struct Thread {
     pub process: i64,
     pub id: i64,
-}
-
-#[derive(Default)]
-pub struct GpuEntry {
-    pub id: i64,
-    pub name: Option<String>,
-    pub host_bytes: Option<Bytes>,
 }
 
 #[derive(Default)]

@@ -1,12 +1,11 @@
 //! Reads the PyTorch profiler's JSON, which is Chrome's trace event format with Kineto's categories.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::io::Read;
 use std::num::NonZeroU64;
 
 use anyhow::{bail, ensure};
-use serde::de::{IgnoredAny, Visitor};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::collect::{Collector, Direction, Operation, Work};
@@ -22,11 +21,12 @@ const THE_PROCESS: i64 = 0;
 #[serde(default)]
 struct Entry<'a> {
     #[serde(borrow)]
-    ph: Text<'a>,
+    ph: Cow<'a, [u8]>,
     #[serde(borrow)]
-    cat: Text<'a>,
+    cat: Cow<'a, [u8]>,
+    /// Not always UTF-8: Kineto writes Python's names as it finds them.
     #[serde(borrow)]
-    name: Text<'a>,
+    name: Cow<'a, [u8]>,
     pid: Number,
     tid: Number,
     /// Both in microseconds, whatever `displayTimeUnit` says.
@@ -86,15 +86,17 @@ fn events(stream: &mut JsonStream<impl Read>, collector: &mut Collector) -> anyh
 impl Entry<'_> {
     fn collect(self, collector: &mut Collector) -> anyhow::Result<()> {
         // The others are instants, arrows and labels.
-        if self.ph.0 != "X" {
+        if *self.ph != *b"X" {
             return Ok(());
         }
         let Some(interval) = self.interval()? else { return Ok(()) };
-        let (name, arguments) = (&*self.name.0, self.args.unwrap_or_default());
+        // The strict check is several times faster.
+        let name = str::from_utf8(&self.name).map_or_else(|_| String::from_utf8_lossy(&self.name), Cow::from);
+        let (name, arguments) = (&*name, self.args.unwrap_or_default());
         let correlation = arguments.correlation.0.and_then(|number| NonZeroU64::new(number as u64));
         let thread = Thread { process: THE_PROCESS, id: self.tid.whole().unwrap_or_default() };
         // The capitalised categories are those of PyTorch 1.x. ROCm's calls are `cuda_runtime` too.
-        let operation = match &*self.cat.0 {
+        let operation = match str::from_utf8(&self.cat).unwrap_or_default() {
             "kernel" | "Kernel" => Operation::Kernel { signature: name },
             "gpu_memcpy" | "Memcpy" => {
                 Operation::Copy { direction: direction(name), bytes: arguments.bytes.0.map(Bytes) }
@@ -128,32 +130,6 @@ fn direction(name: &str) -> Direction {
         _ if name.contains("Hto") => Direction::FromHost,
         _ if name.contains("toH") => Direction::ToHost,
         _ => Direction::WithinGpu,
-    }
-}
-
-/// A string that need not be UTF-8: Kineto writes Python's names as it finds them.
-#[derive(Default)]
-struct Text<'a>(Cow<'a, str>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Lossy;
-        impl<'de> Visitor<'de> for Lossy {
-            type Value = Text<'de>;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.write_str("a string")
-            }
-
-            fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Text<'de>, E> {
-                Ok(Text(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)))
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text<'de>, E> {
-                Ok(Text(String::from_utf8_lossy(bytes).into_owned().into()))
-            }
-        }
-        deserializer.deserialize_bytes(Lossy)
     }
 }
 

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, VecDeque};
 use super::call::Call;
 use super::class::{KernelClass, Route};
 use super::event::{Action, Correlation, Interval, Nanos, Slot, TraceEvent};
-use super::gaps::{Blame, GapTotals};
-use super::index::{GpuEntry, TraceIndex};
+use super::gaps::{GapTotals, HostActivity};
+use super::index::TraceIndex;
 use super::names::NameId;
 use super::resource::Resource;
 use super::summary::{IdleCause, Kernel, ResourceTime, TracedGpu};
 use crate::serving::StepTokens;
-use crate::units::{Seconds, ratio};
+use crate::units::{Bytes, Seconds, ratio};
 
 /// Calls and ranges that are open at once. Beyond it the outermost, which explains least, is forgotten.
 const MOST_OPEN: usize = 1024;
@@ -25,14 +25,14 @@ pub struct Sweep<'a> {
     /// In the order that they began.
     open: Vec<Open>,
     hosts: Vec<Host>,
-    timelines: BTreeMap<Slot, GpuState>,
+    gpus: BTreeMap<Slot, GpuState>,
 }
 
 /// A call or range that has begun and not ended.
 struct Open {
     interval: Interval,
     process: Slot,
-    blame: Blame,
+    activity: HostActivity,
     correlation: u64,
 }
 
@@ -77,13 +77,7 @@ impl<'a> Sweep<'a> {
             launched: number(process.first_correlation).saturating_sub(1),
             steps: VecDeque::new(),
         });
-        Self {
-            index,
-            now: Nanos(i64::MIN),
-            open: Vec::new(),
-            hosts: hosts.collect(),
-            timelines: BTreeMap::new(),
-        }
+        Self { index, now: Nanos(i64::MIN), open: Vec::new(), hosts: hosts.collect(), gpus: BTreeMap::new() }
     }
 
     pub fn take(&mut self, TraceEvent { interval, process, action }: TraceEvent) {
@@ -92,10 +86,8 @@ impl<'a> Sweep<'a> {
         match action {
             Action::Step(step) => host.begin(step),
             Action::Range { thread, name } => {
-                self.enter(
-                    thread,
-                    Open { interval, process, blame: (IdleCause::Range, Some(name)), correlation: 0 },
-                );
+                let activity = (IdleCause::Range, Some(name));
+                self.enter(thread, Open { interval, process, activity, correlation: 0 });
             }
             Action::Call { thread, name, correlation } => {
                 let cause = match self.index.calls[name].kind {
@@ -103,25 +95,24 @@ impl<'a> Sweep<'a> {
                     Call::Synchronisation => IdleCause::Synchronisation,
                     Call::Allocation => IdleCause::Allocation,
                 };
-                let (blame, correlation) = ((cause, Some(name)), number(correlation));
-                self.enter(thread, Open { interval, process, blame, correlation });
+                let (activity, correlation) = ((cause, Some(name)), number(correlation));
+                self.enter(thread, Open { interval, process, activity, correlation });
             }
             Action::Work { gpu, name, correlation } => {
-                let timeline = self.timelines.entry(gpu);
-                let timeline =
-                    timeline.or_insert_with(|| GpuState { start: interval.start, ..GpuState::default() });
-                timeline.end_gap(interval.start, process, correlation);
-                timeline.run(interval, name, host.step_of(correlation), self.index);
+                let state = self.gpus.entry(gpu);
+                let state =
+                    state.or_insert_with(|| GpuState { start: interval.start, ..GpuState::default() });
+                state.end_gap(interval.start, process, correlation);
+                state.run(interval, name, host.step_of(correlation), self.index);
             }
         }
     }
 
     /// The GPUs that did any work, by id.
     pub fn finish(self) -> Vec<TracedGpu> {
-        let device = |(gpu, timeline): (Slot, GpuState)| {
-            timeline.summary(&self.index.gpus[usize::from(gpu)], self.index)
-        };
-        let mut devices: Vec<_> = self.timelines.into_iter().map(device).collect();
+        let summary =
+            |(slot, (&id, &host_bytes))| Some(self.gpus.get(&slot)?.summary(id, host_bytes, self.index));
+        let mut devices: Vec<_> = (0..).zip(&self.index.gpus).filter_map(summary).collect();
         devices.retain(|device| device.busy().0 > 0.0);
         devices.sort_by_key(|device| device.id);
         devices
@@ -142,15 +133,15 @@ impl<'a> Sweep<'a> {
     fn advance_to(&mut self, moment: Nanos) {
         while self.now < moment {
             let end = self.open.iter().map(|open| open.interval.end).fold(moment, Nanos::min);
-            for timeline in self.timelines.values_mut() {
-                let Some(start) = timeline.busy.end.map(|busy_until| busy_until.max(self.now)) else {
+            for state in self.gpus.values_mut() {
+                let Some(start) = state.busy.end.map(|busy_until| busy_until.max(self.now)) else {
                     continue;
                 };
                 if start < end {
-                    if !timeline.gaps.is_open() {
-                        timeline.launched_before_gap = self.hosts[usize::from(timeline.process)].launched;
+                    if !state.gaps.is_open() {
+                        state.launched_before_gap = self.hosts[usize::from(state.process)].launched;
                     }
-                    timeline.gaps.charge(blame(&self.open, timeline.process), end - start);
+                    state.gaps.charge(host_activity(&self.open, state.process), end - start);
                 }
             }
             for ended in self.open.extract_if(.., |open| open.interval.end <= end) {
@@ -163,10 +154,10 @@ impl<'a> Sweep<'a> {
 }
 
 /// The call that `process` is in, or else its innermost range.
-fn blame(open: &[Open], process: Slot) -> Blame {
+fn host_activity(open: &[Open], process: Slot) -> HostActivity {
     let own = open.iter().filter(|open| open.process == process);
-    let innermost = own.max_by_key(|open| (open.blame.0, open.interval.start, Reverse(open.interval.end)));
-    innermost.map_or((IdleCause::Unmarked, None), |open| open.blame)
+    let innermost = own.max_by_key(|open| (open.activity.0, open.interval.start, Reverse(open.interval.end)));
+    innermost.map_or((IdleCause::Unmarked, None), |open| open.activity)
 }
 
 fn number(correlation: Correlation) -> u64 {
@@ -216,7 +207,7 @@ impl GpuState {
         }
     }
 
-    fn summary(self, gpu: &GpuEntry, index: &TraceIndex) -> TracedGpu {
+    fn summary(&self, id: i64, host_bytes: Option<Bytes>, index: &TraceIndex) -> TracedGpu {
         let mut kernels: Vec<_> = (self.kernels.iter())
             .map(|(&id, &(time, calls))| Kernel {
                 name: index.work[id].name.clone(),
@@ -237,13 +228,13 @@ impl GpuState {
         resource_times.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
         let process = &index.processes[usize::from(self.process)];
         TracedGpu {
-            id: gpu.id,
-            name: gpu.name.clone(),
+            id,
+            name: None,
             span: (self.busy.end.unwrap_or(self.start) - self.start).seconds(),
             computing: self.computing.length.seconds(),
             with_peers: (self.computing_or_with_peers.length - self.computing.length).seconds(),
             with_host: (self.busy.length - self.computing_or_with_peers.length).seconds(),
-            host_bytes: gpu.host_bytes,
+            host_bytes,
             kernels,
             resource_times,
             idle: self.gaps.totals(index),

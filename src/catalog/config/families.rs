@@ -6,10 +6,12 @@ use super::layers::parts::LayerPart;
 use super::settings::Settings;
 use super::{layers, plain};
 
-pub struct ModelFamily {
+/// Gives the blocks of the layer with this number.
+type LayerReader = fn(&Settings, u32) -> Result<Vec<LayerPart>>;
+
+pub struct Family {
     model_types: &'static [&'static str],
-    /// The blocks of one layer.
-    pub layer: fn(&Settings, u32) -> Result<Vec<LayerPart>>,
+    pub layer: LayerReader,
     /// Keys that its configs name in their own way: (usual name, theirs).
     pub synonyms: &'static [(&'static str, &'static str)],
     /// The sizes that Transformers assumes where a config leaves them out.
@@ -22,11 +24,8 @@ pub struct ModelFamily {
     renames: &'static [(&'static str, &'static str)],
 }
 
-impl ModelFamily {
-    const fn new(
-        model_types: &'static [&'static str],
-        layer: fn(&Settings, u32) -> Result<Vec<LayerPart>>,
-    ) -> Self {
+impl Family {
+    const fn new(model_types: &'static [&'static str], layer: LayerReader) -> Self {
         Self {
             model_types,
             layer,
@@ -56,19 +55,19 @@ impl ModelFamily {
 }
 
 /// Transformers ties the head unless a config says otherwise.
-static PLAIN: ModelFamily = ModelFamily { ties_head: true, ..ModelFamily::new(&[], layers::llama) };
+static PLAIN: Family = Family { ties_head: true, ..Family::new(&[], layers::llama) };
 
-static FAMILIES: &[ModelFamily] = &[
-    ModelFamily::new(&["llama", "olmo", "olmo2", "seed_oss"], layers::llama),
-    ModelFamily {
+static FAMILIES: &[Family] = &[
+    Family::new(&["llama", "olmo", "olmo2", "seed_oss"], layers::llama),
+    Family {
         has_sinks: |settings| {
             settings.flag("attention_sinks").unwrap_or(settings.get("layer_types").is_some())
         },
-        ..ModelFamily::new(&["granite", "granite_swa"], layers::llama)
+        ..Family::new(&["granite", "granite_swa"], layers::llama)
     },
-    ModelFamily { ties_head: true, ..ModelFamily::new(&["smollm3", "cohere"], layers::llama) },
-    ModelFamily::new(&["mistral", "ministral", "ministral3"], layers::mistral),
-    ModelFamily {
+    Family { ties_head: true, ..Family::new(&["smollm3", "cohere"], layers::llama) },
+    Family::new(&["mistral", "ministral", "ministral3"], layers::mistral),
+    Family {
         renames: &[
             ("q_proj", "qkv_proj"),
             ("k_proj", "qkv_proj"),
@@ -76,9 +75,9 @@ static FAMILIES: &[ModelFamily] = &[
             ("gate_proj", "gate_up_proj"),
             ("up_proj", "gate_up_proj"),
         ],
-        ..ModelFamily::new(&["phi3"], layers::mistral)
+        ..Family::new(&["phi3"], layers::mistral)
     },
-    ModelFamily {
+    Family {
         synonyms: &[
             ("num_hidden_layers", "num_layers"),
             ("intermediate_size", "ffn_hidden_size"),
@@ -96,42 +95,35 @@ static FAMILIES: &[ModelFamily] = &[
             ("up_proj", "dense_h_to_4h"),
             ("down_proj", "dense_4h_to_h"),
         ],
-        ..ModelFamily::new(&["chatglm"], layers::chatglm)
+        ..Family::new(&["chatglm"], layers::chatglm)
     },
-    ModelFamily { ties_head: true, learns_positions: true, ..ModelFamily::new(&["opt"], layers::opt) },
-    ModelFamily {
+    Family { ties_head: true, learns_positions: true, ..Family::new(&["opt"], layers::opt) },
+    Family {
         renames: &[("gate_proj", "w1"), ("down_proj", "w2"), ("up_proj", "w3")],
-        ..ModelFamily::new(&["mixtral", "minimax_m2"], layers::mixtral)
+        ..Family::new(&["mixtral", "minimax_m2"], layers::mixtral)
     },
-    ModelFamily { has_sinks: |_| true, ..ModelFamily::new(&["gpt_oss"], layers::gpt_oss) },
-    ModelFamily::new(&["llama4"], layers::llama4),
-    ModelFamily::new(&["muse_glimmer"], layers::muse_glimmer),
-    ModelFamily::new(
-        &["qwen2", "qwen2_vl", "qwen2_5_vl", "qwen2_moe", "qwen3_moe", "qwen3_vl_moe"],
-        layers::qwen,
-    ),
-    ModelFamily { defaults: &[("head_dim", 128)], ..ModelFamily::new(&["qwen3", "qwen3_vl"], layers::qwen) },
-    ModelFamily {
+    Family { has_sinks: |_| true, ..Family::new(&["gpt_oss"], layers::gpt_oss) },
+    Family::new(&["llama4"], layers::llama4),
+    Family::new(&["muse_glimmer"], layers::muse_glimmer),
+    Family::new(&["qwen2", "qwen2_vl", "qwen2_5_vl", "qwen2_moe", "qwen3_moe", "qwen3_vl_moe"], layers::qwen),
+    Family { defaults: &[("head_dim", 128)], ..Family::new(&["qwen3", "qwen3_vl"], layers::qwen) },
+    Family {
         renames: &[
             ("in_proj_qkv", "in_proj_qkvz"),
             ("in_proj_z", "in_proj_qkvz"),
             ("in_proj_a", "in_proj_ba"),
             ("in_proj_b", "in_proj_ba"),
         ],
-        ..ModelFamily::new(&["qwen3_next"], layers::qwen_hybrid)
+        ..Family::new(&["qwen3_next"], layers::qwen_hybrid)
     },
-    ModelFamily::new(&["qwen3_5", "qwen3_5_moe"], layers::qwen_hybrid),
-    ModelFamily {
-        ties_head: true,
-        defaults: &[("head_dim", 256)],
-        ..ModelFamily::new(&["gemma"], layers::llama)
-    },
-    ModelFamily {
+    Family::new(&["qwen3_5", "qwen3_5_moe"], layers::qwen_hybrid),
+    Family { ties_head: true, defaults: &[("head_dim", 256)], ..Family::new(&["gemma"], layers::llama) },
+    Family {
         ties_head: true,
         defaults: &[("head_dim", 256), ("sliding_window", 4096), ("sliding_window_pattern", 2)],
-        ..ModelFamily::new(&["gemma2"], layers::gemma)
+        ..Family::new(&["gemma2"], layers::gemma)
     },
-    ModelFamily {
+    Family {
         ties_head: true,
         defaults: &[
             ("vocab_size", 262_208),
@@ -142,22 +134,22 @@ static FAMILIES: &[ModelFamily] = &[
             ("sliding_window", 4096),
             ("sliding_window_pattern", 6),
         ],
-        ..ModelFamily::new(&["gemma3"], layers::gemma)
+        ..Family::new(&["gemma3"], layers::gemma)
     },
-    ModelFamily { ties_head: true, ..ModelFamily::new(&["gemma4"], layers::gemma4) },
-    ModelFamily::new(&["glm4_moe", "glm4v_moe"], layers::glm_moe),
-    ModelFamily::new(
+    Family { ties_head: true, ..Family::new(&["gemma4"], layers::gemma4) },
+    Family::new(&["glm4_moe", "glm4v_moe"], layers::glm_moe),
+    Family::new(
         &["deepseek_v2", "deepseek_v3", "deepseek_v32", "kimi_k2", "glm_moe_dsa", "glm4_moe_lite"],
         layers::deepseek,
     ),
-    ModelFamily { has_sinks: |_| true, ..ModelFamily::new(&["deepseek_v4"], layers::deepseek_v4) },
-    ModelFamily::new(&["nemotron_h"], layers::nemotron_h),
-    ModelFamily {
+    Family { has_sinks: |_| true, ..Family::new(&["deepseek_v4"], layers::deepseek_v4) },
+    Family::new(&["nemotron_h"], layers::nemotron_h),
+    Family {
         renames: &[
             ("gate_proj", "input_linear"),
             ("up_proj", "input_linear"),
             ("down_proj", "output_linear"),
         ],
-        ..ModelFamily::new(&["granitemoehybrid"], layers::granite_hybrid)
+        ..Family::new(&["granitemoehybrid"], layers::granite_hybrid)
     },
 ];

@@ -14,7 +14,7 @@ mod tests;
 
 use anyhow::{Context, Result, ensure};
 
-use self::families::ModelFamily;
+use self::families::Family;
 use self::layers::parts::LayerPart;
 use self::quantization::Quantization;
 use self::settings::Settings;
@@ -29,7 +29,7 @@ impl Model {
     /// `hf_quant_config_json` is the side file in which older ModelOpt builds declare their format.
     pub fn from_config(name: &str, config_json: &str, hf_quant_config_json: Option<&str>) -> Result<Self> {
         let root = settings::parse(config_json).context("config.json is not a JSON object")?;
-        let family = ModelFamily::of(&Settings::of_text_model(&root))?;
+        let family = Family::of(&Settings::of_text_model(&root))?;
         let settings = Settings::of_text_model(&root).in_family(family.synonyms, family.defaults);
         ensure!(settings.get("per_layer_config").is_none(), "per-layer overrides are not understood");
         let quantization = Quantization::read(&settings, hf_quant_config_json)?;
@@ -76,13 +76,12 @@ impl Model {
 
 /// One block with the format of each of its matrices.
 fn stored(
-    part: LayerPart,
+    (module, block): LayerPart,
     layer: u32,
     sizes: SharedSizes,
-    family: &ModelFamily,
+    family: &Family,
     quantization: &Quantization,
 ) -> BlockGroup {
-    let LayerPart { module, block } = part;
     // vLLM needs a layer's experts in one format, so the first gives the format of all.
     let expert = if matches!(block, LayerBlock::Experts(_)) { ".0" } else { "" };
     let format_of = |matrix| {

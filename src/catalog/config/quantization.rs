@@ -30,13 +30,9 @@ impl Quantization {
         }
         // MLX builds use this key, and vLLM cannot load them.
         ensure!(settings.get_at_any_level("quantization").is_none(), "this quantization is not understood");
-        match side_file {
-            Some(text) => {
-                let config = settings::parse(text).context("hf_quant_config.json is not a JSON object")?;
-                Self::declared(&Value::Object(config), settings)
-            }
-            None => Ok(Self::default()),
-        }
+        let Some(text) = side_file else { return Ok(Self::default()) };
+        let config = settings::parse(text).context("hf_quant_config.json is not a JSON object")?;
+        Self::declared(&Value::Object(config), settings)
     }
 
     pub fn is_declared(&self) -> bool {

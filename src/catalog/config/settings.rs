@@ -1,6 +1,7 @@
 //! Checked access to the values of a config file.
 
 use anyhow::{Context, Result, bail};
+use regex_lite::{Captures, Regex};
 use serde_json::{Map, Value};
 
 /// Far above any real size, and small enough that doubling one cannot overflow.
@@ -9,25 +10,14 @@ const LARGEST_SIZE: u32 = 1 << 24;
 pub type Object = Map<String, Value>;
 
 /// Parses what Python's `json` module writes, which allows bare `NaN` and `Infinity`.
-pub fn parse(text: &str) -> serde_json::Result<Object> {
-    let mut rest = text.trim_start_matches('\u{feff}');
-    let mut json = String::with_capacity(rest.len());
-    let (mut in_string, mut escaped) = (false, false);
-    while let Some(c) = rest.chars().next() {
-        if !in_string
-            && let Some(after) =
-                ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| rest.strip_prefix(word))
-        {
-            json.push_str("null");
-            rest = after;
-            continue;
-        }
-        in_string ^= c == '"' && !escaped;
-        escaped = in_string && c == '\\' && !escaped;
-        json.push(c);
-        rest = &rest[c.len_utf8()..];
-    }
-    serde_json::from_str(&json)
+pub fn parse(text: &str) -> Result<Object> {
+    let text = text.trim_start_matches('\u{feff}');
+    serde_json::from_str(text).or_else(|_| {
+        let string_or_literal = Regex::new(r#"(?s)("(?:\\.|[^"\\])*"?)|NaN|-?Infinity"#)?;
+        let keep_strings =
+            |found: &Captures| found.get(1).map_or("null", |string| string.as_str()).to_owned();
+        Ok(serde_json::from_str(&string_or_literal.replace_all(text, keep_strings))?)
+    })
 }
 
 /// The settings of the text decoder. A null counts as absent.

@@ -26,7 +26,7 @@ pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
             kernel: settings.size("linear_conv_kernel_dim")?,
             state_bytes: element_bytes(settings.text("mamba_ssm_dtype").unwrap_or("auto")),
         };
-        LayerPart { module: "linear_attn", block: LayerBlock::DeltaNet(net) }
+        ("linear_attn", LayerBlock::DeltaNet(net))
     };
     let mut parts = vec![mixer];
     parts.extend(qwen_feed_forward(settings, layer)?);
@@ -35,7 +35,7 @@ pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
 
 /// Each layer is a single block, named by one letter of a pattern. Its MLPs have no gate.
 pub fn nemotron_h(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
-    let mixer = |block| LayerPart { module: "mixer", block };
+    let mixer = |block| ("mixer", block);
     let mlp = |width| LayerBlock::Mlp(Mlp { width, ungated: true });
     let pattern =
         settings.text("hybrid_override_pattern").context("the config has no hybrid_override_pattern")?;
@@ -56,10 +56,7 @@ pub fn nemotron_h(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
             ensure!(settings.count("n_shared_experts")? == 1, "only one shared expert is understood");
             let experts = Experts { ungated: true, ..experts(settings)? };
             let shared = mlp(settings.size("moe_shared_expert_intermediate_size")?);
-            vec![
-                LayerPart { module: "mixer.experts", block: LayerBlock::Experts(experts) },
-                LayerPart { module: "mixer.shared_experts", block: shared },
-            ]
+            vec![("mixer.experts", LayerBlock::Experts(experts)), ("mixer.shared_experts", shared)]
         }
         _ => bail!("hybrid_override_pattern is not understood at layer {layer}"),
     })
@@ -78,7 +75,7 @@ pub fn granite_hybrid(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>>
                     kernel: settings.size("mamba_d_conv")?,
                     state_bytes: element_bytes("auto"),
                 };
-                LayerPart { module: "mamba", block: LayerBlock::Mamba(mamba) }
+                ("mamba", LayerBlock::Mamba(mamba))
             }
             other => bail!("the layer type {other:?} is not understood"),
         };

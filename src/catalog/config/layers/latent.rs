@@ -16,7 +16,7 @@ pub fn deepseek(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
         value_dim: settings.size("v_head_dim")?,
         top_k,
     };
-    let mut parts = vec![LayerPart { module: "self_attn", block: LayerBlock::LatentAttention(attention) }];
+    let mut parts = vec![("self_attn", LayerBlock::LatentAttention(attention))];
     // A "shared" layer reuses the tokens that an earlier layer's indexer picked.
     if top_k.is_some() && settings.kind_of_layer("indexer_types", layer)? != Some("shared") {
         parts.push(indexer("self_attn.indexer", settings, None)?);
@@ -47,7 +47,7 @@ pub fn deepseek_v4(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
         ratio,
         top_k: is_sparse.then(|| settings.size("index_topk")).transpose()?,
     };
-    let mut parts = vec![LayerPart { module: "attn", block: LayerBlock::CompressedAttention(attention) }];
+    let mut parts = vec![("attn", LayerBlock::CompressedAttention(attention))];
     if is_sparse {
         parts.push(indexer("attn.indexer", settings, ratio)?);
     }
@@ -63,7 +63,7 @@ fn indexer(module: &'static str, settings: &Settings, ratio: Option<u32>) -> Res
         query_rank: settings.size("q_lora_rank")?,
         ratio,
     };
-    Ok(LayerPart { module, block: LayerBlock::Indexer(indexer) })
+    Ok((module, LayerBlock::Indexer(indexer)))
 }
 
 fn feed_forward(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {

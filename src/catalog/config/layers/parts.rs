@@ -5,11 +5,8 @@ use anyhow::{Result, bail, ensure};
 use crate::catalog::block::{Attention, Experts, LayerBlock, Mlp};
 use crate::catalog::config::settings::Settings;
 
-/// A block, and the module it sits in within its layer, as quantization configs name it.
-pub struct LayerPart {
-    pub module: &'static str,
-    pub block: LayerBlock,
-}
+/// A module within a layer, as quantization configs name it, and the block that it holds.
+pub type LayerPart = (&'static str, LayerBlock);
 
 pub fn full_attention(settings: &Settings) -> Result<Attention> {
     let heads = settings.size("num_attention_heads")?;
@@ -49,11 +46,11 @@ pub fn is_every(period: u32, layer: u32) -> bool {
 }
 
 pub fn self_attention(attention: Attention) -> LayerPart {
-    LayerPart { module: "self_attn", block: LayerBlock::Attention(attention) }
+    ("self_attn", LayerBlock::Attention(attention))
 }
 
 pub fn mlp(module: &'static str, width: u32) -> LayerPart {
-    LayerPart { module, block: LayerBlock::Mlp(Mlp { width, ungated: false }) }
+    (module, LayerBlock::Mlp(Mlp { width, ungated: false }))
 }
 
 pub fn dense_mlp(settings: &Settings) -> Result<LayerPart> {
@@ -70,7 +67,7 @@ pub fn experts(settings: &Settings) -> Result<Experts> {
 }
 
 pub fn routed(module: &'static str, settings: &Settings) -> Result<LayerPart> {
-    Ok(LayerPart { module, block: LayerBlock::Experts(experts(settings)?) })
+    Ok((module, LayerBlock::Experts(experts(settings)?)))
 }
 
 /// Nothing where the width is zero.

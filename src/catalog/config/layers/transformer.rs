@@ -34,7 +34,7 @@ pub fn opt(settings: &Settings, _layer: u32) -> Result<Vec<LayerPart>> {
     let embedding = settings.optional_size("word_embed_proj_dim")?.unwrap_or(hidden);
     ensure!(embedding == hidden, "embeddings narrower than the layers are not understood");
     let block = LayerBlock::Mlp(Mlp { width: settings.size("ffn_dim")?, ungated: true });
-    Ok(vec![self_attention(full_attention(settings)?), LayerPart { module: "", block }])
+    Ok(vec![self_attention(full_attention(settings)?), ("", block)])
 }
 
 pub fn chatglm(settings: &Settings, _layer: u32) -> Result<Vec<LayerPart>> {
@@ -43,10 +43,7 @@ pub fn chatglm(settings: &Settings, _layer: u32) -> Result<Vec<LayerPart>> {
     if settings.is_on("multi_query_attention") {
         attention.kv_heads = settings.size("multi_query_group_num")?;
     }
-    Ok(vec![
-        LayerPart { module: "self_attention", block: LayerBlock::Attention(attention) },
-        dense_mlp(settings)?,
-    ])
+    Ok(vec![("self_attention", LayerBlock::Attention(attention)), dense_mlp(settings)?])
 }
 
 /// Its attention has a gate matrix that no key of the config announces.
@@ -122,10 +119,7 @@ pub fn gemma4(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     }
     if let width @ 1.. = settings.count("hidden_size_per_layer_input")? {
         let vocabulary = settings.first_size(&["vocab_size_per_layer_input", "vocab_size"])?;
-        parts.push(LayerPart {
-            module: "",
-            block: LayerBlock::LayerEmbedding(LayerEmbedding { vocabulary, width }),
-        });
+        parts.push(("", LayerBlock::LayerEmbedding(LayerEmbedding { vocabulary, width })));
     }
     Ok(parts)
 }
