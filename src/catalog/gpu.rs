@@ -1,6 +1,6 @@
 //! A GPU's rated limits, from `catalog/gpus.toml`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::format::Precision;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Megahertz, Watts};
@@ -9,32 +9,41 @@ const CATALOG: &str = include_str!(concat!(env!("OUT_DIR"), "/gpus.json"));
 
 /// A type of GPU, with the figures of its data sheet.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Entry")]
+#[serde(deny_unknown_fields)]
 pub struct Gpu {
     pub name: String,
+    #[serde(rename = "memory_gib", deserialize_with = "from_gib")]
     pub memory: Bytes,
     /// Its memory is the host's, which needs a part of it too.
+    #[serde(default)]
     pub unified_memory: bool,
+    #[serde(rename = "bandwidth_gbs", deserialize_with = "from_gbs")]
     pub bandwidth: BytesPerSecond,
     pub link: Link,
+    #[serde(rename = "boost_mhz")]
     pub boost_clock: Option<Megahertz>,
+    #[serde(rename = "power_w")]
     pub rated_power: Option<Watts>,
     /// `None` for AMD.
     pub compute_capability: Option<f64>,
     pub price: Option<RentalPrice>,
     /// Where the figures come from.
     pub source: String,
-    pub(super) reported_names: Vec<String>,
+    pub(super) reported_as: Vec<String>,
+    #[serde(default)]
     pub(super) nicknames: Vec<String>,
+    #[serde(default)]
     pub(super) pci_ids: Vec<String>,
     teraflops: Teraflops,
 }
 
 /// The connection to the other GPUs of a host.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Link {
     pub kind: LinkKind,
     /// Per direction.
+    #[serde(default, rename = "gbs", deserialize_with = "from_gbs")]
     pub bandwidth: BytesPerSecond,
 }
 
@@ -93,50 +102,12 @@ pub fn gpus() -> Vec<Gpu> {
     serde_json::from_str(CATALOG).expect("the tests parse the built-in GPU catalog")
 }
 
-/// A GPU in the units that data sheets use.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
-    name: String,
-    reported_as: Vec<String>,
-    #[serde(default)]
-    nicknames: Vec<String>,
-    #[serde(default)]
-    pci_ids: Vec<String>,
-    compute_capability: Option<f64>,
-    memory_gib: f64,
-    #[serde(default)]
-    unified_memory: bool,
-    bandwidth_gbs: f64,
-    teraflops: Teraflops,
-    link: LinkKind,
-    #[serde(default)]
-    link_gbs: f64,
-    boost_mhz: Option<Megahertz>,
-    power_w: Option<Watts>,
-    price: Option<RentalPrice>,
-    source: String,
+fn from_gib<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    Ok(Bytes::GIB * f64::deserialize(deserializer)?)
 }
 
-impl From<Entry> for Gpu {
-    fn from(entry: Entry) -> Self {
-        Self {
-            name: entry.name,
-            memory: Bytes::GIB * entry.memory_gib,
-            unified_memory: entry.unified_memory,
-            bandwidth: BytesPerSecond(entry.bandwidth_gbs * 1e9),
-            link: Link { kind: entry.link, bandwidth: BytesPerSecond(entry.link_gbs * 1e9) },
-            boost_clock: entry.boost_mhz,
-            rated_power: entry.power_w,
-            compute_capability: entry.compute_capability,
-            price: entry.price,
-            source: entry.source,
-            reported_names: entry.reported_as,
-            nicknames: entry.nicknames,
-            pci_ids: entry.pci_ids,
-            teraflops: entry.teraflops,
-        }
-    }
+fn from_gbs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BytesPerSecond, D::Error> {
+    Ok(BytesPerSecond(f64::deserialize(deserializer)? * 1e9))
 }
 
 #[cfg(test)]
@@ -162,7 +133,7 @@ mod tests {
             assert!(figures.iter().all(|figure| *figure > 1e9), "{}", gpu.name);
             assert_eq!(gpu.link.kind == LinkKind::None, gpu.link.bandwidth.0 == 0.0, "{}", gpu.name);
             assert!(gpu.unified_memory || gpu.link.kind != LinkKind::None, "{}", gpu.name);
-            assert!(!gpu.source.is_empty() && !gpu.reported_names.is_empty(), "{}", gpu.name);
+            assert!(!gpu.source.is_empty() && !gpu.reported_as.is_empty(), "{}", gpu.name);
         }
     }
 }

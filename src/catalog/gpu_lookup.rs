@@ -19,7 +19,7 @@ const MEMORY_LEEWAY: f64 = 1.1;
 /// The GPU whose driver reports exactly this name, case and separators aside.
 pub fn gpu_reported_as(device_name: &str) -> Option<Gpu> {
     let wanted = squash(device_name);
-    gpus().into_iter().find(|gpu| gpu.reported_names.iter().any(|name| squash(name) == wanted))
+    gpus().into_iter().find(|gpu| gpu.reported_as.iter().any(|name| squash(name) == wanted))
 }
 
 /// The GPU with this `vendor:device:revision`. An entry gives the revision only where it sets cards apart.
@@ -64,7 +64,7 @@ pub fn is_integrated(device_name: &str) -> bool {
 }
 
 fn names(gpu: &Gpu) -> impl Iterator<Item = &String> {
-    std::iter::once(&gpu.name).chain(&gpu.reported_names).chain(&gpu.nicknames)
+    std::iter::once(&gpu.name).chain(&gpu.reported_as).chain(&gpu.nicknames)
 }
 
 /// The name in a line of `nvidia-smi -L`: `GPU 0: NVIDIA L4 (UUID: GPU-…)`.
@@ -144,7 +144,7 @@ mod tests {
     #[test]
     fn every_name_in_the_catalog_finds_its_own_gpu() {
         for gpu in gpus() {
-            for name in &gpu.reported_names {
+            for name in &gpu.reported_as {
                 assert_eq!(gpu_reported_as(name).unwrap().name, gpu.name);
             }
             assert_eq!(gpu_named(&gpu.name).unwrap().name, gpu.name);
@@ -164,7 +164,7 @@ mod tests {
         ] {
             assert!(is_integrated(name), "{name}");
         }
-        let cards = gpus().into_iter().filter(|gpu| !gpu.unified_memory).flat_map(|gpu| gpu.reported_names);
+        let cards = gpus().into_iter().filter(|gpu| !gpu.unified_memory).flat_map(|gpu| gpu.reported_as);
         for name in
             cards.chain(["AMD Radeon RX 7700S", "AMD Radeon RX 7900M", "AMD Radeon VII"].map(String::from))
         {
