@@ -8,11 +8,12 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use self::device::Device;
+use self::device::GpuTracker;
+pub use self::device::UnderLoad;
 use super::window::Activity;
 use crate::sample::GpuReading;
 use crate::stats::Level;
-use crate::units::{Bytes, Celsius, Megahertz, Seconds, Watts};
+use crate::units::{Bytes, Megahertz, Seconds, Watts};
 
 /// The server's GPUs over the measurement.
 #[derive(Clone, Debug, Default)]
@@ -56,20 +57,6 @@ pub struct Usage {
     pub fabric: Option<bool>,
 }
 
-/// One GPU's means over the readings in which it was busy. An idle GPU lowers its clock by itself.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct UnderLoad {
-    pub readings: usize,
-    pub busy: f64,
-    pub sm_clock: Megahertz,
-    pub max_sm_clock: Option<Megahertz>,
-    pub power: Option<Watts>,
-    pub power_limit: Option<Watts>,
-    pub temperature: Option<Celsius>,
-    /// The clock event reasons that were seen in these readings, as NVML's bit mask.
-    pub throttle_reasons: Option<u64>,
-}
-
 /// What slows a GPU under load. Running at the power cap is normal, and not one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slowdown {
@@ -104,7 +91,7 @@ pub struct Expected<'a> {
 
 /// By exporter and id.
 #[derive(Clone, Debug, Default)]
-pub struct Devices(BTreeMap<(String, String), Device>);
+pub struct Devices(BTreeMap<(String, String), GpuTracker>);
 
 impl Devices {
     pub fn push_driver(&mut self, time: Seconds, body: &str) {
@@ -134,7 +121,7 @@ impl Devices {
         narrow(&mut devices, |device| expected.visible.is_some_and(|list| device.is_among(list)));
         narrow(&mut devices, |device| device.labels.pod.is_some());
         narrow(&mut devices, |device| device.labels.mention_vllm);
-        narrow(&mut devices, Device::holds_a_model);
+        narrow(&mut devices, GpuTracker::holds_a_model);
         let first = *devices.first()?;
         let alike = devices.iter().all(|device| device.latest.name == first.latest.name);
         let one_pod = devices.iter().all(|device| device.labels.pod == first.labels.pod);
@@ -150,16 +137,16 @@ impl Devices {
 }
 
 /// Keeps the devices that pass, unless none does.
-fn narrow(devices: &mut Vec<&Device>, passes: impl Fn(&Device) -> bool) {
+fn narrow(devices: &mut Vec<&GpuTracker>, passes: impl Fn(&GpuTracker) -> bool) {
     if devices.iter().any(|device| passes(device)) {
         devices.retain(|device| passes(device));
     }
 }
 
 impl Usage {
-    fn of(devices: &[&Device], windows: &[Activity], end: Seconds) -> Self {
+    fn of(devices: &[&GpuTracker], windows: &[Activity], end: Seconds) -> Self {
         let each = || devices.iter();
-        let mean = |gauge: fn(&Device) -> Level| each().map(|device| gauge(device)).sum::<Level>().mean();
+        let mean = |gauge: fn(&GpuTracker) -> Level| each().map(|device| gauge(device)).sum::<Level>().mean();
         let histories: Vec<_> = each().map(|device| device.busy_history.over(windows, end)).collect();
         let busy_by_window: Vec<_> = (0..windows.len())
             .map(|index| histories.iter().map(|history| history[index]).sum::<Level>().mean())

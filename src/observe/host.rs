@@ -24,13 +24,13 @@ pub struct HostLoad {
 
 #[derive(Clone, Debug, Default)]
 pub struct CpuCounters {
-    processes: BTreeMap<u32, Span<ProcessTime>>,
-    quotas: BTreeMap<usize, Span<QuotaReading>>,
+    processes: BTreeMap<u32, FirstAndLast<ProcessTime>>,
+    quotas: BTreeMap<usize, FirstAndLast<QuotaReading>>,
 }
 
 /// The first and the latest reading of a counter.
 #[derive(Clone, Debug)]
-struct Span<T> {
+struct FirstAndLast<T> {
     started: Seconds,
     duration: Seconds,
     first: T,
@@ -41,10 +41,13 @@ impl CpuCounters {
     pub fn push(&mut self, time: Seconds, body: &str) {
         let CpuReading { processes, quotas } = serde_json::from_str(body).unwrap_or_default();
         for process in processes {
-            self.processes.entry(process.pid).or_insert(Span::at(time, process)).extend(time, process);
+            self.processes
+                .entry(process.pid)
+                .or_insert(FirstAndLast::at(time, process))
+                .extend(time, process);
         }
         for quota in quotas {
-            self.quotas.entry(quota.level).or_insert(Span::at(time, quota)).extend(time, quota);
+            self.quotas.entry(quota.level).or_insert(FirstAndLast::at(time, quota)).extend(time, quota);
         }
     }
 
@@ -54,7 +57,7 @@ impl CpuCounters {
             processes.filter_map(|process| process.per_second(|time| time.cpu.0)).reduce(f64::max)
         };
         let tightness =
-            |quota: &Span<QuotaReading>| (quota.throttled_share().unwrap_or(0.0), -quota.last.cores);
+            |quota: &FirstAndLast<QuotaReading>| (quota.throttled_share().unwrap_or(0.0), -quota.last.cores);
         let quota = self
             .quotas
             .values()
@@ -63,14 +66,14 @@ impl CpuCounters {
             api_server_cores: busiest(Role::ApiServer),
             engine_cores: busiest(Role::Engine),
             quota_cores: quota.map(|quota| quota.last.cores),
-            throttled_periods: quota.and_then(Span::throttled_share),
+            throttled_periods: quota.and_then(FirstAndLast::throttled_share),
             throttled_cores: quota.and_then(|quota| quota.per_second(|reading| reading.throttled.0)),
         };
         (load != HostLoad::default()).then_some(load)
     }
 }
 
-impl<T: Copy> Span<T> {
+impl<T: Copy> FirstAndLast<T> {
     fn at(time: Seconds, reading: T) -> Self {
         Self { started: time, duration: Seconds(0.0), first: reading, last: reading }
     }
@@ -89,7 +92,7 @@ impl<T: Copy> Span<T> {
     }
 }
 
-impl Span<QuotaReading> {
+impl FirstAndLast<QuotaReading> {
     fn throttled_share(&self) -> Option<f64> {
         ratio(self.change(|quota| quota.throttled_periods)?, self.change(|quota| quota.periods)?)
     }

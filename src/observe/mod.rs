@@ -13,6 +13,7 @@ pub mod server;
 pub mod spell;
 pub mod stall;
 mod surroundings;
+mod timeline;
 pub mod traffic;
 pub mod window;
 

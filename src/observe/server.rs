@@ -7,8 +7,9 @@ use super::histogram::Histogram;
 use super::measured::Measured;
 use super::stall::Stalls;
 use super::surroundings::{Peers, Resolved, Scraped, Surroundings};
+use super::timeline::Timeline;
 use super::traffic::Traffic;
-use super::window::{Timeline, Window};
+use super::window::Window;
 use super::{Observation, Reception, Series};
 use crate::sample::{Sample, Source};
 use crate::serving::{Latency, Scrape};
@@ -28,8 +29,8 @@ pub struct ServerObserver {
     /// Scrapes since `latest` that were cut off, or in which a counter had no reading.
     passed_over: u32,
     pub(super) stalls: Stalls,
-    timeline: Timeline,
-    recoveries: Timeline,
+    timeline: Timeline<Window>,
+    recoveries: Timeline<Window>,
     histograms: BTreeMap<Latency, Histogram>,
     pub(super) surroundings: Surroundings,
     pub(super) reception: Reception,
@@ -86,7 +87,7 @@ impl ServerObserver {
                 self.reception.restarted = true;
                 *running_since = time;
                 self.stalls = Stalls::default();
-                self.recoveries.push(Window::since_start(&scrape, time - *then).ending_at(time));
+                self.recoveries.push(Window::new(None, &scrape, *then..time));
             }
             // The next whole scrape closes a longer interval, so no count is lost.
             Some((_, earlier)) if scrape.is_cut_short_of(earlier) && self.passed_over < MOST_PASSED_OVER => {
@@ -101,8 +102,8 @@ impl ServerObserver {
                     self.reception.longest_silence = self.reception.longest_silence.max(time - *then);
                 }
                 self.stalls.advance(earlier, &scrape, time - *then);
-                let window = Window::between(earlier, &scrape, time - *then);
-                self.timeline.push(window.with_stalls(&self.stalls).ending_at(time));
+                self.timeline
+                    .push(Window::new(Some(earlier), &scrape, *then..time).with_stalls(&self.stalls));
                 add_latencies(&mut self.histograms, earlier, &scrape);
             }
             None => {}
@@ -138,8 +139,8 @@ impl ServerObserver {
             last_seen,
             last_failure: self.last_failure,
             latest,
-            windows: self.timeline.into_windows(),
-            recoveries: self.recoveries.into_windows(),
+            windows: self.timeline.entries,
+            recoveries: self.recoveries.entries,
             histograms: self.histograms,
             surroundings: self.surroundings,
             reception: self.reception,

@@ -152,7 +152,7 @@ mod tests {
                 "vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}"
             ))
             .unwrap();
-            Window::between(&scrape, &scrape, Seconds(1.0)).server
+            Window::new(Some(&scrape), &scrape, Seconds(0.0)..Seconds(1.0)).server
         };
         Traffic::of(&(0..30).map(window).collect::<Vec<_>>()).unwrap().kind
     }

@@ -1,12 +1,15 @@
 //! What happened between scrapes, in a bounded number of windows.
 
+use std::ops::Range;
+
 use super::stall::{LONGEST_STEP, Stalls};
+use super::timeline::Mergeable;
 use crate::serving::{Counter, Counters, EngineScrape, Scrape};
 use crate::stats::Level;
 use crate::units::{Seconds, Tokens, ratio};
 
 /// Two minutes stay whole; beyond that, neighbours merge, so memory does not grow with the duration.
-pub(super) const MOST_WINDOWS: usize = 128;
+pub const MOST_WINDOWS: usize = 128;
 
 /// What one engine, or the whole server, did over some time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,14 +56,6 @@ pub struct Window {
     engines: Vec<(String, Activity)>,
 }
 
-#[derive(Debug, Default)]
-pub struct Timeline {
-    windows: Vec<Window>,
-    /// How often the windows were merged in pairs.
-    halvings: u32,
-    intervals_in_last: u64,
-}
-
 impl Activity {
     fn new(duration: Seconds, counts: Counters, now: &EngineScrape) -> Self {
         let in_flight = now.in_flight();
@@ -79,14 +74,12 @@ impl Activity {
             kv_usage: Level::of(now.kv_usage),
             occupied: Level::of(now.running.map(|running| running.min(1.0))),
             queue: queue.unwrap_or_default(),
-            longest_stall: Seconds(0.0),
-            last_stall: Seconds(0.0),
-            stalled: Seconds(0.0),
             kv_unowned: Level::of(now.kv_usage.filter(|_| in_flight == Some(0.0))),
             asleep: Level::of(Some(f64::from(now.asleep))),
             adapter_slots: Level::of(now.adapters.map(|adapters| adapters.slots)),
             adapters_wanted: Level::of(now.adapters.map(|adapters| adapters.wanted)),
             lifetime_prefix_hits: Self { counts: now.counters, ..Self::default() }.prefix_hits(),
+            ..Self::default()
         }
     }
 
@@ -220,23 +213,17 @@ impl Activity {
 }
 
 impl Window {
-    pub fn between(earlier: &Scrape, now: &Scrape, duration: Seconds) -> Self {
-        let engines = now.engines.iter().filter_map(|(name, engine)| {
-            let counts = engine.counters.since(&earlier.engines.get(name)?.counters);
-            Some((name.clone(), Activity::new(duration, counts, engine)))
-        });
-        Self::new(now, duration, engines)
-    }
-
-    /// A new process counts from zero.
-    pub(super) fn since_start(now: &Scrape, duration: Seconds) -> Self {
-        let did = |engine: &EngineScrape| Activity::new(duration, engine.counters, engine);
-        Self::new(now, duration, now.engines.iter().map(|(name, engine)| (name.clone(), did(engine))))
-    }
-
-    fn new(now: &Scrape, duration: Seconds, each: impl Iterator<Item = (String, Activity)>) -> Self {
+    /// From an `earlier` scrape to the one `now`. Without one the process is new, and counts from zero.
+    pub fn new(earlier: Option<&Scrape>, now: &Scrape, Range { start, end }: Range<Seconds>) -> Self {
+        let duration = end - start;
         let mut engines = Vec::with_capacity(now.engines.len());
-        engines.extend(each);
+        engines.extend(now.engines.iter().filter_map(|(name, engine)| {
+            let counts = match earlier {
+                Some(earlier) => engine.counters.since(&earlier.engines.get(name)?.counters),
+                None => engine.counters,
+            };
+            Some((name.clone(), Activity::new(duration, counts, engine)))
+        }));
         let sum = |pick: fn(&EngineScrape) -> Option<f64>| {
             now.engines.values().filter_map(pick).reduce(|a, b| a + b)
         };
@@ -248,12 +235,7 @@ impl Window {
             ..EngineScrape::default()
         };
         let counts = engines.iter().fold(Counters::default(), |sum, (_, engine)| sum.plus(&engine.counts));
-        Self {
-            start: Seconds(0.0),
-            end: duration,
-            server: Activity::new(duration, counts, &together),
-            engines,
-        }
+        Self { start, end, server: Activity::new(duration, counts, &together), engines }
     }
 
     pub(super) fn with_stalls(mut self, stalls: &Stalls) -> Self {
@@ -264,10 +246,6 @@ impl Window {
             (engine.longest_stall, engine.last_stall) = (stall, stall);
         }
         self
-    }
-
-    pub(super) fn ending_at(self, end: Seconds) -> Self {
-        Self { start: end - self.server.duration, end, ..self }
     }
 
     pub(super) fn within_last(&self, time: Seconds) -> Self {
@@ -287,8 +265,12 @@ impl Window {
             if self.start < middle && middle <= self.end { self.server } else { Activity::default() };
         Activity { duration: to - from, counts: self.server.counts.times(share.max(0.0)), ..gauges }
     }
+}
 
-    fn absorb(&mut self, next: &Self) {
+impl Mergeable for Window {
+    const MOST_KEPT: usize = MOST_WINDOWS;
+
+    fn merge(&mut self, next: &Self) {
         self.end = next.end;
         self.server = self.server.then(&next.server);
         for (name, activity) in &next.engines {
@@ -300,41 +282,18 @@ impl Window {
     }
 }
 
-impl Timeline {
-    pub fn push(&mut self, interval: Window) {
-        if let Some(last) = self.windows.last_mut().filter(|_| self.intervals_in_last < 1 << self.halvings) {
-            last.absorb(&interval);
-            self.intervals_in_last += 1;
-            return;
-        }
-        if self.windows.len() == MOST_WINDOWS {
-            let mut windows = std::mem::take(&mut self.windows).into_iter();
-            while let (Some(mut first), Some(second)) = (windows.next(), windows.next()) {
-                first.absorb(&second);
-                self.windows.push(first);
-            }
-            self.halvings += 1;
-        }
-        self.windows.push(interval);
-        self.intervals_in_last = 1;
-    }
-
-    pub fn into_windows(self) -> Vec<Window> {
-        self.windows
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::observe::timeline::Timeline;
 
     #[test]
     fn a_day_fits_in_a_bounded_number_of_even_windows_and_loses_nothing() {
         let scrape = |tokens| Scrape::parse(&format!("vllm:generation_tokens_total {tokens}")).unwrap();
-        let second = Window::between(&scrape(0), &scrape(7), Seconds(1.0));
+        let second = Window::new(Some(&scrape(0)), &scrape(7), Seconds(0.0)..Seconds(1.0));
         let mut timeline = Timeline::default();
         (0..86_400).for_each(|_| timeline.push(second.clone()));
-        let windows = timeline.into_windows();
+        let windows = timeline.entries;
         assert_eq!(windows.len(), 85);
         assert!(windows[..84].iter().all(|window| window.server.duration == Seconds(1024.0)));
         let total = Activity::total(windows.iter().map(|window| &window.server));

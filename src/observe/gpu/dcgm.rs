@@ -81,7 +81,7 @@ const FIELDS: &[(&str, Quantity, f64)] = &[
 
 /// What an exporter says of who uses a GPU.
 #[derive(Clone, Debug, Default)]
-pub struct Labels {
+pub struct DcgmLabels {
     /// The host's number for it.
     pub index: Option<String>,
     pub pod: Option<String>,
@@ -92,7 +92,7 @@ pub struct Labels {
 struct Entry {
     name: Option<String>,
     sliced: bool,
-    labels: Labels,
+    labels: DcgmLabels,
     /// By place in `FIELDS`.
     values: BTreeMap<usize, f64>,
 }
@@ -106,7 +106,7 @@ pub fn has_a_reading(body: &str) -> bool {
     entries(body).values().any(|entry| !entry.values.is_empty())
 }
 
-pub fn parse(body: &str) -> impl Iterator<Item = (GpuReading, Labels)> {
+pub fn parse(body: &str) -> impl Iterator<Item = (GpuReading, DcgmLabels)> {
     entries(body).into_iter().map(|(id, entry)| (entry.reading(id), entry.labels))
 }
 
@@ -126,7 +126,7 @@ fn entries(body: &str) -> BTreeMap<String, Entry> {
         let entry = gpus.entry(id).or_insert_with(|| Entry {
             name: label("modelName").map(String::from),
             sliced: label("GPU_I_PROFILE").is_some(),
-            labels: Labels {
+            labels: DcgmLabels {
                 index: label("gpu").map(String::from),
                 pod: label("pod").map(String::from),
                 mention_vllm: ["pod", "container"]

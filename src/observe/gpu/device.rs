@@ -1,8 +1,7 @@
 //! The readings of one GPU, in constant memory.
 
-use super::UnderLoad;
-use super::dcgm::Labels;
-use super::history::History;
+use super::dcgm::DcgmLabels;
+use super::history::GaugeHistory;
 use crate::sample::GpuReading;
 use crate::stats::Level;
 use crate::units::{Celsius, Joules, Megahertz, Seconds, Watts, ratio};
@@ -15,11 +14,11 @@ const MOSTLY_BUSY: f64 = 0.5;
 const IDLE_CLOCK: u64 = 0x01;
 
 #[derive(Clone, Debug, Default)]
-pub struct Device {
+pub struct GpuTracker {
     pub latest: GpuReading,
-    pub labels: Labels,
+    pub labels: DcgmLabels,
     pub all: Gauges,
-    pub busy_history: History,
+    pub busy_history: GaugeHistory,
     /// An exporter shows the link only while it carries traffic, so this outlasts the reading that told.
     pub fabric: Option<bool>,
     loaded: Gauges,
@@ -39,11 +38,25 @@ pub struct Gauges {
     temperature: Level,
 }
 
-impl Device {
+/// One GPU's means over the readings in which it was busy. An idle GPU lowers its clock by itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UnderLoad {
+    pub readings: usize,
+    pub busy: f64,
+    pub sm_clock: Megahertz,
+    pub max_sm_clock: Option<Megahertz>,
+    pub power: Option<Watts>,
+    pub power_limit: Option<Watts>,
+    pub temperature: Option<Celsius>,
+    /// The clock event reasons that were seen in these readings, as NVML's bit mask.
+    pub throttle_reasons: Option<u64>,
+}
+
+impl GpuTracker {
     pub fn push(&mut self, time: Seconds, reading: GpuReading) {
         self.all.push(&reading);
         if let Some(busy) = reading.busy {
-            self.busy_history.push(time, busy);
+            self.busy_history.push((time, Level::of(Some(busy))));
             if busy >= MOSTLY_BUSY && reading.throttle_reasons.is_none_or(|reasons| reasons & IDLE_CLOCK == 0)
             {
                 self.loaded.push(&reading);

@@ -1,5 +1,6 @@
 use super::*;
 use crate::testing::shared;
+use crate::units::Celsius;
 
 /// One GPU's lines of a scrape.
 fn gpu(index: u32, labels: &str, fields: &[(&str, f64)]) -> String {
