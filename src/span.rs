@@ -1,21 +1,23 @@
-//! One of an application's own ranges of time, as OpenTelemetry records them.
+//! The OpenTelemetry spans of the application that calls the server.
 
 use std::ops::Range;
 
 use crate::units::Seconds;
 
+/// One timed operation of the application.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
-    /// Both are unique across traces.
+    /// Unique across traces.
     pub id: String,
     pub parent: Option<String>,
     pub kind: Kind,
-    /// The tool's or the agent's, where it is given apart from the span's.
+    /// The tool's or agent's name if the span gives one, else the span's own.
     pub name: String,
     /// Unix time.
     pub time: Range<Seconds>,
 }
 
+/// What the application did in a span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]

@@ -1,4 +1,4 @@
-//! Summaries that can be merged, and estimates that know their error.
+//! Summaries of gauges, estimates with their standard error, and linear trends.
 
 use crate::units::ratio;
 
@@ -6,10 +6,10 @@ use crate::units::ratio;
 /// temperature. No measurement within one start shows that, so a smaller change never counts.
 pub const NOISE_FLOOR: f64 = 0.05;
 
-/// Standard deviations, which chance passes in one direction one time in forty.
+/// In standard deviations. Chance exceeds it in one direction one time in forty.
 pub const BEYOND_CHANCE: f64 = 2.0;
 
-/// The readings of one gauge.
+/// The count, mean, variance and peak of a gauge's readings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Level {
     count: f64,

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, SpanRelativeTo};
 
 use crate::units::{Bytes, Seconds, TokensPerSecond};
 
+/// Printed in place of a figure that was not read.
 pub const UNREAD: &str = "-";
 
 /// `1,234`, or `3.5` under ten.
@@ -123,7 +124,7 @@ pub fn some_of(names: &[impl Borrow<str>]) -> String {
     named.join(", ") + &more
 }
 
-/// Whether `word` is one of those in `list`, which spaces part.
+/// Whether `word` is one of those in `list`, which are separated by spaces.
 pub fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }

@@ -16,11 +16,12 @@ pub struct Task {
     pub name: String,
 }
 
+/// Where the calling application's time went.
 #[derive(Clone, Debug, Default)]
 pub struct Application {
     /// Added up over all agents, the longest first. Empty if no span fell in the measurement.
     pub time: Vec<(Task, Seconds)>,
-    /// For each of the measurement's gaps, in their order.
+    /// The task that explains each of the measurement's gaps, in their order.
     pub gap_owners: Vec<Option<Task>>,
     /// The mean number of agents at work, while any was.
     pub agents_at_once: Option<f64>,

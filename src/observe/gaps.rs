@@ -1,4 +1,4 @@
-//! When the GPUs stood idle, and why.
+//! When the GPUs were idle, and why.
 
 use serde::Serialize;
 
@@ -7,11 +7,12 @@ use super::window::Activity;
 use crate::stats::Level;
 use crate::units::{Seconds, ratio};
 
-/// More than one scrape, which may only have fallen between a client's two requests.
+/// Longer than one scrape interval: a single scrape may fall between two requests of a client.
 const SHORTEST_GAP: Seconds = Seconds(1.5);
-/// Without asynchronous scheduling, a sound server leaves up to a quarter of a short step to the host.
+/// Without asynchronous scheduling, a healthy server leaves up to a quarter of a short step to the host.
 pub const HOST_GAP: f64 = 1.0 / 3.0;
 
+/// Why the GPUs were idle in a gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
@@ -24,6 +25,7 @@ pub enum Reason {
     Host,
 }
 
+/// Consecutive windows with idle time for one reason.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gap {
     /// From the start of the measurement.
@@ -36,7 +38,7 @@ pub struct Gap {
     pub is_enclosed: bool,
 }
 
-/// One window.
+/// How busy the GPUs were in one window.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     pub duration: Seconds,
@@ -46,6 +48,7 @@ pub struct Moment {
     pub reason: Option<Reason>,
 }
 
+/// A measurement's gaps, and the load in each of its windows.
 #[derive(Clone, Debug, Default)]
 pub struct Gaps {
     pub list: Vec<Gap>,
@@ -68,7 +71,7 @@ impl Gaps {
             })
             .collect();
 
-        // A scrape stands for the time around it, and ends its window.
+        // A scrape ends its window but represents the time around it, so gaps start half an interval later.
         let lag = ratio(total.duration.0, total.occupied.count())
             .map_or(Seconds(0.0), |interval| Seconds(interval / 2.0));
         let (mut gaps, mut first, mut start) = (Self::default(), 0, lag);
@@ -123,20 +126,20 @@ impl Gaps {
     }
 
     /// `None` unless the windows are short enough to tell one pause from the next: each spans more than one.
-    fn sharp_pauses(&self) -> Option<Vec<&Gap>> {
+    fn resolved_pauses(&self) -> Option<Vec<&Gap>> {
         let (pauses, window) = (self.pauses(), self.duration() / self.moments.len() as f64);
-        let is_sharp = |gap: &&Gap| gap.idle >= window * 1.5 && gap.idle >= gap.length / 2.0;
-        (!pauses.is_empty() && pauses.iter().all(is_sharp)).then_some(pauses)
+        let is_resolved = |gap: &&Gap| gap.idle >= window * 1.5 && gap.idle >= gap.length / 2.0;
+        (!pauses.is_empty() && pauses.iter().all(is_resolved)).then_some(pauses)
     }
 
     pub fn mean_pause(&self) -> Option<Seconds> {
-        let pauses = self.sharp_pauses()?;
+        let pauses = self.resolved_pauses()?;
         Some(pauses.iter().map(|gap| gap.idle).sum::<Seconds>() / pauses.len() as f64)
     }
 
     /// From one pause to the next, on average.
     pub fn period(&self) -> Option<Seconds> {
-        let pauses = self.sharp_pauses()?;
+        let pauses = self.resolved_pauses()?;
         ratio((pauses.last()?.start - pauses.first()?.start).0, pauses.len() as f64 - 1.0).map(Seconds)
     }
 }

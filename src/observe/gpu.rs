@@ -1,4 +1,4 @@
-//! GPU readings, from a driver or dcgm-exporter, folded per device and summed up for the server's own.
+//! GPU readings, from a driver or dcgm-exporter, collected per GPU and summarized for the server's GPUs.
 
 pub mod dcgm;
 mod device;
@@ -28,7 +28,7 @@ pub struct Telemetry {
     pub own: Option<Usage>,
 }
 
-/// Shares run from 0 to 1, and are means over the GPUs and over the whole measurement.
+/// How the server's own GPUs were used. Shares run from 0 to 1, and are means over GPUs and time.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pub count: usize,
@@ -66,7 +66,7 @@ pub enum Slowdown {
 }
 
 impl Slowdown {
-    /// The most telling one in NVML's bit mask of clock event reasons.
+    /// The most specific one in NVML's bit mask of clock event reasons.
     pub fn among(reasons: u64) -> Option<Self> {
         let known = [(0x60, Self::Heat), (0x80, Self::PowerSupply), (0x08, Self::Hardware)];
         known.into_iter().find_map(|(bits, slowdown)| (reasons & bits != 0).then_some(slowdown))
@@ -89,7 +89,7 @@ pub struct Expected<'a> {
     pub visible: Option<&'a str>,
 }
 
-/// By exporter and id.
+/// Every GPU that was read, by exporter and id.
 #[derive(Clone, Debug, Default)]
 pub struct Devices(BTreeMap<(String, String), GpuTracker>);
 

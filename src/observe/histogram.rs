@@ -1,8 +1,9 @@
-//! The latencies that ended during a measurement.
+//! Latency histograms over a measurement.
 
 use crate::serving::Buckets;
 use crate::units::Seconds;
 
+/// The latencies of one kind that were recorded during a measurement.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     /// Cumulative, by rising edge.

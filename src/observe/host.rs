@@ -6,19 +6,19 @@ use crate::sample::{CpuReading, ProcessTime, QuotaReading};
 use crate::serving::Role;
 use crate::units::{Seconds, ratio};
 
-/// Means over the whole measurement, idle time included.
+/// The server's CPU use, as means over the whole measurement, idle time included.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct HostLoad {
     /// The busiest API server process, in cores.
     pub api_server_cores: Option<f64>,
     /// The busiest engine process, in cores. It can spin while it waits for the GPU, so a full core
-    /// means something only beside a GPU that idles.
+    /// matters only if the GPU is idle too.
     pub engine_cores: Option<f64>,
     /// Of the quota that ran out most often, or else of the smallest.
     pub quota_cores: Option<f64>,
     /// The share of that quota's periods in which it ran out.
     pub throttled_periods: Option<f64>,
-    /// Seconds held back in each second. The kernel adds them up over the CPUs, so it can exceed 1.
+    /// Seconds throttled per second. The kernel adds them up over the CPUs, so it can exceed 1.
     pub throttled_cores: Option<f64>,
 }
 
@@ -82,7 +82,7 @@ impl<T: Copy> FirstAndLast<T> {
         (self.duration, self.last) = (time - self.started, reading);
     }
 
-    /// `None` if the counter fell, as it does when its group is made anew.
+    /// `None` if the counter fell, as it does when its control group is recreated.
     fn change(&self, counter: impl Fn(T) -> f64) -> Option<f64> {
         Some(counter(self.last) - counter(self.first)).filter(|change| *change >= 0.0)
     }

@@ -8,6 +8,7 @@ use crate::serving::{Counter, Latency};
 use crate::stats::Estimate;
 use crate::units::{DollarsPerHour, Watts};
 
+/// Throughput, latency, request sizes and cost, each with its standard error.
 #[derive(Clone, Debug)]
 pub struct Measured {
     /// Output tokens per second.
@@ -66,7 +67,7 @@ impl Measured {
         self.mean_seconds.get(&latency).copied()
     }
 
-    /// Between tokens it is per token, as the mean is, although vLLM samples once a step.
+    /// Between tokens it is per token, as the mean is, although the engine records once a step.
     pub fn quantile(&self, latency: Latency, share: f64) -> Option<Bounds> {
         let Bounds { low, high } = self.histograms.get(&latency)?.quantile(share)?;
         let tokens = if latency == Latency::BetweenTokens { self.tokens_per_gap } else { 1.0 };

@@ -1,22 +1,22 @@
-//! Time in which an engine held requests and did nothing for them.
+//! Stalls: time in which an engine had requests in flight and made no progress.
 
 use std::collections::BTreeMap;
 
 use crate::serving::{Counter, EngineScrape, Scrape};
 use crate::units::Seconds;
 
-/// A full token budget on the slowest GPUs takes less than this.
+/// A step with a full token budget takes less than this, even on the slowest GPUs.
 pub const LONGEST_STEP: Seconds = Seconds(7.5);
 
-/// For how long each engine has stood still, as of the last scrape. Kept apart from the windows, so that a
-/// stall is whole however they cut it.
+/// How long each engine has been stalled, as of the last scrape. It is kept apart from the windows, so that
+/// a stall that spans several keeps its length.
 #[derive(Clone, Debug, Default)]
 pub struct Stalls(BTreeMap<String, Seconds>);
 
 impl Stalls {
     pub(super) fn advance(&mut self, earlier: &Scrape, now: &Scrape, interval: Seconds) {
         let still = (now.engines.iter()).filter(|(name, now)| {
-            earlier.engines.get(*name).is_some_and(|earlier| stands_still(earlier, now))
+            earlier.engines.get(*name).is_some_and(|earlier| made_no_progress(earlier, now))
         });
         self.0 = still.map(|(name, _)| (name.clone(), self.of(name) + interval)).collect();
     }
@@ -26,8 +26,8 @@ impl Stalls {
     }
 }
 
-/// A long prompt gives no token either, but it makes the KV cache grow.
-fn stands_still(earlier: &EngineScrape, now: &EngineScrape) -> bool {
+/// The prefill of a long prompt gives no token either, but it makes the KV cache grow.
+fn made_no_progress(earlier: &EngineScrape, now: &EngineScrape) -> bool {
     let grown = now.counters.since(&earlier.counters);
     [earlier, now].iter().all(|scrape| scrape.in_flight() >= Some(1.0))
         && grown[Counter::OutputTokens] == Some(0.0)

@@ -1,4 +1,4 @@
-//! The kind of demand, read from how the number of requests in flight moves.
+//! Classifies the traffic by how the number of requests in flight changes.
 
 use super::window::Activity;
 use crate::serving::Counter;
@@ -10,26 +10,29 @@ const DISPERSION: f64 = 4.0;
 /// A line that explains this much of the variance is a drift; a step from one level to another
 /// reaches 0.75 at most.
 const LINEAR: f64 = 0.9;
+/// Chance seldom moves a level by three standard deviations.
 const SIGMAS: f64 = 3.0;
 /// In fewer windows each third is too short to have a level of its own.
 const FEWEST_WINDOWS: usize = 9;
 
+/// How requests arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Each client sends its next request when the last one ends.
+    /// Closed loop: each client sends its next request when the last one ends.
     Clients,
-    /// Requests come at their own pace.
+    /// Open loop: requests arrive whether or not earlier ones have ended.
     Arrivals,
     /// They come faster than they are served, and the queue grows.
     Overload,
     /// A backlog is being worked off.
     Draining,
-    /// Busy and quiet spells alternate.
+    /// Busy and quiet periods alternate.
     Bursts,
     /// The demand started, stopped or moved during the measurement.
     Shifted,
 }
 
+/// The load that clients put on the server.
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {
     pub kind: Kind,
@@ -70,7 +73,7 @@ impl Traffic {
 }
 
 fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Option<Kind> {
-    // By chance alone the running requests wander by about the root of their number.
+    // By chance alone the running requests vary by about the square root of their number.
     let chance = SIGMAS * total.running.mean()?.max(1.0).sqrt();
     let always_queued = total.queue.waiting.count() == total.in_flight.count();
     let drift = if growth > 0.0 { Kind::Overload } else { Kind::Draining };
@@ -86,7 +89,7 @@ fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Op
     let third = windows.len().div_ceil(3);
     let (first, last) =
         (Activity::total(&windows[..third]), Activity::total(&windows[windows.len() - third..]));
-    // The difference of two levels wanders by the root of two times as much as one does.
+    // The difference of two levels varies √2 times as much as one level does.
     if (last.in_flight.mean()? - first.in_flight.mean()?).abs() > chance * 2.0_f64.sqrt() {
         let ends_queued = last.queue.waiting.count() == last.in_flight.count();
         return Some(if ends_queued { drift } else { Kind::Shifted });
@@ -101,8 +104,8 @@ fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Op
     })
 }
 
-/// Answers of one length end together, and a scrape may find many clients between two requests. But they are
-/// never more than all: their peak is within a standard deviation of the mean, and that of arrivals two above.
+/// With a fixed number of clients, the requests in flight dip when many end together, but never exceed that
+/// number. So their peak is within a standard deviation of the mean; that of open arrivals is two above it.
 fn only_dips(in_flight: Level) -> bool {
     let (Some(mean), Some(variance), Some(peak)) = (in_flight.mean(), in_flight.variance(), in_flight.peak())
     else {
@@ -111,7 +114,7 @@ fn only_dips(in_flight: Level) -> bool {
     in_flight.count() >= FEWEST_WINDOWS as f64 && peak > 1.0 && peak - mean < variance.sqrt()
 }
 
-/// Whether a level held for most of the measurement and the other end stands well apart from it.
+/// Whether the load was steady in one half of the measurement, and clearly different at the other end.
 fn has_step(windows: &[Activity]) -> bool {
     let level = |part: &[Activity]| part.iter().map(|window| window.in_flight).sum::<Level>();
     let (half, edge) = (windows.len() / 2, 3);
@@ -128,7 +131,7 @@ fn has_step(windows: &[Activity]) -> bool {
 
 /// The gauges do not show a request until its first step ends, so a long one looks like a pause.
 fn is_one_client(total: &Activity) -> bool {
-    /// A server whose arrivals kept it this busy would often hold two.
+    /// Open arrivals that kept a server this busy would often overlap.
     const NEARLY_ALWAYS: f64 = 0.75;
     total.in_flight.peak() == Some(1.0) && total.per_second(Counter::CompletionSeconds) >= Some(NEARLY_ALWAYS)
 }

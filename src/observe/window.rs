@@ -22,12 +22,12 @@ pub struct Activity {
     pub kv_usage: Level,
     /// 1 at a scrape that found a request running, else 0.
     pub occupied: Level,
-    /// The scrapes that found requests waiting for room.
+    /// The gauges at the scrapes that found requests waiting for a seat or for KV cache.
     pub queue: Queue,
-    /// Of one engine: the longest that it had stood still under requests at any scrape, and at the last.
+    /// For one engine only: its longest stall up to any scrape, and its stall as of the last scrape.
     pub longest_stall: Seconds,
     pub last_stall: Seconds,
-    /// All its time in stalls that outlast any step.
+    /// Its total time in stalls that are longer than any step.
     pub stalled: Seconds,
     /// The use of the KV cache at the scrapes that found no request in flight.
     pub kv_unowned: Level,
@@ -39,6 +39,7 @@ pub struct Activity {
     pub lifetime_prefix_hits: Option<f64>,
 }
 
+/// The gauges at the scrapes that found a queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Queue {
     pub waiting: Level,
@@ -46,6 +47,7 @@ pub struct Queue {
     pub kv_usage: Level,
 }
 
+/// What a server and each of its engines did between two scrapes.
 #[derive(Clone, Debug, Default)]
 pub struct Window {
     /// Further from `end` than its duration if a restart lies between.
@@ -174,7 +176,7 @@ impl Activity {
         self.per(Counter::FinishedOutputTokens, Counter::Completions).map(Tokens)
     }
 
-    /// Tokens after each request's first, which is what the gaps between tokens are shared among.
+    /// Output tokens after each request's first: the divisor of the time between tokens.
     pub fn later_tokens(&self) -> Option<f64> {
         Some(self.counts[Counter::TokenGaps]? + self.counts[Counter::AcceptedTokens].unwrap_or(0.0))
     }
@@ -184,7 +186,7 @@ impl Activity {
         1.0 + self.per(Counter::AcceptedTokens, Counter::TokenGaps).unwrap_or(0.0)
     }
 
-    /// The time between steps, as the decoding requests saw it.
+    /// The mean time between two steps of a decoding request.
     pub fn step_time(&self) -> Option<Seconds> {
         self.per(Counter::TokenGapSeconds, Counter::TokenGaps).map(Seconds)
     }

@@ -9,7 +9,7 @@ use crate::serving::{StepTokens, Version};
 /// The API server writes a trace of its own beside those of the workers.
 pub const WHICH_FILE: &str = "Of vLLM's traces, name one that has no `async_llm` in its name";
 
-/// A server whose kernels a profiler sees from `/start_profile` on, and not during its warm-up.
+/// Starts a server that is profiled from `/start_profile` on, and not during its warm-up.
 /// The shell refuses it until `MODEL` is set, so a stray paste starts nothing.
 pub const SERVE_FOR_CUDA_PROFILER: &str = r#"vllm serve "${MODEL:?}" --profiler-config.profiler cuda"#;
 /// A run that ends by itself, for a profiler that repeats it.

@@ -7,13 +7,13 @@ use crate::sample::Source;
 use crate::serving::Counter;
 use crate::units::{Seconds, ratio};
 
-/// A new process that counted faster than this many times any replica's best is no new process: the
-/// address is a load balancer's, and another server answered.
-const PLAUSIBLE_PACE: f64 = 2.0;
+/// If a restarted process shows over this many times the best throughput of any replica, it did not restart:
+/// the address is a load balancer's, and another server answered.
+const PLAUSIBLE_SPEEDUP: f64 = 2.0;
 
 /// An interval between two scrapes is seldom longer than this many times the usual one.
 const JITTER: f64 = 1.5;
-/// A loaded server answers late and is then left to rest for some seconds. Beyond that it was away.
+/// A loaded server answers late, and is then scraped less often. Beyond this many intervals it was absent.
 const SLOWEST_ANSWERS: f64 = 5.0;
 /// A scrape that hangs is given up after this long, by us and by Prometheus, and no failure shows before.
 const LONGEST_SCRAPE: Seconds = Seconds(10.0);
@@ -33,7 +33,7 @@ impl Span {
         Self { start, end, interval: median.map_or(end - start, |median| Seconds(*median)) }
     }
 
-    /// How much of either end a replica that was there may lack: Prometheus spreads its scrapes over one
+    /// How much time a replica that was present may miss at either end: Prometheus spreads its scrapes over one
     /// interval, and in a longer run a few scrapes in a row may fail.
     fn slack(&self, record: &Record) -> Seconds {
         let own = interval(record).map_or(self.interval, Seconds).min(self.interval * SLOWEST_ANSWERS);
@@ -56,7 +56,7 @@ impl Span {
         }
     }
 
-    /// The part for which it is known of each of these replicas what it did, or that it was absent.
+    /// The period in which each of these replicas was either measured or known to be absent.
     pub fn common_to(&self, records: &[&Record]) -> (Seconds, Seconds) {
         let earliest = records.iter().map(|record| record.first_seen).fold(self.end, Seconds::min);
         let latest = records.iter().map(|record| record.last_seen).fold(self.start, Seconds::max);
@@ -74,15 +74,15 @@ impl Span {
 
     /// What they did together from `start` to `end`, in even windows. An absent replica adds nothing.
     pub fn sum(&self, records: &[&Record], (start, end): (Seconds, Seconds)) -> Vec<Activity> {
-        let pace = |window: &Window| window.server.per_second(Counter::OutputTokens).unwrap_or(0.0);
-        let best = records.iter().flat_map(|record| &record.windows).map(pace).fold(0.0, f64::max);
+        let throughput = |window: &Window| window.server.per_second(Counter::OutputTokens).unwrap_or(0.0);
+        let best = records.iter().flat_map(|record| &record.windows).map(throughput).fold(0.0, f64::max);
         let count =
             (ratio((end - start).0, self.interval.0).unwrap_or(0.0).round() as usize).min(MOST_WINDOWS);
         let length = (end - start) / count as f64;
         let mut slots = vec![Vec::new(); count];
         // The new process did not answer the scrape before, so it worked for about one interval at most.
         let recoveries: Vec<_> = (records.iter().flat_map(|record| &record.recoveries))
-            .filter(|window| pace(window) <= PLAUSIBLE_PACE * best)
+            .filter(|window| throughput(window) <= PLAUSIBLE_SPEEDUP * best)
             .map(|window| window.within_last(self.interval))
             .collect();
         for window in records.iter().flat_map(|record| &record.windows).chain(&recoveries) {

@@ -8,9 +8,9 @@ use crate::units::{Celsius, Joules, Megahertz, Seconds, Watts, ratio};
 
 /// The driver and an empty CUDA context take less than this share; a GPU that serves a model, more.
 const HOLDS_A_MODEL: f64 = 0.05;
-/// The clock is that of one instant, which only above this share more likely fell in work than in a pause.
+/// The clock is sampled at one instant. Above this busy share, the GPU was more likely working than idle then.
 const MOSTLY_BUSY: f64 = 0.5;
-/// The clock event reason by which NVML says that it did fall in a pause.
+/// The clock event reason by which NVML says that the GPU was idle at that instant.
 const IDLE_CLOCK: u64 = 0x01;
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ pub struct GpuTracker {
     pub labels: DcgmLabels,
     pub all: Gauges,
     pub busy_history: GaugeHistory,
-    /// An exporter shows the link only while it carries traffic, so this outlasts the reading that told.
+    /// An exporter shows the link only while it carries traffic, so it is kept from earlier readings.
     pub fabric: Option<bool>,
     loaded: Gauges,
     /// The first and the latest moment at which the energy counter was seen to move.
@@ -70,7 +70,7 @@ impl GpuTracker {
         self.latest = reading;
     }
 
-    /// The energy counter misses nothing between readings, so it goes before the power gauge.
+    /// The energy counter misses nothing between readings, so it is preferred to the power gauge.
     /// A slice has none of its own: both measure the whole GPU.
     pub fn power(&self) -> Option<Watts> {
         let counted = self.energy.and_then(|[first, last]| ratio((last.1 - first.1).0, (last.0 - first.0).0));

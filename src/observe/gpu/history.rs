@@ -1,4 +1,4 @@
-//! One gauge over time, in bounded memory, to be laid over the windows of the metrics.
+//! One gauge over time, in bounded memory, to be matched with the windows of the metrics.
 
 use crate::observe::timeline::{Mergeable, Timeline};
 use crate::observe::window::{Activity, MOST_WINDOWS};
