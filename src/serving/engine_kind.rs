@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::metric_names::MetricNames;
 use super::process::Role;
 use super::scrape::Scrape;
+use super::step_tokens::StepTokens;
 use crate::secrets::environment::{EngineVariables, Variables};
 
 /// A kind of engine, such as vLLM. It translates text, and does no I/O.
@@ -37,6 +38,12 @@ pub trait EngineKind: Sync {
     fn roles(&self, launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)>;
 
     fn log_filter(&self) -> Box<dyn LogFilter>;
+
+    /// The step that a range of this name marks in a profiler's trace, if it marks one.
+    fn annotated_step(&self, range: &str) -> Option<StepTokens>;
+
+    /// A sentence that says which of the trace files that it writes hold the GPUs' work.
+    fn which_trace_file(&self) -> &'static str;
 }
 
 /// An engine's own HTTP paths, beside `/metrics` and OpenAI's API. None starts with a slash.

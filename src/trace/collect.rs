@@ -15,7 +15,7 @@ use super::names::{self, NameId};
 use super::sort::Sorter;
 use super::summary::{Profiler, Trace, Vendor};
 use super::sweep::Sweep;
-use crate::engine::vllm::profiler::annotated_step;
+use crate::engine;
 use crate::units::Bytes;
 
 /// The largest NVLink domain has 72.
@@ -110,7 +110,7 @@ impl Collector {
             return Ok(());
         }
         let (process, thread) = (self.process(thread.process)?, self.thread(thread)?);
-        if let Some(step) = annotated_step(text) {
+        if let Some(step) = engine::KINDS.iter().find_map(|kind| kind.annotated_step(text)) {
             self.events.push(TraceEvent { interval, process, action: Action::Step(step) })?;
         }
         let name = self.index.ranges.id(&names::without_numbers(text), ());

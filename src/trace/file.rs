@@ -11,7 +11,7 @@ use flate2::read::MultiGzDecoder;
 use super::collect::Collector;
 use super::summary::{Profiler, Trace};
 use super::{nsight, pytorch};
-use crate::engine::vllm::profiler::WHICH_FILE;
+use crate::engine;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const SQLITE: &[u8] = b"SQLite format 3\0";
@@ -22,7 +22,8 @@ pub fn read(path: &Path) -> anyhow::Result<Trace> {
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Trace> {
-    ensure!(!path.is_dir(), "it is a folder. {WHICH_FILE}");
+    let which_file = engine::DEFAULT.which_trace_file();
+    ensure!(!path.is_dir(), "it is a folder. {which_file}");
     let (head, file) = with_head(File::open(path)?)?;
     let mut collector = Collector::default();
     if head.starts_with(SQLITE) {
@@ -44,7 +45,7 @@ fn read_file(path: &Path) -> anyhow::Result<Trace> {
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
         &mut collector,
     )?;
-    collector.finish(Profiler::Pytorch)?.with_context(|| format!("it holds no GPU activity. {WHICH_FILE}"))
+    collector.finish(Profiler::Pytorch)?.with_context(|| format!("it holds no GPU activity. {which_file}"))
 }
 
 /// The first bytes, and a reader that still has them. A pipe cannot be wound back.

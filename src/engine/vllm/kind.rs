@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use super::arguments::Arguments;
 use super::config_file::{self, ConfigFile};
 use super::flag::Flag;
-use super::{endpoints, environment, log, metrics, roles, secrets, server_info};
+use super::{endpoints, environment, log, metrics, profiler, roles, secrets, server_info};
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::secrets::redact_reply;
 use crate::serving::{
     Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, MetricNames, Role, Scrape,
-    ServerCommand,
+    ServerCommand, StepTokens,
 };
 
 const DEFAULT_PORT: u16 = 8000;
@@ -77,5 +77,13 @@ impl EngineKind for Vllm {
 
     fn log_filter(&self) -> Box<dyn LogFilter> {
         Box::new(log::Filter::default())
+    }
+
+    fn annotated_step(&self, range: &str) -> Option<StepTokens> {
+        profiler::annotated_step(range)
+    }
+
+    fn which_trace_file(&self) -> &'static str {
+        profiler::WHICH_FILE
     }
 }
