@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! quantities {
     ($($name:ident),*) => {$(
-        /// A quantity in the unit that its name gives.
         #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
         #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
         #[serde(transparent)]
