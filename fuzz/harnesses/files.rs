@@ -2,10 +2,10 @@
 
 use super::{as_file, print, sections};
 use crate::catalog::{self, Model};
-use crate::ceiling::plan::{Plan, Requests};
+use crate::ceiling::planned::{Plan, PlannedLoad};
 use crate::engine::vllm;
-use crate::engine::vllm::setup::{Setup, Statements};
-use crate::model::step::Machine;
+use crate::engine::vllm::statements::Statements;
+use crate::serving::Config;
 use crate::source::server_log;
 use crate::units::Tokens;
 use crate::{report, trace};
@@ -15,9 +15,8 @@ pub fn log(input: &[u8]) {
     if let Ok(read) = as_file(input, server_log::read) {
         let (log, model_label) = (vllm::log::parse(&read.essentials), Some("model".to_owned()));
         let said = Statements { log, model_label, ..Default::default() };
-        std::hint::black_box(vllm::log::mismatches(&said));
-        let setup = Setup::resolve(said, 1);
-        setup.comparable_settings(&setup);
+        let setup = vllm::setup::resolve(said, 1);
+        setup.comparable_flags(&setup);
     }
 }
 
@@ -28,8 +27,8 @@ pub fn model(input: &[u8]) {
     let Ok(model) = Model::from_config("model", file(0).unwrap_or_default(), file(1)) else { return };
     let gpu = catalog::gpu_named("B200").expect("it is listed");
     let tensor_parallel = if model.attention_heads.is_multiple_of(2) { 2 } else { 1 };
-    let requests = Requests { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
-    let plan = Plan::new(Machine { gpu, model, tensor_parallel, kv_bytes_per_element: 2.0 }, requests);
+    let load = PlannedLoad { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
+    let plan = Plan::new(Config { tensor_parallel, ..Config::new(gpu, model) }, load);
     print(report::plan::document(&plan, None), &report::json::ceiling(&plan, None));
 }
 

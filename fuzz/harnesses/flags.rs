@@ -2,9 +2,8 @@
 
 use super::{sections, words};
 use crate::engine::vllm::config_file::ConfigFile;
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::setup::{Setup, Statements};
-use crate::engine::vllm::{self, arguments, environment, launch, secrets};
+use crate::engine::vllm::statements::Statements;
+use crate::engine::vllm::{self, arguments, environment, secrets, setup};
 
 /// One word a line.
 pub fn arguments(input: &[u8]) {
@@ -40,8 +39,10 @@ pub fn secrets(input: &[u8]) {
     }
 
     let command = words(&format!("vllm\nserve\n{text}\n--api-key\n{KEY}\n{text}"));
-    let printed =
-        [launch::restart_command(&command, None, &[]), Some(secrets::redact_command(command).join(" "))];
+    let printed = [
+        vllm::command::restart_command(&command, None, &[]).map(|line| line.to_string()),
+        Some(secrets::redact_command(command).join(" ")),
+    ];
     // The fuzzer learns the key from the comparisons.
     assert!(
         text.contains(&KEY[..7]) || !printed.iter().flatten().any(|line| line.contains(KEY)),
@@ -50,12 +51,13 @@ pub fn secrets(input: &[u8]) {
 }
 
 fn restart(said: Statements) {
-    let setup = Setup::resolve(said, 1);
-    setup.comparable_settings(&setup);
-    let changes = [setup.change(Flag::MaxNumSeqs, Some(&64)), setup.change(Flag::EnforceEager, None)];
-    let commands = [setup.restart_command(&changes), setup.way_back_from(&Setup::default())];
-    for command in commands.into_iter().flatten() {
-        launch::secrets_needed(&command);
+    let setup = setup::resolve(said, 1);
+    setup.comparable_flags(&setup);
+    let edits = setup.launch.parse_edits(&setup, words("--max-num-seqs=64\n--enforce-eager=null"));
+    let rollback = setup.launch.rollback_command(&setup, &setup::resolve(Statements::default(), 1));
+    for command in
+        [setup.restart_command(&edits), rollback].into_iter().flatten().map(|words| words.to_string())
+    {
         assert!(!command.contains(char::is_control) && shlex::split(&command).is_some(), "{command:?}");
     }
 }

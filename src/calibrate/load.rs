@@ -1,16 +1,16 @@
 //! The workload that an engine was seen to carry.
 
-use crate::engine::vllm::defaults::SMALLEST_TOKEN_BUDGET;
-use crate::model::step::Workload;
+use crate::model::step::{Costs, Steps};
 use crate::observe::Observation;
 use crate::observe::window::Activity;
-use crate::serving::{Counter, Latency};
+use crate::serving::{Config, Counter, Latency, Requests};
 use crate::stats::{Level, NOISE_FLOOR};
 use crate::units::{Seconds, Tokens, ratio};
 
+/// The requests, the batch and the steps of one engine over some time.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
-    pub workload: Workload,
+    pub requests: Requests,
     /// The share of the time in which a request was running.
     pub occupied: f64,
     /// Requests running, and those of them decoding, while any was.
@@ -44,26 +44,27 @@ impl Load {
         let context = context(engine, observation)?;
         let prompt = engine.prompt_length().unwrap_or(context * (computed.0 / (computed.0 + output)));
         let tokens_per_step = engine.tokens_per_gap();
-        let workload = Workload {
+        let requests = Requests {
             context,
             prefill_per_token: computed.0 / output,
             computed_prompt: prompt * computed_share,
             prefill_context: prompt * (1.0 - computed_share / 2.0),
-            // Small chunks hide best behind the weights, so an unread budget keeps the floor low.
-            token_budget: observation.setup.token_budget.map_or(SMALLEST_TOKEN_BUDGET, |budget| budget.value),
+            // By what flows, not by what has ended, which leans to short answers.
+            output: observation.server.total.per(Counter::OutputTokens, Counter::FirstTokens).map(Tokens),
+            share_prefixes: true,
             drafts: engine.per(Counter::DraftTokens, Counter::TokenGaps).unwrap_or(0.0),
             tokens_per_step,
         };
         let decoded = engine.later_tokens().filter(|tokens| *tokens > 0.0).unwrap_or(output);
         Some(Self {
-            workload,
+            requests,
             occupied,
             running: running.max(batch),
             batch,
             steps_per_second: decoded / tokens_per_step / batch / engine.duration.0,
             capacity: engine.kv_capacity(),
             recomputed_per_token: engine.counts[Counter::Preemptions].unwrap_or(0.0)
-                * workload.computed_prompt.0
+                * requests.computed_prompt.0
                 / output,
         })
     }
@@ -102,17 +103,18 @@ impl Load {
 
     /// Output tokens per second, first tokens aside.
     pub fn decoded(&self) -> f64 {
-        self.steps_per_second * self.batch * self.workload.tokens_per_step
+        self.steps_per_second * self.batch * self.requests.tokens_per_step
     }
 
     pub fn step_time(&self) -> Seconds {
         Seconds(self.occupied / self.steps_per_second)
     }
 
-    /// Recomputed tokens included.
-    pub fn prefill_per_step(&self) -> Tokens {
-        let recomputed = self.batch * self.workload.tokens_per_step * self.recomputed_per_token;
-        self.workload.prefill_for(self.batch) + Tokens(recomputed)
+    /// The steps that this load takes under `config`, with the tokens that were computed again.
+    pub fn steps(&self, config: &Config) -> Steps {
+        let recomputed = self.batch * self.requests.tokens_per_step * self.recomputed_per_token;
+        Costs::new(config, &self.requests)
+            .steps(self.batch, self.requests.prefill_for(self.batch) + Tokens(recomputed))
     }
 }
 
@@ -141,15 +143,6 @@ pub fn measured_stall(
     ratio((mean - plain).0, mean.0)
 }
 
-impl Workload {
-    /// The most of the time between tokens that prompts can take: a prompt token costs no more than a
-    /// decoded one, which also reads its whole context.
-    pub fn most_stall(&self, batch: f64) -> f64 {
-        let prefill = self.prefill_seen_in(batch).0;
-        prefill / (prefill + batch)
-    }
-}
-
 /// The pool gives the mean context exactly, except that a shared prefix is stored once and read by
 /// each request. Lengths give it only for requests that began or ended in the window.
 fn context(engine: &Activity, observation: &Observation) -> Option<Tokens> {
@@ -158,7 +151,7 @@ fn context(engine: &Activity, observation: &Observation) -> Option<Tokens> {
     let by_lengths = prompt.map(|prompt| prompt + engine.output_length().unwrap_or_default() / 2.0);
     let pool_counts_tokens = observation.deployment.model().is_none_or(|model| model.keeps_whole_context());
     let held = (setup.kv_pool.filter(|_| pool_counts_tokens)).and_then(|pool| {
-        let last_block_unused = setup.cache.block_size.unwrap_or_default() / 2.0;
+        let last_block_unused = setup.kv_block.unwrap_or_default() / 2.0;
         Some((pool.value / engine.kv_capacity()? - last_block_unused).max(Tokens(1.0)))
     });
     let shared = prompt.unwrap_or_default() * engine.prefix_hits().unwrap_or(0.0);

@@ -1,4 +1,10 @@
-//! From an observation to the inputs of the model.
+//! From an observation to the model's inputs: the server's `Config`, its `Workload` and its `Calibration`.
 
-pub mod calibration;
-pub mod load;
+pub mod belief;
+mod config;
+mod load;
+mod step_model;
+
+pub use self::config::{NotModelled, config_of};
+pub use self::load::{Load, measured_stall};
+pub use self::step_model::StepModel;

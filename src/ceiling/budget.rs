@@ -2,13 +2,15 @@
 
 use serde::Serialize;
 
-use crate::calibrate::calibration::StepModel;
-use crate::calibrate::load::{Load, measured_stall};
-use crate::model::step::{Demands, Workload};
+use crate::calibrate::{Load, StepModel, measured_stall};
+use crate::model::efficiency::Pace;
+use crate::model::step::{Costs, Demands};
 use crate::observe::Observation;
 use crate::observe::window::Activity;
+use crate::serving::Requests;
 use crate::units::{Seconds, Tokens};
 
+/// One kind of work, or the lack of any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "snake_case")]
@@ -64,19 +66,22 @@ impl Budget {
         total: &Activity,
         observation: &Observation,
     ) -> Self {
-        let (machine, pace) = (&model.machine, model.pace());
-        let Load { workload, batch, .. } = *load;
+        let (config, pace) = (&model.config, Pace::new(&model.config, &model.belief.mean));
+        let Load { requests, batch, .. } = *load;
         let kernels = |step: &Demands| pace.kernels(step);
-        let useful = Workload { drafts: workload.tokens_per_step - 1.0, ..workload };
-        let plain = machine.costs(&useful).demands(batch, Tokens(0.0));
+        let useful = Requests { drafts: requests.tokens_per_step - 1.0, ..requests };
+        let plain = Costs::new(config, &useful).step(batch, Tokens(0.0));
         let reading = Demands { weights: plain.weights, cache: plain.cache, ..Demands::default() };
-        let steps = machine.costs(&workload).steps(batch, load.prefill_per_step());
+        let steps = load.steps(config);
         let stages = [
             (Part::Weights, kernels(&Demands { cache: Seconds(0.0), ..reading })),
             (Part::KvReads, kernels(&reading)),
             (Part::Arithmetic, kernels(&plain)),
             (Part::RejectedDrafts, kernels(&steps.plain)),
-            (Part::Prefill, machine.costs(&workload).steps(batch, workload.prefill_for(batch)).mean(kernels)),
+            (
+                Part::Prefill,
+                Costs::new(config, &requests).steps(batch, requests.prefill_for(batch)).mean(kernels),
+            ),
             (Part::Recomputation, steps.mean(kernels)),
             (Part::Interconnect, steps.mean(|step| kernels(step) + pace.all_reduce(step))),
         ];
@@ -96,7 +101,7 @@ impl Budget {
         charge(Part::Remainder, 1.0);
         budget.0[Part::Idle as usize] = 1.0 - load.occupied;
         let stall =
-            measured_stall(observation, windows, total, batch).unwrap_or(0.0).min(workload.most_stall(batch));
+            measured_stall(observation, windows, total, batch).unwrap_or(0.0).min(requests.most_stall(batch));
         budget.with_stall(stall * load.occupied)
     }
 

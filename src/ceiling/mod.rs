@@ -1,19 +1,17 @@
-//! What the hardware could deliver for the traffic that it was given.
+//! What the hardware could deliver for the traffic that it was given, or for traffic that is planned.
 
 pub mod budget;
-pub mod plan;
-pub mod roof;
+pub mod planned;
 
 use self::budget::Budget;
-use crate::calibrate::calibration::StepModel;
-use crate::calibrate::load::Load;
-use crate::catalog::{Gpu, Model};
-use crate::model::step::{Demands, Machine, Workload};
-use crate::observe::deployment::Unknown;
+use crate::calibrate::{Load, NotModelled, StepModel, config_of};
+use crate::model::memory::Ledger;
+use crate::model::{Calibration, Prediction, predict};
 use crate::observe::{Observation, Series};
-use crate::serving::Latency;
-use crate::units::{Seconds, Tokens, TokensPerSecond};
+use crate::serving::{Config, Latency, Requests};
+use crate::units::{Seconds, TokensPerSecond};
 
+/// The bounds that the datasheet sets on an observed server, and where its time went.
 #[derive(Clone, Debug)]
 pub struct Ceiling {
     /// Per token, at the present batch, context and prefill share.
@@ -25,78 +23,31 @@ pub struct Ceiling {
     pub budget: Budget,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum NoCeiling {
-    Unknown(Unknown),
-    TensorParallelUnread,
-    KvTypeUnknown,
-    WeightsOffloaded,
-    NotJudged,
-    NoWorkload,
-    /// The server did what this GPU and model cannot, so one of them is not what we took it for.
-    Contradicted,
-}
-
-impl Machine {
-    /// One of the server's engines, if a roofline describes it.
-    pub fn serving(
-        observation: &Observation,
-        gpu: Gpu,
-        model: Model,
-        tensor_parallel: u32,
-    ) -> Result<Self, NoCeiling> {
-        if observation.setup.unjudged.is_some() {
-            return Err(NoCeiling::NotJudged);
-        }
-        if observation.setup.offloaded_weights.is_some() {
-            return Err(NoCeiling::WeightsOffloaded);
-        }
-        let kv_bytes_per_element =
-            observation.deployment.kv_bytes_per_element.ok_or(NoCeiling::KvTypeUnknown)?;
-        Ok(Self { gpu, model, tensor_parallel, kv_bytes_per_element })
-    }
-
-    /// An engine's GPU, and how many of them it has.
-    pub fn gpus_of(observation: &Observation) -> Result<(Gpu, u32), NoCeiling> {
-        let gpu = observation.deployment.gpu.clone().map_err(NoCeiling::Unknown)?.value;
-        Ok((gpu, observation.setup.tensor_parallel.ok_or(NoCeiling::TensorParallelUnread)?.value))
-    }
-
-    /// The server's engine, where all that matters about it is known.
-    fn of(observation: &Observation) -> Result<Self, NoCeiling> {
-        let (gpu, size) = Self::gpus_of(observation)?;
-        let model = observation.deployment.model.clone().map_err(NoCeiling::Unknown)?.value;
-        Self::serving(observation, gpu, model, size)
-    }
-
-    /// Tokens per second with `batch` requests decoding, at the step times that `time` gives.
-    pub fn throughput(
-        &self,
-        workload: &Workload,
-        batch: f64,
-        time: impl Fn(&Demands) -> Seconds,
-    ) -> TokensPerSecond {
-        let steps = self.costs(workload).steps(batch, workload.prefill_for(batch));
-        Tokens(batch * workload.tokens_per_step) / steps.mean(time)
-    }
+/// The most that a server could deliver with any number of requests running. It ends at the ceiling.
+pub struct Roof {
+    config: Config,
+    requests: Requests,
+    engines: f64,
+    /// The requests of this traffic that fit all the engines together.
+    pub most_running: f64,
 }
 
 impl Ceiling {
     /// The floor and the ceiling come from the datasheet alone; `model` only divides up the time.
-    pub fn of(observation: &Observation, model: Option<&StepModel>) -> Result<Self, NoCeiling> {
-        let machine = Machine::of(observation)?;
-        let (model, busiest) = model.zip(Load::of_busiest(observation)).ok_or(NoCeiling::NoWorkload)?;
+    pub fn of(observation: &Observation, model: Option<&StepModel>) -> Result<Self, NotModelled> {
+        let config = config_of(observation)?;
+        let (model, busiest) = model.zip(Load::of_busiest(observation)).ok_or(NotModelled::NoWorkload)?;
         let loads: Vec<_> =
             observation.engines.iter().map(|engine| Load::of(&engine.total, observation)).collect();
 
-        let fits = machine.most_requests(busiest.workload.context).max(busiest.capacity.unwrap_or(0.0));
-        let batch = fits.max(busiest.running);
-        let throughput =
-            machine.throughput(&busiest.workload, batch, Demands::floor) * observation.mean_engines;
+        let ledger = Ledger { context_parallel: 1, ..Ledger::of(&config) };
+        let fits = ledger.most_requests(&config.gpu, busiest.requests.context);
+        let batch = fits.max(busiest.capacity.unwrap_or(0.0)).max(busiest.running);
+        let throughput = at_best(&config, busiest.requests, batch).throughput * observation.mean_engines;
         let delivered = observation.measured.throughput.map_or(0.0, |throughput| throughput.value);
-        let memory = observation.deployment.gpu_memory.unwrap_or(machine.gpu.memory);
-        if machine.weights_per_gpu() > memory || delivered > throughput.0 {
-            return Err(NoCeiling::Contradicted);
+        let memory = observation.deployment.gpu_memory.unwrap_or(config.gpu.memory);
+        if ledger.weights() > memory || delivered > throughput.0 {
+            return Err(NotModelled::Contradicted);
         }
 
         let budget = |(load, engine): (&Option<Load>, &Series)| {
@@ -105,7 +56,7 @@ impl Ceiling {
             })
         };
         Ok(Self {
-            itl_floor: itl_floor(&machine, &loads, observation).ok_or(NoCeiling::Contradicted)?,
+            itl_floor: itl_floor(&config, &loads, observation).ok_or(NotModelled::Contradicted)?,
             throughput,
             batch,
             budget: Budget::mean(&loads.iter().zip(&observation.engines).map(budget).collect::<Vec<_>>()),
@@ -113,19 +64,39 @@ impl Ceiling {
     }
 }
 
+impl Roof {
+    pub fn of(observation: &Observation, ceiling: &Ceiling) -> Option<Self> {
+        Some(Self {
+            config: config_of(observation).ok()?,
+            requests: Load::of_busiest(observation)?.requests,
+            engines: observation.mean_engines,
+            most_running: ceiling.batch * observation.mean_engines,
+        })
+    }
+
+    /// With `running` requests on average, spread evenly over the engines.
+    pub fn at(&self, running: f64) -> TokensPerSecond {
+        at_best(&self.config, self.requests, running / self.engines).throughput * self.engines
+    }
+}
+
+fn at_best(config: &Config, requests: Requests, batch: f64) -> Prediction {
+    predict(config, &requests.in_batch(batch), &Calibration::Datasheet)
+}
+
 /// `None` if the server beat it.
-fn itl_floor(machine: &Machine, loads: &[Option<Load>], observation: &Observation) -> Option<Seconds> {
-    let active = || loads.iter().flatten();
-    let floor = |prefill: fn(&Load) -> Tokens| {
-        let per_token = |load: &Load| {
-            let steps = machine.costs(&load.workload).steps(load.batch, prefill(load));
-            steps.mean(Demands::floor) / load.workload.tokens_per_step
-        };
-        active().map(|load| per_token(load) * load.decoded()).sum::<Seconds>()
-            / active().map(Load::decoded).sum::<f64>()
+fn itl_floor(config: &Config, loads: &[Option<Load>], observation: &Observation) -> Option<Seconds> {
+    let engines: Vec<_> = loads
+        .iter()
+        .flatten()
+        .map(|load| (at_best(config, load.requests, load.batch), load.decoded()))
+        .collect();
+    let floor = |time: fn(&Prediction) -> Seconds| {
+        engines.iter().map(|(best, tokens)| time(best) * *tokens).sum::<Seconds>()
+            / engines.iter().map(|(_, tokens)| tokens).sum::<f64>()
     };
     let measured = observation.measured.mean(Latency::BetweenTokens).map(|mean| Seconds(mean.value));
     // Clients that start together are all through prefill before they decode, and see none of it.
-    let floors = [floor(|load| load.workload.prefill_seen_in(load.batch)), floor(|_| Tokens(0.0))];
+    let floors = [floor(|best| best.between_tokens), floor(|best| best.between_tokens_plain)];
     floors.into_iter().find(|floor| measured.is_none_or(|measured| *floor <= measured))
 }

@@ -15,7 +15,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 
 use crate::diagnose::cause::Cause;
-use crate::engine::vllm::startup::flags::DTYPES;
+use crate::serving::DTYPES;
 use crate::source::access::Header;
 use crate::source::address::Address;
 use crate::source::prometheus::selector::Selector;

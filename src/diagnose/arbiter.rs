@@ -44,8 +44,8 @@ mod tests {
     use proptest::sample::{select, subsequence};
 
     use super::*;
-    use crate::diagnose::evidence::Windows;
-    use crate::diagnose::rules::Confidence;
+    use crate::diagnose::confidence::Confidence;
+    use crate::diagnose::confidence::Windows;
     use crate::properties::check;
 
     /// Each cause with the one that silences it.

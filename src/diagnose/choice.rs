@@ -2,16 +2,16 @@
 
 use std::cmp::Reverse;
 
-use super::levers::{Benefit, Candidate};
-use crate::engine::vllm::flag::Setting;
-use crate::engine::vllm::startup::{Kind, Obstacle};
-use crate::forecast::{Forecast, Forecaster, NoForecast, Outlook};
-use crate::observe::Observation;
+use super::candidate::{Benefit, Candidate};
+use crate::forecast::{Forecast, Forecaster, NoForecast, Preview};
+use crate::serving::{Edit, ServerFacts, Severity};
 use crate::stats::NOISE_FLOOR;
 
+/// A candidate with its flags and its forecast.
 #[derive(Clone, Debug)]
 pub struct Fix {
     pub candidate: Candidate,
+    pub edits: Vec<Edit>,
     /// Or why the outcome cannot be known from here.
     pub forecast: Result<Forecast, String>,
 }
@@ -26,52 +26,59 @@ pub struct Choice {
     pub barred: Option<Fix>,
 }
 
-impl Candidate {
-    pub fn settings(&self) -> Vec<Setting> {
-        self.changes.iter().map(Setting::from).collect()
-    }
-
-    pub fn obstacle(&self, observation: &Observation) -> Option<Obstacle> {
-        observation.startup().check(&self.settings()).err()
-    }
+struct Weighed<'a> {
+    candidate: &'a Candidate,
+    edits: Vec<Edit>,
+    preview: Option<Preview>,
 }
 
+/// No fix moves a flag of the `spent` edits.
 pub fn weigh(
     candidates: &[Candidate],
-    observation: &Observation,
+    spent: &[&Edit],
+    server: ServerFacts,
     forecaster: Result<&Forecaster, &NoForecast>,
 ) -> Choice {
     let forecaster = || forecaster.map_err(Clone::clone);
-    let outlook = |settings: &[Setting]| forecaster()?.outlook(settings);
+    let is_spent = |edit: &Edit| spent.iter().any(|spent| spent.flag == edit.flag);
+    let helpful = |Candidate { changes, benefit, .. }: &Candidate| {
+        let edits =
+            Some(server.edits(changes)).filter(|edits| !edits.is_empty() && !edits.iter().any(is_spent))?;
+        let preview = match (forecaster().and_then(|forecaster| forecaster.preview(&edits)), benefit) {
+            (Err(NoForecast::Forbidden(_)), _) => return None,
+            (Err(NoForecast::Unknowable(_)), _) | (_, Benefit::Unmodelled(_)) => None,
+            (Ok(preview), Benefit::Forecast) if preview.gain <= 1.0 + NOISE_FLOOR => return None,
+            (Ok(preview), _) => Some(preview),
+        };
+        Some((edits, preview))
+    };
     let mut weighed: Vec<_> = (candidates.iter())
-        .filter_map(|candidate| match (outlook(&candidate.settings()), candidate.benefit) {
-            (Err(NoForecast::Forbidden(_)), _) => None,
-            (Err(NoForecast::Unknowable(_)), _) | (_, Benefit::Unmodelled(_)) => Some((candidate, None)),
-            (Ok(outlook), Benefit::Forecast) if outlook.gain <= 1.0 + NOISE_FLOOR => None,
-            (Ok(outlook), _) => Some((candidate, Some(outlook))),
+        .filter_map(|candidate| {
+            helpful(candidate).map(|(edits, preview)| Weighed { candidate, edits, preview })
         })
         .collect();
-    weighed.sort_by_key(|(candidate, outlook)| preference(candidate, outlook.as_ref()));
+    weighed.sort_by_key(Weighed::preference);
     let mut doubted = None;
-    weighed.retain(|&(candidate, _)| match candidate.obstacle(observation) {
-        Some(obstacle) if obstacle.kind == Kind::Unsure && doubted.is_none() => {
-            doubted = Some(Fix { candidate: candidate.clone(), forecast: Err(obstacle.to_string()) });
+    weighed.retain(|each| match server.obstacle(&each.edits) {
+        Some(obstacle) if obstacle.severity == Severity::Unsure && doubted.is_none() => {
+            doubted = Some(each.fix(Err(obstacle.to_string())));
             false
         }
         obstacle => obstacle.is_none(),
     });
-    let missed_now = outlook(&[]).map(|present| present.missed).unwrap_or_default();
-    let (fixes, barred): (Vec<_>, Vec<_>) = weighed.into_iter().partition(|(_, outlook)| {
-        outlook.iter().flat_map(|outlook| &outlook.missed).all(|target| missed_now.contains(target))
+    let present = forecaster().and_then(|forecaster| forecaster.preview(&[]));
+    let missed_now = present.map(|present| present.missed).unwrap_or_default();
+    let (fixes, barred): (Vec<_>, Vec<_>) = weighed.iter().partition(|each| {
+        each.preview.iter().flat_map(|preview| &preview.missed).all(|target| missed_now.contains(target))
     });
 
-    let with_forecast = |&(candidate, _): &(&Candidate, _)| {
-        let forecast = match candidate.benefit {
+    let with_forecast = |each: &&Weighed| {
+        each.fix(match each.candidate.benefit {
             Benefit::Unmodelled(reason) => Err(reason.to_owned()),
-            _ => (forecaster().and_then(|forecaster| forecaster.forecast(&candidate.settings())))
+            _ => forecaster()
+                .and_then(|forecaster| forecaster.forecast(&each.edits))
                 .map_err(NoForecast::reason),
-        };
-        Fix { candidate: candidate.clone(), forecast }
+        })
     };
     Choice {
         fixes: fixes.iter().take(2).map(with_forecast).collect(),
@@ -79,10 +86,17 @@ pub fn weigh(
     }
 }
 
-/// The fewest missed targets, then the lowest price, then the greatest gain. The sort is stable, so
-/// without forecasts the rule's own order stands.
-fn preference(candidate: &Candidate, outlook: Option<&Outlook>) -> impl Ord + use<> {
-    // Gains within a percent of each other are the same gain.
-    let gain = outlook.map_or(0, |outlook| (outlook.gain.ln() * 100.0).round() as i64);
-    (outlook.map_or(0, |outlook| outlook.missed.len()), candidate.price, Reverse(gain))
+impl Weighed<'_> {
+    /// The fewest missed targets, then the lowest price, then the greatest gain. The sort is stable, so
+    /// without forecasts the rule's own order stands.
+    fn preference(&self) -> impl Ord + use<> {
+        let preview = self.preview.as_ref();
+        // Gains within a percent of each other are the same gain.
+        let gain = preview.map_or(0, |preview| (preview.gain.ln() * 100.0).round() as i64);
+        (preview.map_or(0, |preview| preview.missed.len()), self.candidate.price, Reverse(gain))
+    }
+
+    fn fix(&self, forecast: Result<Forecast, String>) -> Fix {
+        Fix { candidate: self.candidate.clone(), edits: self.edits.clone(), forecast }
+    }
 }

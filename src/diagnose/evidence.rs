@@ -1,17 +1,17 @@
 //! What the rules see of one engine, and the readings that several of them share.
 
-use super::levers::Candidate;
-use super::rules::Confidence;
-use crate::calibrate::calibration::StepModel;
-use crate::calibrate::load::{Load, measured_stall};
+use super::candidate::Candidate;
+use super::confidence::{Confidence, Windows};
+use crate::calibrate::{Load, StepModel, measured_stall};
 use crate::ceiling::budget::{Budget, Part};
-use crate::engine::vllm::setup::Setup;
 use crate::forecast::Forecaster;
+use crate::model::efficiency::Pace;
 use crate::model::step::Demands;
-use crate::model::typical::Pace;
+use crate::model::{Prediction, predict};
 use crate::observe::fleet::Replica;
 use crate::observe::window::Activity;
 use crate::observe::{Observation, Series};
+use crate::serving::{ServerFacts, Setup};
 use crate::stats::{BEYOND_CHANCE, Estimate, Level, NOISE_FLOOR};
 use crate::targets::Target;
 use crate::units::{Seconds, ratio};
@@ -21,10 +21,12 @@ use crate::words::count;
 /// leaves three requests in four untouched.
 pub const PERSISTENT: f64 = 0.25;
 
+/// One engine's windows, with all that is known of its server.
 #[derive(Clone, Copy)]
 pub struct Evidence<'a> {
     pub observation: &'a Observation,
     pub setup: &'a Setup,
+    pub server: ServerFacts<'a>,
     pub name: &'a str,
     pub windows: &'a [Activity],
     pub total: &'a Activity,
@@ -39,13 +41,6 @@ pub struct Evidence<'a> {
 pub struct Expectations<'a> {
     pub targets: &'a [Target],
     pub has_regressed: bool,
-}
-
-/// In how many of the windows with traffic a condition held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Windows {
-    pub held: usize,
-    pub of: usize,
 }
 
 /// What kept the waiting requests out. vLLM does not say, so it is read from what was used up.
@@ -76,15 +71,10 @@ pub struct Slowness {
     pub of_floor: f64,
 }
 
-impl Windows {
-    pub fn share(self) -> f64 {
-        ratio(self.held as f64, self.of as f64).unwrap_or(0.0)
-    }
-}
-
 impl<'a> Evidence<'a> {
     pub fn new(
         observation: &'a Observation,
+        server: ServerFacts<'a>,
         engine: &'a Series,
         model: Option<&'a StepModel>,
         forecaster: Option<&'a Forecaster<'a>>,
@@ -92,12 +82,12 @@ impl<'a> Evidence<'a> {
         let Series { name, windows, total, .. } = engine;
         let load = Load::of(total, observation);
         let (setup, expectations) = (&observation.setup, Expectations::default());
-        Self { observation, setup, name, windows, total, load, model, expectations, forecaster }
+        Self { observation, setup, server, name, windows, total, load, model, expectations, forecaster }
     }
 
     /// The same for another engine of the server.
     pub fn of(&self, engine: &'a Series) -> Self {
-        Self::new(self.observation, engine, self.model, self.forecaster)
+        Self::new(self.observation, self.server, engine, self.model, self.forecaster)
     }
 
     pub fn replica(&self) -> Option<&'a Replica> {
@@ -214,18 +204,15 @@ impl<'a> Evidence<'a> {
 
     /// The share of the time between tokens that went to other requests' prompts, at the least.
     pub fn prefill_stall(&self) -> Option<f64> {
-        let Load { workload, batch, .. } = self.load?;
-        let modelled = self.model.filter(|model| model.knows_model).map(|model| {
-            let (machine, pace) = (&model.machine, model.pace());
-            let steps = machine.costs(&workload).steps(batch, workload.prefill_seen_in(batch));
-            1.0 - pace.time(&steps.plain) / steps.mean(|step| pace.time(step))
-        });
+        let Load { requests, batch, .. } = self.load?;
+        let modelled = (self.with_batch(batch).filter(|_| self.model.is_some_and(|model| model.knows_model)))
+            .map(|predicted| 1.0 - predicted.between_tokens_plain / predicted.between_tokens);
         let seen = measured_stall(self.observation, self.windows, self.total, batch);
         [modelled, seen]
             .into_iter()
             .flatten()
             .reduce(f64::max)
-            .map(|stall| stall.min(workload.most_stall(batch)))
+            .map(|stall| stall.min(requests.most_stall(batch)))
     }
 
     /// Prefill's share of the wall time, as the report's time budget gives it.
@@ -240,23 +227,25 @@ impl<'a> Evidence<'a> {
 
     /// How long a mean step takes on a well-run server under this engine's load.
     pub fn typical_step(&self) -> Option<Seconds> {
-        let (machine, load) = (&self.model?.machine, self.load?);
-        let steps = machine.costs(&load.workload).steps(load.batch, load.prefill_per_step());
-        let pace = Pace::typical(machine);
-        Some(steps.mean(|step| pace.time(step)))
+        let config = &self.model?.config;
+        let pace = Pace::typical(config);
+        Some(self.load?.steps(config).mean(|step| pace.time(step)))
     }
 
     /// How many times the present throughput a batch `factor` times as large would give.
     pub fn gain_from_batch(&self, factor: f64) -> Option<f64> {
-        let (model, load) = (self.model?, self.load?);
-        let (machine, pace) = (&model.machine, model.pace());
-        let at = |batch| machine.throughput(&load.workload, batch, |step: &Demands| pace.time(step));
-        Some(at(load.batch * factor) / at(load.batch))
+        let batch = self.load?.batch;
+        Some(self.with_batch(batch * factor)?.throughput / self.with_batch(batch)?.throughput)
+    }
+
+    fn with_batch(&self, batch: f64) -> Option<Prediction> {
+        let model = self.model?;
+        Some(predict(&model.config, &self.load?.requests.in_batch(batch), &model.calibration()))
     }
 
     /// The factor by which `candidate` is forecast to improve the server, if it starts and that can be known.
     pub fn gain_from(&self, candidate: &Candidate) -> Option<f64> {
-        Some(self.forecaster?.outlook(&candidate.settings()).ok()?.gain)
+        Some(self.forecaster?.preview(&self.server.edits(&candidate.changes)).ok()?.gain)
     }
 
     /// The step model, where it rests on the real GPU and model and not on stand-ins.
@@ -283,11 +272,10 @@ impl<'a> Evidence<'a> {
 
     /// How many times as long a step takes as it would on a well-run server, and as its floor.
     pub fn slowness(&self) -> Option<Slowness> {
-        let (StepModel { machine, .. }, load) = self.informed_model()?;
-        let steps = machine.costs(&load.workload).steps(load.batch, load.prefill_per_step());
+        let (StepModel { config, .. }, load) = self.informed_model()?;
         Some(Slowness {
             of_typical: load.step_time() / self.typical_step()?,
-            of_floor: load.step_time() / steps.mean(Demands::floor),
+            of_floor: load.step_time() / load.steps(config).mean(Demands::floor),
         })
     }
 

@@ -1,24 +1,21 @@
-//! The changes that a rule can propose. Each is offered only where it is not yet in force, and
-//! with whatever else has to move with it. `choice` drops those that would not start.
+//! The candidates that several rules propose. Each is offered only where it is not yet in force.
 
-use serde::Serialize;
+use std::iter::{once, successors};
 
+use super::candidate::{Benefit, Candidate, Price};
 use super::evidence::Evidence;
-use crate::catalog::Precision;
-use crate::engine::vllm::flag::{Change, Flag};
-use crate::engine::vllm::setup::FP8;
-use crate::engine::vllm::startup::Obstacle;
-use crate::engine::vllm::startup::memory::UNIFIED_SHARE;
-use crate::engine::vllm::{defaults, graphs};
+use crate::catalog::{Precision, WeightFormat};
+use crate::model::memory::UNIFIED_SHARE;
+use crate::serving::{Change, KvSize, KvType, Obstacle, SMALLEST_TOKEN_BUDGET};
 use crate::stats::NOISE_FLOOR;
-use crate::units::{Bytes, Tokens};
+use crate::units::Tokens;
 
 /// Demand seen in half a minute is not its peak, and a second restart costs more than spare seats.
 pub const SEAT_MARGIN: f64 = 1.25;
 pub const NO_MORE_KV: &str =
     "The KV cache is as large as flags can make it here. Add a replica, or a GPU with more memory.";
 
-/// What the driver, NCCL and fragmentation need outside vLLM's own accounting is the rest.
+/// What the driver, NCCL and fragmentation need outside the engine's own accounting is the rest.
 const SAFE_MEMORY_SHARE: f64 = 0.95;
 /// A step this large keeps any GPU busy with arithmetic, even when it is shared among experts.
 const AMPLE_TOKEN_BUDGET: Tokens = Tokens(8192.0);
@@ -26,74 +23,6 @@ const AMPLE_TOKEN_BUDGET: Tokens = Tokens(8192.0);
 const LEAST_SEAT_GROWTH: f64 = 1.0 + 2.0 * NOISE_FLOOR;
 const SEATS_ALONE: Candidate =
     Candidate { changes: Vec::new(), price: Price::TokenLatency, benefit: Benefit::Forecast };
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Candidate {
-    pub changes: Vec<Change>,
-    pub price: Price,
-    pub benefit: Benefit,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Benefit {
-    /// It is offered only if its forecast shows a gain.
-    Forecast,
-    /// It makes room for traffic to come, so it need not gain anything today.
-    Later,
-    /// The step model cannot see what it mends, for this reason.
-    Unmodelled(&'static str),
-}
-
-/// From the cheapest to the dearest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
-#[serde(rename_all = "kebab-case")]
-pub enum Price {
-    Nothing,
-    /// Free, unless another process needs that memory.
-    GpuMemory,
-    SlowerStart,
-    HostCpu,
-    LoneStreams,
-    KvCache,
-    LongPrompts,
-    TokenLatency,
-    OutputQuality,
-}
-
-impl Candidate {
-    pub fn new(change: Change, price: Price) -> Self {
-        Self { changes: vec![change], price, benefit: Benefit::Forecast }
-    }
-
-    pub fn and(mut self, change: Change) -> Self {
-        self.changes.push(change);
-        self
-    }
-
-    /// Itself if it starts, and else with the first of `companions` that makes it start.
-    pub fn or_with(self, evidence: &Evidence, companions: impl IntoIterator<Item = Change>) -> Self {
-        let mut companions = companions.into_iter().peekable();
-        if companions.peek().is_none() || self.starts(evidence) {
-            return self;
-        }
-        let mut accompanied = companions.map(|companion| self.clone().and(companion));
-        accompanied.find(|candidate| candidate.starts(evidence)).unwrap_or(self)
-    }
-
-    pub fn starts(&self, evidence: &Evidence) -> bool {
-        self.obstacle(evidence.observation).is_none()
-    }
-
-    /// Seats that today's traffic will not take slow nothing down.
-    pub fn for_later(self) -> Self {
-        Self { price: Price::Nothing, benefit: Benefit::Later, ..self }
-    }
-
-    pub fn unmodelled(self, because: &'static str) -> Self {
-        Self { benefit: Benefit::Unmodelled(because), ..self }
-    }
-}
 
 /// The sum of `n` requests' sizes wanders by about the root of `n` of them, times their relative
 /// spread, for which a half is usual. Staying that far under the pool avoids most preemptions.
@@ -114,15 +43,9 @@ fn largest(mut least: f64, most: f64, holds: impl Fn(f64) -> bool) -> f64 {
     least
 }
 
-/// `base` with `seats`, and with the graphs and the upper cap that they need.
-fn seated(evidence: &Evidence, base: &Candidate, seats: f64) -> Candidate {
-    let (setup, flag) = (evidence.setup, evidence.setup.seat_flag());
-    let drafts = evidence.load.map_or(0.0, |load| load.workload.drafts);
-    let graphs = graphs::capturing(setup, evidence.observation.deployment.gpu(), seats, drafts);
-    let upper_cap = (flag != Flag::MaxNumSeqs).then(|| setup.change(Flag::MaxNumSeqs, Some(&seats)));
-    let candidate =
-        graphs.into_iter().fold(base.clone().and(setup.change(flag, Some(&seats))), Candidate::and);
-    candidate.or_with(evidence, upper_cap)
+/// `base` with `seats`, and with the graphs that they need.
+fn with_seats(base: &Candidate, seats: f64) -> Candidate {
+    base.clone().and(Change::Seats(Some(seats))).and(Change::LargestGraph(Some(seats)))
 }
 
 /// `wanted` seats, or as many as fit, and then fewer and fewer for a latency target to choose from.
@@ -132,26 +55,25 @@ pub fn more_seats(evidence: &Evidence, wanted: f64) -> Vec<Candidate> {
     let most = |base: &Candidate, pool_growth: f64| {
         let fit =
             evidence.total.kv_capacity().map_or(f64::MAX, |capacity| seats_that_fit(capacity * pool_growth));
-        let starts = |seats| seated(evidence, base, seats).starts(evidence);
+        let starts = |seats| with_seats(base, seats).starts(evidence.server);
         Some(largest(present.value, ((wanted / 8.0).ceil() * 8.0).min(fit), starts)).filter(is_more)
     };
     // A step must have a token for each seat, so the budget may bind together with the cap.
-    let budgets = larger_budgets(evidence, Flag::MaxNumBatchedTokens);
-    let mut bases =
-        std::iter::once(SEATS_ALONE).chain(budgets.into_iter().map(|budget| SEATS_ALONE.and(budget)));
+    let seats_alone = SEATS_ALONE;
+    let mut bases = with_step_capacities(evidence, &seats_alone);
     if let Some((most, base)) = bases.find_map(|base| Some((most(&base, 1.0)?, base))) {
-        let ladder = std::iter::successors(Some(most), |seats| Some((seats / SEAT_MARGIN).floor()));
-        return ladder.take_while(is_more).map(|seats| seated(evidence, &base, seats)).collect();
+        let ladder = successors(Some(most), |seats| Some((seats / SEAT_MARGIN).floor()));
+        return ladder.take_while(is_more).map(|seats| with_seats(&base, seats)).collect();
     }
     // The pool binds together with the cap, so neither change would help alone.
-    let with_seats = |pool: Candidate| most(&pool, 2.0).map(|seats| seated(evidence, &pool, seats));
-    more_kv(evidence).into_iter().filter_map(with_seats).collect()
+    let seated = |pool: Candidate| most(&pool, 2.0).map(|seats| with_seats(&pool, seats));
+    more_kv(evidence).into_iter().filter_map(seated).collect()
 }
 
-/// What keeps vLLM from starting with the fewest added seats that would be worth a restart.
+/// What keeps the server from starting with the fewest added seats that would be worth a restart.
 pub fn seat_obstacle(evidence: &Evidence) -> Option<Obstacle> {
     let seats = (evidence.setup.seats?.value * LEAST_SEAT_GROWTH).floor() + 1.0;
-    seated(evidence, &SEATS_ALONE, seats).obstacle(evidence.observation)
+    with_seats(&SEATS_ALONE, seats).obstacle(evidence.server)
 }
 
 pub fn more_kv(evidence: &Evidence) -> Vec<Candidate> {
@@ -160,108 +82,73 @@ pub fn more_kv(evidence: &Evidence) -> Vec<Candidate> {
 
 /// Gives the pool the memory that a flag keeps from it.
 pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
-    let setup = evidence.setup;
-    let deployment = &evidence.observation.deployment;
-    let used =
-        evidence.observation.gpu_usage().and_then(|own| Some(own.memory_used? / deployment.gpu_memory?));
-    let fixed = (setup.cache.fixed_bytes.map(|_| Flag::KvCacheMemoryBytes))
-        .or(setup.cache.fixed_blocks.map(|_| Flag::NumGpuBlocksOverride));
-    let taken = if fixed.is_some() { used } else { setup.memory_share.map(|share| share.value) };
-    // vLLM does not start if less is free than it is told to take. Its own use runs over its share by
+    let (setup, server) = (evidence.setup, evidence.server);
+    let used = evidence.observation.gpu_usage().and_then(|own| Some(own.memory_used? / server.gpu_memory?));
+    let (is_fixed, is_unified) = (setup.kv_size.is_fixed(), server.has_unified_memory);
+    let present = setup.memory_share.map(|share| share.value);
+    let taken = if is_fixed { used } else { Some(present?) };
+    // An engine does not start if less is free than it is told to take. Its own use runs over its share by
     // about the margin, so only what is beyond that is another process's.
     let others = used.zip(taken).map_or(0.0, |(used, taken)| (used - taken).max(0.0));
-    let within =
-        |safe: f64| ((safe - (others - (1.0 - SAFE_MEMORY_SHARE)).max(0.0)) * 100.0 + 1e-9).floor() / 100.0;
-    let remove = |flag| Candidate::new(setup.change(flag, None), Price::GpuMemory);
-    let share_of = |share: f64| setup.change(Flag::GpuMemoryUtilization, Some(&share));
-    let is_unified = evidence.observation.startup().has_unified_memory;
-    let (candidate, reachable) = match (fixed, setup.memory_share.map(|share| share.value)) {
-        (Some(flag), share) if is_unified && share.is_none_or(|share| share > UNIFIED_SHARE) => {
-            (remove(flag).and(share_of(UNIFIED_SHARE)), UNIFIED_SHARE)
-        }
-        (Some(flag), share) => (remove(flag), share.unwrap_or(SAFE_MEMORY_SHARE)),
-        (None, None) => return None,
+    let (share, reachable) = if is_fixed && is_unified && present.is_none_or(|share| share > UNIFIED_SHARE) {
+        (UNIFIED_SHARE, UNIFIED_SHARE)
+    } else if is_fixed {
+        (present.unwrap_or(setup.default_memory_share), present.unwrap_or(SAFE_MEMORY_SHARE))
+    } else if setup.default_memory_share == 1.0 && !is_unified {
         // It takes only what is free, so another process's memory is safe.
-        (None, _) if setup.can_extend_cache() && !is_unified => {
-            (remove(Flag::GpuMemoryUtilization), 1.0 - others)
-        }
-        (None, _) => {
-            let share = within(if is_unified { UNIFIED_SHARE } else { SAFE_MEMORY_SHARE });
-            (Candidate::new(share_of(share), Price::GpuMemory), share)
-        }
+        (1.0, 1.0 - others)
+    } else {
+        let safe = if is_unified { UNIFIED_SHARE } else { SAFE_MEMORY_SHARE };
+        let share = ((safe - (others - (1.0 - SAFE_MEMORY_SHARE)).max(0.0)) * 100.0 + 1e-9).floor() / 100.0;
+        (share, share)
     };
+    let candidate = Candidate::new(Change::KvSize(KvSize::Share(share)), Price::GpuMemory);
     taken.is_none_or(|taken| reachable > taken).then_some(candidate)
 }
 
 pub fn fp8_cache(evidence: &Evidence) -> Option<Candidate> {
-    let setup = evidence.setup;
+    evidence.server.kv_bytes_per_element().filter(|bytes| *bytes >= 2.0)?;
+    let alone = Candidate::new(Change::KvType(KvType::Bits8), Price::OutputQuality);
     // With recurrent layers a block then holds twice the tokens, and a step may have to hold a block.
-    let budgets = larger_budgets(evidence, Flag::MaxNumBatchedTokens);
-    (evidence.observation.deployment.kv_bytes_per_element >= Some(2.0)).then(|| {
-        Candidate::new(setup.change(Flag::KvCacheDtype, Some(&FP8)), Price::OutputQuality)
-            .or_with(evidence, budgets)
-    })
+    let starts = with_step_capacities(evidence, &alone).find(|candidate| candidate.starts(evidence.server));
+    Some(starts.unwrap_or(alone))
 }
 
-/// Needs to know the checkpoint: vLLM refuses to quantize one that is quantized already.
+/// Needs to know the checkpoint: one that is quantized already cannot be quantized again.
 pub fn fp8_weights(evidence: &Evidence) -> Option<Candidate> {
-    (!evidence.observation.deployment.model()?.is_quantized())
-        .then(|| Candidate::new(evidence.setup.change(Flag::Quantization, Some(&FP8)), Price::OutputQuality))
+    let change = Change::Quantization(Some(WeightFormat::Fp8));
+    (!evidence.server.model?.is_quantized()).then(|| Candidate::new(change, Price::OutputQuality))
 }
 
 /// Smaller weights speed up arithmetic only on a GPU with units for them.
 pub fn faster_arithmetic(evidence: &Evidence) -> Option<Candidate> {
-    let gpu = evidence.observation.deployment.gpu()?;
+    let gpu = evidence.server.gpu?;
     fp8_weights(evidence).filter(|_| gpu.peak(Precision::Fp8) > gpu.peak(Precision::Bits16))
-}
-
-pub fn no_offload(evidence: &Evidence) -> Option<Candidate> {
-    let removal = evidence.setup.change(Flag::CpuOffloadGb, None);
-    let quantized = fp8_weights(evidence).map(|candidate| candidate.and(removal.clone()));
-    let mut ways = [Candidate::new(removal, Price::GpuMemory)].into_iter().chain(quantized);
-    ways.find(|candidate| candidate.starts(evidence))
-}
-
-pub fn prefix_caching(evidence: &Evidence) -> Option<Candidate> {
-    let change = evidence.setup.change(Flag::EnablePrefixCaching, Some(&""));
-    Some(Candidate::new(change, Price::Nothing)).filter(|candidate| candidate.starts(evidence))
 }
 
 /// Token budgets above the present one, the smallest first: a smaller step stalls the streams less.
 pub fn larger_steps(evidence: &Evidence) -> Vec<Candidate> {
-    let budgets = larger_budgets(evidence, evidence.setup.budget_flag());
-    budgets.into_iter().map(|change| Candidate::new(change, Price::TokenLatency)).collect()
+    let Some(present) = present_budget(evidence) else { return Vec::new() };
+    let candidate = |budget| Candidate::new(Change::TokenBudget(budget), Price::TokenLatency);
+    let starts = |budget| candidate(Tokens(budget)).starts(evidence.server);
+    budgets_above(present, Tokens(largest(present.0.floor(), AMPLE_TOKEN_BUDGET.0, starts)))
+        .map(candidate)
+        .collect()
 }
 
-fn larger_budgets(evidence: &Evidence, flag: Flag) -> Vec<Change> {
-    let setup = evidence.setup;
-    let Some(present) = setup.token_budget.map(|budget| budget.value).or(evidence.total.tokens_per_step())
-    else {
-        return Vec::new();
-    };
-    let change = |budget: f64| setup.change(flag, Some(&budget));
-    let most = match flag {
-        Flag::MaxNumBatchedTokens => AMPLE_TOKEN_BUDGET.0,
-        _ => largest(present.0.floor(), AMPLE_TOKEN_BUDGET.0, |budget| {
-            Candidate::new(change(budget), Price::TokenLatency).starts(evidence)
-        }),
-    };
-    std::iter::successors(Some(defaults::SMALLEST_TOKEN_BUDGET.0.min(most.max(1.0))), |budget| {
-        Some(budget * 2.0)
-    })
-    .take_while(|budget| *budget <= most)
-    .filter(|budget| *budget > present.0)
-    .map(change)
-    .collect()
+/// `base` as it is, and then with ever larger steps.
+fn with_step_capacities(evidence: &Evidence, base: &Candidate) -> impl Iterator<Item = Candidate> {
+    let larger =
+        present_budget(evidence).into_iter().flat_map(|present| budgets_above(present, AMPLE_TOKEN_BUDGET));
+    once(base.clone()).chain(larger.map(|tokens| base.clone().and(Change::StepCapacity(tokens))))
 }
 
-/// The log's figure where there is one, else the model's.
-pub fn weights_per_gpu(evidence: &Evidence) -> Option<Bytes> {
-    let by_shape = || {
-        Some(
-            evidence.observation.deployment.model()?.weight_bytes()
-                / f64::from(evidence.setup.tensor_parallel?.value),
-        )
-    };
-    evidence.setup.log.weights_per_gpu.or_else(by_shape)
+fn present_budget(evidence: &Evidence) -> Option<Tokens> {
+    evidence.setup.token_budget.map(|budget| budget.value).or(evidence.total.tokens_per_step())
+}
+
+fn budgets_above(present: Tokens, most: Tokens) -> impl Iterator<Item = Tokens> {
+    successors(Some(SMALLEST_TOKEN_BUDGET.min(most.max(Tokens(1.0)))), |budget| Some(*budget * 2.0))
+        .take_while(move |budget| *budget <= most)
+        .filter(move |budget| *budget > present)
 }

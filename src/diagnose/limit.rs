@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::evidence::Evidence;
 use super::levers::SEAT_MARGIN;
-use super::{Diagnosis, Verdict};
 use crate::ceiling::budget::{Budget, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -42,17 +41,5 @@ impl Limit {
         } else {
             largest
         }
-    }
-}
-
-impl Diagnosis {
-    /// Whether the answer lies inside the steps, where the metrics do not see. A flag to try comes first.
-    pub fn needs_trace(&self) -> bool {
-        /// Launches, scheduling and sampling take up to a quarter of a well-run server's time.
-        const LARGE_REMAINDER: f64 = 1.0 / 3.0;
-        let remainder = self.ceiling.as_ref().map_or(0.0, |ceiling| ceiling.budget.share(Part::Remainder));
-        let is_unexplained = |limit| limit == Limit::Overhead || remainder > LARGE_REMAINDER;
-        self.fix().is_none()
-            && (matches!(self.verdict, Verdict::UnexplainedQueue) || self.limit.is_some_and(is_unexplained))
     }
 }

@@ -1,10 +1,12 @@
 //! From an observation to one cause and one fix.
 
 mod arbiter;
+pub mod candidate;
 pub mod cause;
 pub mod choice;
-pub mod evidence;
-pub mod levers;
+pub mod confidence;
+mod evidence;
+mod levers;
 pub mod limit;
 pub mod rules;
 
@@ -16,23 +18,22 @@ use self::choice::{Choice, Fix};
 use self::evidence::{Evidence, Expectations};
 use self::limit::Limit;
 use self::rules::{Quiet, Scope};
-use crate::calibrate::calibration::StepModel;
-use crate::ceiling::{Ceiling, NoCeiling};
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::setup::Unjudged;
+use crate::calibrate::{NotModelled, StepModel};
+use crate::ceiling::Ceiling;
+use crate::ceiling::budget::Part;
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
 use crate::observe::deployment::Unknown;
 use crate::observe::inference::FEWEST_READINGS;
 use crate::observe::spell::Spell;
 use crate::observe::{Doubt, Observation};
-use crate::serving::Counter;
+use crate::serving::{Counter, Edit, Unjudged};
 use crate::targets::Target;
 
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
     pub verdict: Verdict,
-    pub ceiling: Result<Ceiling, NoCeiling>,
+    pub ceiling: Result<Ceiling, NotModelled>,
     /// Calibrated on this round and the earlier ones.
     pub model: Option<StepModel>,
     /// With the fix, if there is one.
@@ -74,8 +75,8 @@ pub struct History<'a> {
     pub observations: Vec<&'a Observation>,
     /// The last round's cause, if the server was changed after it.
     pub treated: Option<Cause>,
-    /// Flags that were moved as advised and did not help. Advising them again would swing.
-    pub spent: Vec<Flag>,
+    /// Edits that were made as advised and did not help. Their flags are not advised again.
+    pub spent: Vec<&'a Edit>,
     /// This round is worse than the last.
     pub has_regressed: bool,
 }
@@ -112,7 +113,7 @@ fn in_any_part(observation: &Observation, history: &History, targets: &[Target])
 }
 
 fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
-    let model = StepModel::of(observation, &history.observations).ok();
+    let model = StepModel::of(observation, &history.observations);
     let mut diagnosis = Diagnosis {
         verdict: Verdict::NoFault,
         ceiling: Ceiling::of(observation, model.as_ref()),
@@ -125,7 +126,7 @@ fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) 
         unclear: None,
     };
     match out_of_reach(observation) {
-        None if diagnosis.ceiling.as_ref().err() == Some(&NoCeiling::Contradicted) => {
+        None if diagnosis.ceiling.as_ref().err() == Some(&NotModelled::Contradicted) => {
             // Sizes that the server disproves must drive neither a rule nor a fix.
             let mut unsized_model = observation.clone();
             unsized_model.deployment.model = Err(Unknown::ModelUnread);
@@ -196,14 +197,16 @@ impl Diagnosis {
         history: &History,
         targets: &[Target],
     ) {
-        let forecaster = Forecaster::new(observation, model, targets);
+        let (server, forecaster) = (observation.facts(), Forecaster::new(observation, model, targets));
         let mut engines: Vec<_> = (observation.engines.iter())
-            .map(|engine| Evidence::new(observation, engine, model, forecaster.as_ref().ok()))
+            .map(|engine| Evidence::new(observation, server, engine, model, forecaster.as_ref().ok()))
             .collect();
         let output = |engine: &Evidence| engine.total.counts[Counter::OutputTokens].unwrap_or(0.0);
         engines.sort_by(|one, other| output(other).total_cmp(&output(one)));
-        let newcomers =
-            observation.newcomers.iter().map(|engine| Evidence::new(observation, engine, model, None));
+        let newcomers = observation
+            .newcomers
+            .iter()
+            .map(|engine| Evidence::new(observation, server, engine, model, None));
         let all: Vec<_> = engines.iter().copied().chain(newcomers).collect();
         let mut fired = Vec::new();
         let can_show = |cause: &Cause| observation.doubt().is_none() || cause.shows_without_tokens();
@@ -214,9 +217,8 @@ impl Diagnosis {
             }
         }
         for found in &mut fired {
-            let candidates = &mut found.finding.candidates;
-            candidates.retain(|fix| fix.changes.iter().all(|change| !history.spent.contains(&change.flag)));
-            found.choice = choice::weigh(candidates, observation, forecaster.as_ref());
+            found.choice =
+                choice::weigh(&found.finding.candidates, &history.spent, server, forecaster.as_ref());
         }
 
         let mut ranked = arbiter::rank(fired);
@@ -243,8 +245,8 @@ impl Diagnosis {
         self.verdict = ranked.next().map_or(Verdict::NoFault, |primary| Verdict::Found(Box::new(primary)));
         self.held = ranked.collect();
         if self.fix().map_or(!self.has_bottleneck(), |fix| fix.forecast.is_ok()) {
-            let settings = self.fix().map(|fix| fix.candidate.settings()).unwrap_or_default();
-            self.headroom = forecaster.ok().and_then(|forecaster| forecaster.headroom(&settings));
+            let edits = self.fix().map_or(&[][..], |fix| &fix.edits);
+            self.headroom = forecaster.ok().and_then(|forecaster| forecaster.headroom(edits));
         }
     }
 
@@ -265,7 +267,8 @@ impl Diagnosis {
     /// A server that falls short has no room for more traffic, whatever its queue says.
     fn name_shortfall(&mut self, observation: &Observation, expectations: Expectations) {
         let Some(busiest) = observation.busiest_engine() else { return };
-        let mut evidence = Evidence::new(observation, busiest, self.model.as_ref(), None);
+        let mut evidence =
+            Evidence::new(observation, observation.facts(), busiest, self.model.as_ref(), None);
         evidence.expectations = expectations;
         let mut shortfalls = Cause::all().filter(|cause| cause.is_shortfall());
         let Some(found) = shortfalls.find_map(|cause| check(cause, &[evidence]).ok()) else { return };
@@ -273,6 +276,16 @@ impl Diagnosis {
         self.unclear = Some(former).filter(|former| !matches!(former, Verdict::NoFault | Verdict::Found(_)));
         self.limit = self.limit.filter(|limit| *limit != Limit::Traffic);
         (self.held, self.headroom, self.repeated) = (Vec::new(), None, None);
+    }
+
+    /// Whether the answer lies inside the steps, where the metrics do not see. A flag to try comes first.
+    pub fn needs_trace(&self) -> bool {
+        /// Launches, scheduling and sampling take up to a quarter of a well-run server's time.
+        const LARGE_REMAINDER: f64 = 1.0 / 3.0;
+        let remainder = self.ceiling.as_ref().map_or(0.0, |ceiling| ceiling.budget.share(Part::Remainder));
+        let is_unexplained = |limit| limit == Limit::Overhead || remainder > LARGE_REMAINDER;
+        self.fix().is_none()
+            && (matches!(self.verdict, Verdict::UnexplainedQueue) || self.limit.is_some_and(is_unexplained))
     }
 
     pub fn fix(&self) -> Option<&Fix> {

@@ -16,7 +16,11 @@ pub const DEFAULT: &dyn EngineKind = KINDS[0];
 
 /// The kind that wrote a reply of `/metrics`.
 pub fn of_scrape(text: &str) -> &'static dyn EngineKind {
-    KINDS.into_iter().find(|kind| text.contains(kind.metric_names().running)).unwrap_or(DEFAULT)
+    KINDS[place_of_scrape(text)]
+}
+
+fn place_of_scrape(text: &str) -> usize {
+    KINDS.iter().position(|kind| text.contains(kind.metric_names().running)).unwrap_or(0)
 }
 
 /// The kind that a command line starts.
@@ -37,8 +41,9 @@ pub fn metric_names() -> impl Iterator<Item = &'static MetricNames> {
 /// Each server in a sample of the metrics, by name.
 pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, String> {
     let text = sample.reply.as_ref()?;
-    let scrapes = of_scrape(text).parse_scrape(text)?;
-    Ok(scrapes.into_iter().map(|(own, scrape)| (server_name(&sample.target, &own), scrape)).collect())
+    let kind = place_of_scrape(text);
+    let named = |(own, scrape): (String, _)| (server_name(&sample.target, &own), Scrape { kind, ..scrape });
+    Ok(KINDS[kind].parse_scrape(text)?.into_iter().map(named).collect())
 }
 
 /// As [`scrapes`], with a failure for each of the `known` servers at the target, or else for the target itself.

@@ -1,15 +1,16 @@
 //! How much more of this traffic a server can take.
 
-use super::Forecaster;
-use crate::engine::vllm::flag::Setting;
-use crate::model::steady::{self, Bound};
+use super::forecaster::Forecaster;
+use crate::model::{Bound, solve};
+use crate::serving::Edit;
 use crate::targets::{Subject, Target};
 
-/// Further than this from what was measured, the model has no standing.
+/// Further than this from what was measured, the model is not trusted.
 const FURTHEST: f64 = 100.0;
 /// Chance arrivals always queue a little. It counts from this share of a request's life.
 const QUEUEING: f64 = 0.01;
 
+/// How much the traffic can grow, and what ends that.
 #[derive(Clone, Debug)]
 pub struct Headroom {
     /// Times the present clients or arrival rate.
@@ -19,18 +20,19 @@ pub struct Headroom {
     pub knows_seats: bool,
 }
 
+/// The first thing to go wrong as the traffic grows.
 #[derive(Clone, Debug)]
 pub enum Until {
     Queue(Bound),
     Missed(Target),
-    /// Nothing gives way as far as the model can see.
+    /// Nothing, as far as the model is trusted.
     Unseen,
 }
 
 impl Forecaster<'_> {
-    /// With `settings` changed. `None` where requests would wait or miss a target already.
-    pub fn headroom(&self, settings: &[Setting]) -> Option<Headroom> {
-        let scenario = self.scenario(settings).ok()?;
+    /// With `edits` made. `None` where requests would wait or miss a target already.
+    pub fn headroom(&self, edits: &[Edit]) -> Option<Headroom> {
+        let scenario = self.scenario(edits).ok()?;
         self.load.capacity?;
         let limit = |growth: f64| {
             let (before, state) = self.states(&scenario, &self.model.belief.mean, growth);
@@ -43,11 +45,11 @@ impl Forecaster<'_> {
         if limit(1.0).is_some() {
             return None;
         }
-        let factor = steady::solve(FURTHEST, |growth| growth > 1.0 && limit(growth).is_some());
+        let factor = solve(FURTHEST, |growth| growth > 1.0 && limit(growth).is_some());
         Some(Headroom {
             factor,
             until: limit(factor).unwrap_or(Until::Unseen),
-            knows_seats: scenario.seats.is_some(),
+            knows_seats: scenario.config.seats.is_some(),
         })
     }
 }

@@ -11,6 +11,7 @@ const EXTRAPOLATION_ERROR: f64 = 0.05;
 /// step model has neither.
 pub const FIRST_TOKEN_ERROR: f64 = 0.25;
 
+/// A figure with the interval that holds nine outcomes in ten.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Range {
     pub mid: f64,

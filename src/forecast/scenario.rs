@@ -1,111 +1,123 @@
-//! A server as the forecast sees it: the one that was measured, or that one with other flags.
+//! The measured server with [`Change`]s applied.
 
-use crate::calibrate::calibration::StepModel;
-use crate::calibrate::load::Load;
-use crate::catalog;
-use crate::engine::vllm::graphs;
-use crate::engine::vllm::setup::Graphs;
-use crate::engine::vllm::startup::Start;
-use crate::engine::vllm::startup::flags::Flags;
-use crate::engine::vllm::startup::memory::{Layout, Pool, Sizing};
-use crate::model::step::{Machine, Workload};
+use crate::calibrate::StepModel;
 use crate::observe::Observation;
-use crate::observe::gpu::Telemetry;
-use crate::units::Bytes;
+use crate::serving::{Change, Config, Edit, Obstacle, Requests};
+use crate::units::Tokens;
+use crate::words::count;
 
+/// A server, and what its requests are like there.
 #[derive(Clone, Debug)]
 pub struct Scenario {
-    pub machine: Machine,
-    pub workload: Workload,
-    pub engines: usize,
-    pub context_parallel: u32,
-    /// `None` where no cap was read and none showed.
-    pub seats: Option<f64>,
-    pub sizing: Sizing,
-    pub graphs: Graphs,
-    /// A larger batch has no graph. `None` where vLLM chooses the sizes.
-    pub captured_requests: Option<f64>,
-    /// Whether requests still share the blocks of a common prefix, if they did.
-    pub shares_prefixes: bool,
+    pub config: Config,
+    pub requests: Requests,
+}
+
+/// Why some flags have no forecast.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NoForecast {
+    Forbidden(Obstacle),
+    Unknowable(String),
+}
+
+impl NoForecast {
+    pub fn reason(self) -> String {
+        match self {
+            Self::Forbidden(obstacle) => obstacle.to_string(),
+            Self::Unknowable(reason) => reason,
+        }
+    }
+}
+
+pub fn require(holds: bool, otherwise: &str) -> Result<(), NoForecast> {
+    if holds { Ok(()) } else { Err(NoForecast::Unknowable(otherwise.into())) }
 }
 
 impl Scenario {
-    pub fn measured(observation: &Observation, model: &StepModel, load: &Load) -> Self {
-        let (setup, flags) = (&observation.setup, Flags::of(&observation.setup));
-        Self {
-            machine: model.machine.clone(),
-            workload: load.workload,
-            engines: setup.engines,
-            context_parallel: flags.context_parallel(),
-            seats: setup.seats.map(|seats| seats.value),
-            sizing: Sizing::of(flags),
-            graphs: setup.graphs(),
-            captured_requests: graphs::captured_requests(flags),
-            shares_prefixes: true,
+    pub fn edited(
+        mut self,
+        edits: &[Edit],
+        observation: &Observation,
+        model: &StepModel,
+    ) -> Result<Self, NoForecast> {
+        let server = observation.facts();
+        if let Some(obstacle) = server.obstacle(edits).filter(Obstacle::forbids) {
+            return Err(NoForecast::Forbidden(obstacle));
         }
-    }
-
-    pub fn gpus(&self) -> u32 {
-        self.machine.tensor_parallel.saturating_mul(self.engines as u32)
-    }
-
-    pub fn layout(&self) -> Layout<'_> {
-        Layout {
-            model: &self.machine.model,
-            tensor_parallel: self.machine.tensor_parallel,
-            context_parallel: self.context_parallel,
-            kv_bytes_per_element: self.machine.kv_bytes_per_element,
-            token_budget: self.workload.token_budget,
-            offloaded: Bytes(0.0),
-            sizing: self.sizing,
+        for edit in edits {
+            for change in server.setup.launch.changes(server, edit, edits).map_err(NoForecast::Unknowable)? {
+                let needs_size = format!("{} needs the model's size. Give --model", edit.flag);
+                require(model.knows_model || !moves_bytes(change, &model.config), &needs_size)?;
+                self.apply(change, observation, model)?;
+            }
         }
+        Ok(self)
     }
 
-    /// This scenario's pool on each GPU, given the one that `measured` had.
-    pub fn pool(&self, measured: &Self, pool: Pool) -> Option<Bytes> {
-        self.layout().pool(&measured.layout(), pool)
-    }
-
-    /// The pool of the scenario that was measured.
-    pub fn measured_pool(&self, observation: &Observation, model: &StepModel, load: &Load) -> Option<Pool> {
-        let (setup, layout, context) = (&observation.setup, self.layout(), load.workload.context);
-        let by_tokens =
-            layout.counted_pool(setup, setup.max_model_len.map_or(context, |length| length.value));
-        let by_requests = load.capacity.map(|capacity| layout.cache_held(context) * capacity);
-        let logged = setup.cache.fixed_bytes.or(setup.log.kv_memory_per_gpu).filter(|_| model.knows_model);
-        let gpu_memory = observation
-            .deployment
-            .gpu_memory
-            .filter(|_| model.knows_model && setup.tensor_parallel.is_some());
-        Some(Pool { bytes: logged.or(by_tokens).or(by_requests)?, gpu_memory, context })
+    fn apply(
+        &mut self,
+        change: Change,
+        observation: &Observation,
+        model: &StepModel,
+    ) -> Result<(), NoForecast> {
+        let (Self { config, requests }, server) = (self, observation.facts());
+        match change {
+            Change::Seats(seats) => config.seats = seats,
+            Change::TokenBudget(tokens) | Change::StepCapacity(tokens) => config.token_budget = tokens,
+            Change::MaxContext(limit) => keeps_requests(limit, observation)?,
+            Change::KvSize(size) => config.kv_size = size,
+            Change::KvType(kv_type) => config.kv_bytes_per_element = kv_type.bytes_per_element(server.model),
+            Change::PrefixCaching(true) => require(
+                server.setup.prefix_caching.is_some_and(|on| on.value),
+                "with caching off, vLLM does not count how much the prompts share",
+            )?,
+            Change::PrefixCaching(false) => {
+                let prompt = observation.server.total.prompt_length();
+                *requests = prompt.map_or(*requests, |prompt| requests.without_prefix_cache(prompt));
+            }
+            Change::Quantization(format) => {
+                let stored = server.checkpoint.unwrap_or(&model.config.model);
+                config.model = format.map_or_else(|| stored.clone(), |format| stored.quantized(format));
+            }
+            Change::NoSpeculation => *requests = requests.without_speculation(),
+            Change::CudaGraphs(on) => config.has_cuda_graphs = on,
+            Change::LargestGraph(batch) => config.largest_graph = batch,
+            Change::TensorParallel(gpus) => {
+                require(
+                    model.knows_gpu,
+                    "the GPUs and their link were not read. Give --gpu and their number",
+                )?;
+                config.tensor_parallel = gpus;
+            }
+            Change::ContextParallel(gpus) => config.context_parallel = gpus,
+            Change::DataParallel(engines) => config.engines = engines as usize * server.setup.replicas,
+            Change::PrefillChunk(_)
+            | Change::NoWeightOffload
+            | Change::ApiServers(_)
+            | Change::LoraSlots(_) => {
+                return Err(NoForecast::Unknowable("the effect of this change is not modelled".into()));
+            }
+        }
+        Ok(())
     }
 }
 
-impl Observation {
-    /// What a restart of this server has to satisfy.
-    pub fn startup(&self) -> Start<'_> {
-        let (setup, deployment) = (&self.setup, &self.deployment);
-        Start {
-            setup,
-            gpu: deployment.gpu(),
-            gpu_memory: deployment.gpu_memory,
-            has_unified_memory: self.has_unified_memory(),
-            model: deployment.model(),
-            checkpoint: deployment.checkpoint.as_ref().or(deployment.model()),
-            kv_bytes_per_element: deployment.kv_bytes_per_element,
-            has_lora: setup.lora_slots.is_some() || self.server.total.adapter_slots.peak().is_some(),
-            is_running: true,
-        }
+/// Whether its effect depends on the model's size in bytes, which a stand-in gets wrong.
+fn moves_bytes(change: Change, present: &Config) -> bool {
+    match change {
+        Change::KvSize(size) => !size.is_fixed() || size != present.kv_size,
+        Change::Quantization(_) | Change::TensorParallel(_) => true,
+        _ => false,
     }
+}
 
-    fn has_unified_memory(&self) -> bool {
-        let read = self.telemetry.as_ref();
-        // Drivers report no total for a GPU that has no memory of its own, nor for a slice.
-        let has_no_total = |read: &Telemetry| {
-            let is_one_kind = read.name.is_some() || read.pci_id.is_some();
-            is_one_kind && !read.sliced && read.memory.is_none_or(|total| total <= Bytes(0.0))
-        };
-        read.and_then(|read| read.name.as_deref()).is_some_and(catalog::is_integrated)
-            || self.deployment.gpu().map_or(read.is_some_and(has_no_total), |gpu| gpu.unified_memory)
-    }
+/// Lengths spread, so a limit under twice their mean turns a noticeable part away.
+fn keeps_requests(limit: Option<Tokens>, observation: &Observation) -> Result<(), NoForecast> {
+    let lengths = [observation.measured.prompt_tokens, observation.measured.output_tokens];
+    let mean: f64 = lengths.iter().flatten().map(|length| length.value).sum();
+    let present = observation.setup.max_context.map(|length| length.value);
+    require(
+        !limit.is_some_and(|limit| limit.0 < 2.0 * mean && Some(limit) < present),
+        &format!("requests average {} tokens, so vLLM would refuse the longer ones", count(mean)),
+    )
 }

@@ -1,6 +1,11 @@
-//! The physics of serving.
+//! The physics of serving: memory, the time of a step, and the steady state under load. Nothing here knows
+//! what was observed, or which engine runs.
 
-pub mod belief;
-pub mod steady;
+pub mod efficiency;
+pub mod memory;
+mod predict;
+mod steady;
 pub mod step;
-pub mod typical;
+
+pub use self::predict::{Calibration, Reference, predict};
+pub use self::steady::{Bound, Prediction, solve};

@@ -2,12 +2,8 @@
 
 use super::gpu::Telemetry;
 use crate::catalog::{self, Gpu, Model, WeightFormat};
-use crate::engine::vllm::cache;
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::log::Mismatch;
-use crate::engine::vllm::setup::Setup;
 use crate::sample::Hints;
-use crate::serving::is_folder;
+use crate::serving::Setup;
 use crate::units::{Bytes, DollarsPerHour, Known, Megahertz, Origin, Watts};
 
 /// Why a part of the deployment is not known.
@@ -23,7 +19,6 @@ pub enum Unknown {
 /// What the user gave that is not used, because what was read says otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Conflict {
-    Log(Vec<Mismatch>),
     Gpu { typed: String, read: String },
     Model,
 }
@@ -39,6 +34,8 @@ pub struct Deployment {
     pub gpu_name: Option<String>,
     /// One GPU's.
     pub gpu_memory: Option<Bytes>,
+    /// The GPU's memory is the host's.
+    pub has_unified_memory: bool,
     pub gpu_count: Option<u32>,
     /// The SM clock that one GPU should reach under load.
     pub rated_clock: Option<Known<Megahertz>>,
@@ -64,8 +61,6 @@ pub struct ModelEvidence {
     pub found: ModelFiles,
     /// From `--model`.
     pub given: ModelFiles,
-    /// The server's name for it is what it loaded, and not just an alias.
-    pub is_named: bool,
 }
 
 /// `--gpu` serves only where no listed GPU was read.
@@ -97,17 +92,15 @@ impl Deployment {
     ) -> Self {
         let listed = gpu.as_ref().ok().map(|gpu| &gpu.value);
         let (stored, model_conflict) = identify_model(setup, evidence, hints);
-        let dtype = setup.text(Flag::Dtype).map(|dtype| dtype.value).unwrap_or_default();
-        let stored =
-            stored.map(|model| Known { value: model.value.with_dtype(&dtype), origin: model.origin });
+        let dtype = setup.dtype.as_deref().unwrap_or_default();
+        let stored = stored.map(|model| Known { value: model.value.with_dtype(dtype), origin: model.origin });
         let checkpoint =
             stored.clone().ok().filter(|_| setup.quantization.is_some()).map(|model| model.value);
         let model = stored.and_then(|model| as_served(model, setup));
         let gpu_count = setup.gpu_count();
         let listed_price = || Some(listed?.price.as_ref()?.per_hour * f64::from(gpu_count?));
-        let kv_dtype = setup.kv_dtype.as_ref().map_or("auto", |dtype| &dtype.value);
-        let kv_bytes_per_element =
-            cache::bytes_per_element(kv_dtype, model.as_ref().ok().map(|model| &model.value));
+        let served = model.as_ref().ok().map(|model| &model.value);
+        let kv_bytes_per_element = setup.kv_type.map(|kv_type| kv_type.bytes_per_element(served));
         let slowest = telemetry.and_then(|telemetry| telemetry.own.as_ref()?.slowest);
         // The driver's maximum for a desktop GPU is one that it never holds, so the lower of the two counts.
         let boost_clock = listed.and_then(|gpu| gpu.boost_clock);
@@ -121,6 +114,7 @@ impl Deployment {
                 .or(Origin::Catalog.of(listed.and_then(|gpu| gpu.rated_power))),
             gpu_name: listed.map(|gpu| gpu.name.clone()).or_else(|| telemetry?.name.clone()),
             gpu_memory: telemetry.and_then(|telemetry| telemetry.memory).or(listed.map(|gpu| gpu.memory)),
+            has_unified_memory: has_unified_memory(listed, telemetry),
             gpu_count,
             price: Origin::Typed.of(hints.cost_per_hour).or_else(|| Origin::Catalog.of(listed_price())),
             kv_bytes_per_element,
@@ -140,6 +134,16 @@ impl Deployment {
     }
 }
 
+fn has_unified_memory(listed: Option<&Gpu>, read: Option<&Telemetry>) -> bool {
+    // Drivers report no total for a GPU that has no memory of its own, nor for a slice.
+    let has_no_total = |read: &Telemetry| {
+        let is_one_kind = read.name.is_some() || read.pci_id.is_some();
+        is_one_kind && !read.sliced && read.memory.is_none_or(|total| total <= Bytes(0.0))
+    };
+    read.and_then(|read| read.name.as_deref()).is_some_and(catalog::is_integrated)
+        || listed.map_or(read.is_some_and(has_no_total), |gpu| gpu.unified_memory)
+}
+
 fn gpu_conflict(hints: &Hints, used: Option<&Gpu>) -> Option<Conflict> {
     let (typed, read) = (catalog::gpu_named(hints.gpu.as_ref()?).ok()?.name, used?.name.clone());
     (typed != read).then_some(Conflict::Gpu { typed, read })
@@ -154,8 +158,7 @@ fn identify_model(
     let name = setup.model.as_deref().unwrap_or_default();
     let own = evidence.found.model(name).or_else(|| Origin::Catalog.of(catalog::model_named(name)).map(Ok));
     let listed = Origin::Typed.of(hints.model.as_deref().and_then(catalog::model_named));
-    // An alias or a folder may bear the name of a model that it is not.
-    let is_sure = evidence.found.config.is_some() || evidence.is_named && !is_folder(name);
+    let is_sure = evidence.found.config.is_some() || setup.is_model_certain;
     match (listed.map(Ok).or_else(|| evidence.given.model(name)), own) {
         (Some(Ok(typed)), Some(Ok(own))) if is_sure && !may_be_served_as(&own.value, &typed.value) => {
             (Ok(own), Some(Conflict::Model))

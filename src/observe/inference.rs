@@ -4,8 +4,8 @@ use super::Series;
 use super::gpu::Telemetry;
 use super::window::Activity;
 use crate::catalog::Gpu;
-use crate::engine::vllm::setup::Setup;
-use crate::serving::Counter;
+use crate::sample::Hints;
+use crate::serving::{Counter, Release, Setup};
 use crate::units::{Origin, Tokens, ratio};
 
 /// A plateau is this share of the scrapes that found a queue, or more. Up to a fifth of them fall
@@ -14,13 +14,24 @@ const FLAT: f64 = 2.0 / 3.0;
 /// Fewer readings than this are level by chance too often.
 pub const FEWEST_READINGS: f64 = 4.0;
 
-/// The smallest default of `--max-num-seqs` in any version. It is a CPU's, and under any GPU's.
+/// The smallest default number of seats in any release. It is a CPU's, and under any GPU's.
 const FEWEST_DEFAULT_SEATS: f64 = 128.0;
+
+/// What the user typed serves where nothing was read, and before a default.
+pub fn add_hints(setup: &mut Setup, hints: &Hints) {
+    setup.seats = setup.seats.or(Origin::Typed.of(hints.max_num_seqs.map(f64::from)));
+    let read = setup.tensor_parallel.filter(|size| size.origin != Origin::Default);
+    setup.tensor_parallel = read.or(Origin::Typed.of(hints.tensor_parallel_size)).or(setup.tensor_parallel);
+    setup.is_past = hints.is_past;
+}
 
 pub fn complete(setup: &mut Setup, engines: &[Series], gpu: Option<&Gpu>, telemetry: Option<&Telemetry>) {
     let reported = telemetry.and_then(|telemetry| telemetry.name.as_deref().zip(telemetry.memory));
-    if let Some((name, memory)) = reported.or(gpu.map(|gpu| (gpu.name.as_str(), gpu.memory))) {
-        setup.apply_defaults(name, memory);
+    let gpu = reported.or(gpu.map(|gpu| (gpu.name.as_str(), gpu.memory)));
+    if let Some(defaults) = gpu.and_then(|(name, memory)| setup.launch.default_limits(name, memory)) {
+        setup.token_budget = setup.token_budget.or(Origin::Default.of(defaults.token_budget));
+        let seats = setup.token_budget.map_or(f64::MAX, |budget| budget.value.0).min(defaults.seats);
+        setup.seats = setup.seats.or(Origin::Default.of(Some(seats)));
     }
 
     let peak = engines.iter().filter_map(|engine| engine.total.running.peak()).fold(0.0, f64::max);
@@ -29,8 +40,8 @@ pub fn complete(setup: &mut Setup, engines: &[Series], gpu: Option<&Gpu>, teleme
         .find(|plateau| *plateau == peak);
     let is_flat = plateau.is_some();
     // On a release of vLLM, flags that set no cap leave one of its defaults, so a lower plateau has another reason.
-    let has_default_cap = setup.knows_flags()
-        && setup.version.is_some()
+    let has_default_cap = setup.knows_flags
+        && setup.release != Release::Unread
         && setup.seats.is_none_or(|cap| cap.origin == Origin::Default);
     let plateau = plateau.filter(|level| !has_default_cap || *level >= FEWEST_DEFAULT_SEATS);
     // A cap that the server ran past is stale.

@@ -27,9 +27,8 @@ use self::host::HostLoad;
 use self::measured::Measured;
 use self::traffic::Traffic;
 use self::window::Activity;
-use crate::engine::vllm::setup::Setup;
-use crate::sample::Source;
-use crate::serving::Counter;
+use crate::sample::{POD, Source};
+use crate::serving::{Counter, ServerFacts, Setup, ShellCommand};
 use crate::span::Span;
 use crate::units::Seconds;
 
@@ -120,6 +119,33 @@ impl Observation {
 
     pub fn gpu_usage(&self) -> Option<&gpu::Usage> {
         self.telemetry.as_ref()?.own.as_ref()
+    }
+
+    /// What a restart of this server has to suit.
+    pub fn facts(&self) -> ServerFacts<'_> {
+        let (deployment, total) = (&self.deployment, &self.server.total);
+        ServerFacts {
+            setup: &self.setup,
+            gpu: deployment.gpu(),
+            gpu_memory: deployment.gpu_memory,
+            has_unified_memory: deployment.has_unified_memory,
+            model: deployment.model(),
+            checkpoint: deployment.checkpoint.as_ref().or(deployment.model()),
+            lora_slots: self
+                .engines
+                .iter()
+                .filter_map(|engine| engine.total.adapter_slots.peak())
+                .reduce(f64::max),
+            drafts: total.per(Counter::DraftTokens, Counter::TokenGaps).unwrap_or(0.0),
+            is_running: true,
+        }
+    }
+
+    /// A command that puts load on the server, where it has an address.
+    pub fn load_command(&self) -> Option<ShellCommand> {
+        let address = Some(&self.target).filter(|target| !target.starts_with(POD))?;
+        let scheme = if address.contains("://") { "" } else { "http://" };
+        self.setup.launch.load_command(&self.setup, &format!("{scheme}{address}"))
     }
 
     /// Why these figures cannot be trusted to stand for the server under load, if they cannot.

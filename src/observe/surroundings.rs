@@ -1,20 +1,20 @@
 //! Folds every sample but the metrics: what the server runs on, and what is said about its setup.
 
-use super::deployment::{self, Conflict, Deployment, ModelEvidence, ModelFiles};
+use super::deployment::{self, Deployment, ModelEvidence, ModelFiles};
 use super::gpu::{Devices, Expected, Telemetry};
 use super::host::{CpuCounters, HostLoad};
 use super::{Series, inference};
-use crate::engine::vllm::setup::{Setup, Statements};
-use crate::engine::vllm::{endpoints, log, server_info};
+use crate::engine;
 use crate::sample::{Hints, Source, USER};
-use crate::serving::{Scrape, ServedModel, VISIBLE_DEVICES};
+use crate::serving::{RawSetup, Scrape, Setup, VISIBLE_DEVICES};
 use crate::units::{Known, Seconds, Watts};
 
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {
     devices: Devices,
     cpus: CpuCounters,
-    said: Statements,
+    raw: RawSetup,
+    hints: Hints,
     model: ModelEvidence,
 }
 
@@ -61,21 +61,18 @@ impl Surroundings {
             Source::Dcgm => self.devices.push_dcgm(time, target, &body),
             Source::Nvml | Source::Amdgpu => self.devices.push_driver(time, &body),
             Source::Host => self.cpus.push(time, &body),
-            Source::Version => {
-                self.said.version = endpoints::version(&body);
-                self.said.has_rust_front_end = endpoints::is_from_rust_front_end(&body);
-            }
-            Source::Models => self.said.served = ServedModel::from_reply(&body),
-            Source::Cmdline => self.said.command = serde_json::from_str(&body).ok(),
-            Source::Process => self.said.process = serde_json::from_str(&body).ok(),
-            Source::ServerConfig => self.said.config_file = serde_json::from_str(&body).ok(),
-            Source::ServerInfo => self.said.reported = server_info::parse(&body),
-            Source::ServerLog => self.said.log = log::parse(&body),
+            Source::Version => self.raw.version = Some(body),
+            Source::Models => self.raw.models = Some(body),
+            Source::Cmdline => self.raw.command = serde_json::from_str(&body).ok(),
+            Source::Process => self.raw.process = serde_json::from_str(&body).ok(),
+            Source::ServerConfig => self.raw.config_file = Some(body),
+            Source::ServerInfo => self.raw.server_info = Some(body),
+            Source::ServerLog => self.raw.log = Some(body),
             Source::ModelConfig => *files = ModelFiles { config: Some(body), quant_config: None },
             Source::QuantConfig => files.quant_config = Some(body),
             Source::Hints => {
                 let hints: Hints = serde_json::from_str(&body).unwrap_or_default();
-                self.said.hints = hints.or(std::mem::take(&mut self.said.hints));
+                self.hints = hints.or(std::mem::take(&mut self.hints));
             }
             Source::Metrics | Source::Unknown => {}
         }
@@ -87,29 +84,20 @@ impl Surroundings {
 
     pub fn resolve(self, scraped: Scraped) -> Resolved {
         let Scraped { latest, end, server, engines, peers } = scraped;
-        let mut hints = self.said.hints.clone();
-        hints.cost_per_hour = hints.cost_per_hour.map(|each| each * peers.replicas as f64);
-        let mut said = Statements {
-            model_label: latest.model_name,
-            cache: latest.cache.unwrap_or_default(),
-            ..self.said
-        };
-        let mismatches = log::mismatches(&said);
-        if !mismatches.is_empty() {
-            said.log = Default::default();
+        let cost_per_hour = self.hints.cost_per_hour.map(|each| each * peers.replicas as f64);
+        let hints = Hints { cost_per_hour, ..self.hints };
+        let mut setup = engine::KINDS[latest.kind].setup(self.raw, &latest, engines.len() / peers.replicas);
+        (setup.engines, setup.replicas) = (setup.engines * peers.replicas, peers.replicas);
+        if peers.replicas > 1 {
+            setup.share();
         }
-        let has_root = said.served.as_ref().is_some_and(|served| served.root.is_some());
-        let model = ModelEvidence { is_named: has_root || said.command.is_some(), ..self.model };
-        let mut setup = Setup::resolve(said, engines.len() / peers.replicas);
-        setup.replicate(peers.replicas);
+        inference::add_hints(&mut setup, &hints);
         setup.tensor_parallel = setup.tensor_parallel.or(peers.tensor_parallel);
         let telemetry = self.devices.summarize(expected_gpus(&setup), &server.windows, end);
         let telemetry = telemetry.map(|all| Telemetry { own: all.own.filter(|_| !peers.share_gpus), ..all });
         let gpu = deployment::identify_gpu(&hints, telemetry.as_ref());
         inference::complete(&mut setup, engines, gpu.as_ref().ok().map(|gpu| &gpu.value), telemetry.as_ref());
-        let mut deployment = Deployment::new(gpu, &setup, &model, &hints, telemetry.as_ref());
-        deployment.conflicts.extend((!mismatches.is_empty()).then_some(Conflict::Log(mismatches)));
-
+        let deployment = Deployment::new(gpu, &setup, &self.model, &hints, telemetry.as_ref());
         let own = telemetry.as_ref().and_then(|telemetry| telemetry.own.as_ref());
         // With some of the server's GPUs out of sight, their sum is not the server's power.
         let all_seen = own.filter(|own| deployment.gpu_count.is_none_or(|count| count as usize == own.count));

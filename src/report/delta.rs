@@ -5,8 +5,7 @@ use super::figures::{self, or_unread};
 use super::{fix, forecast, status};
 use crate::delta::demand::Shift;
 use crate::delta::lines::{Figure, Line, Movement, Value};
-use crate::delta::{Delta, Obstacle, Side, Verdict};
-use crate::engine::vllm::flag::Setting;
+use crate::delta::{Delta, Difference, Obstacle, Side, Verdict};
 use crate::observe::histogram::Bounds;
 use crate::serving::Latency;
 use crate::session::Round;
@@ -43,9 +42,10 @@ pub fn section(round: &Round, with_command: bool) -> Document {
         document.push(forecast::score(forecast, after));
     }
     if delta.verdict.is_regression() && !delta.settings.is_empty() {
-        let undo =
-            |setting: &Setting| fix::movement(&setting.name, setting.to.as_deref(), setting.from.as_deref());
-        let command = delta.way_back.clone().filter(|_| with_command && !fix::is_supervised(after));
+        let undo = |setting: &Difference| {
+            fix::movement(setting.name(), setting.new_value().as_ref(), setting.from.as_ref())
+        };
+        let command = delta.rollback.clone().filter(|_| with_command && !fix::is_supervised(after));
         let mut rows = vec![Row::of("To go back", delta.settings.iter().map(undo))];
         let needs = command.as_ref().map(|command| fix::shell_needs(command, after.setup.process.as_ref()));
         rows.extend(fix::first_rows(needs.unwrap_or_default()));
@@ -66,10 +66,10 @@ pub fn verdict(verdict: Verdict) -> (Tone, &'static str) {
     }
 }
 
-pub fn settings(settings: &[Setting]) -> Vec<String> {
+pub fn settings(settings: &[Difference]) -> Vec<String> {
     settings
         .iter()
-        .map(|setting| fix::movement(&setting.name, setting.from.as_deref(), setting.to.as_deref()))
+        .map(|setting| fix::movement(setting.name(), setting.from.as_ref(), setting.new_value().as_ref()))
         .collect()
 }
 

@@ -3,10 +3,9 @@
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{self, or_unread};
 use super::{delta, fix, notes, readings, status, trace};
+use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
-use crate::diagnose::rules::Confidence;
 use crate::diagnose::{Diagnosis, Found, Verdict};
-use crate::engine::vllm::bench;
 use crate::observe::{Doubt, Observation};
 use crate::serving::Counter;
 use crate::session::status::Status;
@@ -60,7 +59,7 @@ fn verdict(round: &Round, verbose: bool) -> Document {
             document.text(format!("{calm}{}", limit.unwrap_or_default()));
         }
         Status::Idle => {
-            let command = bench::load_command(&observation.setup, &observation.target);
+            let command = observation.load_command();
             let end = if command.is_some() {
                 ", or send some (with the server's API key, if any, in OPENAI_API_KEY):"
             } else {
@@ -96,7 +95,7 @@ fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
     rows.extend(diagnosis.limit.map(|cap| Row::new("Capped by", limit(cap))));
     rows.extend(held(diagnosis));
     if let Some(later) = diagnosis.fix().filter(|_| round.next() == Next::GoBack) {
-        let changes = fix::changes(&later.candidate.changes).join(", ");
+        let changes = fix::edits(&later.edits).join(", ");
         rows.push(Row::new(
             "Next",
             format!("go back first: the fix ({changes}) would leave that harm in place"),
@@ -131,7 +130,7 @@ fn held(diagnosis: &Diagnosis) -> Vec<Row> {
     let (forward, named): (Vec<_>, Vec<_>) = (diagnosis.held.iter())
         .partition(|found| diagnosis.repeated.is_some() || is_stuck && found.silenced_by.is_none());
     let row = |found: &&Found| {
-        let changes = found.choice.fixes.first().map(|fix| fix::changes(&fix.candidate.changes));
+        let changes = found.choice.fixes.first().map(|fix| fix::edits(&fix.edits));
         let story = format!("{}: {}", found.cause.title(), evidence(found));
         Row::of("Also", [story].into_iter().chain(changes.into_iter().flatten()))
     };
@@ -179,7 +178,7 @@ fn origins(observation: &Observation) -> Vec<Row> {
         .filter(|_| deployment.price.is_some_and(|price| price.origin == Origin::Catalog))
         .unwrap_or_default();
     let where_set = [
-        setup.long_prefill_threshold.map(|limit| row("Long prefill", Some(&limit), |limit| count(limit.0))),
+        setup.prefill_chunk.map(|limit| row("Long prefill", Some(&limit), |limit| count(limit.0))),
         setup.lora_slots.map(|slots| row("LoRA slots", Some(&slots), u32::to_string)),
         setup
             .api_servers
@@ -195,11 +194,9 @@ fn origins(observation: &Observation) -> Vec<Row> {
         row("Seats", setup.seats.as_ref(), |seats| count(*seats)),
         row("Token budget", setup.token_budget.as_ref(), |budget| count(budget.0)),
         row("KV pool", setup.kv_pool.as_ref(), |pool| format!("{} tokens", count(pool.0))),
-        row("KV type", setup.kv_dtype.as_ref(), String::clone),
+        row("KV type", setup.kv_type_name.as_ref(), String::clone),
         match setup.memory_share {
-            None if setup.cache.extensible == Some(true) => {
-                Row::new("Memory share", "all that is free, vLLM's default")
-            }
+            None if setup.takes_free_memory => Row::new("Memory share", "all that is free, vLLM's default"),
             share => row("Memory share", share.as_ref(), f64::to_string),
         },
         row("Prefix caching", setup.prefix_caching.as_ref(), |on| if *on { "on" } else { "off" }.to_owned()),

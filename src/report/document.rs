@@ -66,8 +66,8 @@ impl Document {
     }
 
     /// Nothing, where there is none that can be printed.
-    pub fn command(&mut self, command: Option<String>) {
-        self.0.extend(command.map(Block::Command));
+    pub fn command(&mut self, command: Option<impl ToString>) {
+        self.0.extend(command.map(|command| Block::Command(command.to_string())));
     }
 
     pub fn remark(text: impl Into<String>) -> Self {

@@ -35,7 +35,7 @@ pub fn subject(observation: &Observation) -> String {
             all => Some(format!("{} of {all} replicas judged", setup.replicas)),
         },
         (setup.engines > setup.replicas).then(|| format!("{} engines", setup.engines)),
-        Some(format!("vLLM {}", setup.release.as_deref().unwrap_or(UNREAD))),
+        Some(format!("vLLM {}", setup.release_name.as_deref().unwrap_or(UNREAD))),
         Some(format!("{:.0} s", observation.server.total.duration.0)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(SEPARATOR)

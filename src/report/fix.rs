@@ -4,34 +4,28 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Document, Row};
 use super::{forecast, notes};
+use crate::diagnose::candidate::{Benefit, GpuAssumption, Price};
 use crate::diagnose::choice::Fix;
-use crate::diagnose::levers::{Benefit, Price};
 use crate::diagnose::{Diagnosis, Found};
-use crate::engine::vllm::flag::Change;
-use crate::engine::vllm::launch;
-use crate::engine::vllm::setup::FP8;
-use crate::engine::vllm::startup::memory::Sizing;
 use crate::observe::Observation;
-use crate::serving::{Process, Supervisor};
+use crate::serving::{Edit, FlagValue, Process, ShellCommand, Supervisor};
 use crate::words::counted;
 
 /// `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`, `remove --gpu-memory-utilization 0.45`.
-pub fn movement(name: &str, from: Option<&str>, to: Option<&str>) -> String {
-    let with = |value: &str| format!("{name} {value}").trim_end().to_owned();
+pub fn movement(name: &str, from: Option<&FlagValue>, to: Option<&FlagValue>) -> String {
+    use FlagValue::{Off, On};
+    let with = |value: &FlagValue| format!("{name} {value}").trim_end().to_owned();
     match (from, to) {
-        (Some("off"), None | Some("")) => format!("turn on {name}"),
-        (None | Some(""), Some("off")) => format!("turn off {name}"),
+        (Some(Off), None | Some(On)) => format!("turn on {name}"),
+        (None | Some(On), Some(Off)) => format!("turn off {name}"),
         (Some(from), Some(to)) => format!("{name} {from} → {to}"),
         (None, Some(to)) => format!("add {}", with(to)),
-        (from, None) => format!("remove {}", with(from.unwrap_or_default())),
+        (from, None) => format!("remove {}", with(from.unwrap_or(&On))),
     }
 }
 
-pub fn changes(changes: &[Change]) -> Vec<String> {
-    changes
-        .iter()
-        .map(|change| movement(change.flag.name(), change.from.as_deref(), change.to.as_deref()))
-        .collect()
+pub fn edits(edits: &[Edit]) -> Vec<String> {
+    edits.iter().map(|edit| movement(&edit.flag, edit.from.as_ref(), edit.to.as_ref())).collect()
 }
 
 pub fn price(price: Price) -> &'static str {
@@ -51,10 +45,7 @@ pub fn price(price: Price) -> &'static str {
 /// What to change and what to expect of it, or else what to do where no flag helps.
 pub fn rows(found: &Found, diagnosis: &Diagnosis, verbose: bool) -> Vec<Row> {
     let described = |label, fix: &Fix| {
-        Row::of(
-            label,
-            changes(&fix.candidate.changes).into_iter().chain(forecast::expectation(&fix.forecast)),
-        )
+        Row::of(label, edits(&fix.edits).into_iter().chain(forecast::expectation(&fix.forecast)))
     };
     let Some((fix, others)) = found.choice.fixes.split_first() else {
         let barred = found.choice.barred.as_ref().map(|fix| described("Not advised", fix));
@@ -64,7 +55,7 @@ pub fn rows(found: &Found, diagnosis: &Diagnosis, verbose: bool) -> Vec<Row> {
             .chain([Row::new("Next", &found.finding.advice)])
             .collect();
     };
-    let mut rows = vec![Row::of("Fix", changes(&fix.candidate.changes))];
+    let mut rows = vec![Row::of("Fix", edits(&fix.edits))];
     if fix.candidate.benefit != Benefit::Later {
         rows.push(Row::of("Expect", forecast::expectation(&fix.forecast)));
     }
@@ -81,13 +72,12 @@ pub fn headroom(diagnosis: &Diagnosis) -> Option<Row> {
 
 /// `rows`, then how to restart with `fix`, and the command if one is to be pasted.
 pub fn with_restart(mut rows: Vec<Row>, fix: Option<&Fix>, observation: &Observation) -> Document {
-    let (setup, changes) = (&observation.setup, fix.map(|fix| &fix.candidate.changes));
-    let command =
-        changes.and_then(|changes| setup.restart_command(changes)).filter(|_| !is_supervised(observation));
-    if let Some(changes) = changes {
-        rows.extend(first_rows(preparations(changes, command.as_deref(), observation)));
-        rows.push(Row::new("Restart", how_to_restart(observation, command.as_deref())));
-        rows.extend(notes::config_file(changes, setup, command.is_some()));
+    let command = fix.and_then(|fix| observation.setup.restart_command(&fix.edits));
+    let command = command.filter(|_| !is_supervised(observation));
+    if let Some(fix) = fix {
+        rows.extend(first_rows(preparations(fix, command.as_ref(), observation)));
+        rows.push(Row::new("Restart", how_to_restart(observation, command.as_ref())));
+        rows.extend(notes::config_file(&fix.edits, &observation.setup, command.is_some()));
     }
     let mut document = Document::default();
     document.push(Block::Rows(rows));
@@ -100,7 +90,7 @@ pub fn is_supervised(observation: &Observation) -> bool {
     observation.setup.process.as_ref().is_some_and(|process| process.supervisor.is_some())
 }
 
-fn how_to_restart(observation: &Observation, command: Option<&str>) -> String {
+fn how_to_restart(observation: &Observation, command: Option<&ShellCommand>) -> String {
     if observation.replicas.len() > 1 {
         return "make this change in each replica, and restart them one at a time".into();
     }
@@ -129,22 +119,16 @@ fn how_to_restart(observation: &Observation, command: Option<&str>) -> String {
     how + cut_off.as_deref().unwrap_or_default()
 }
 
-/// What must be done or checked before a restart with `changes`.
-pub fn preparations(changes: &[Change], command: Option<&str>, observation: &Observation) -> Vec<String> {
-    let turns_to_fp8 = changes.iter().any(|change| change.to.as_deref() == Some(FP8));
-    let checks = [
-        (turns_to_fp8, "check that the GPU is no older than Ampere, or vLLM may not start with fp8"),
-        (
-            changes.iter().any(|change| Sizing::FLAGS.contains(&change.flag))
-                && !observation.startup().has_unified_memory,
-            "check that the GPU has memory of its own; for a GB10 or a Strix Halo give --gpu",
-        ),
-    ];
-    let is_unread = observation.deployment.gpu().is_none();
-    let gpu =
-        checks.into_iter().filter(|(applies, _)| *applies && is_unread).map(|(_, check)| check.to_owned());
+/// What must be done or checked before a restart with `fix`.
+pub fn preparations(fix: &Fix, command: Option<&ShellCommand>, observation: &Observation) -> Vec<String> {
+    let checks = fix.candidate.gpu_assumptions(observation.facts()).map(|assumption| match assumption {
+        GpuAssumption::HasFp8 => "check that the GPU is no older than Ampere, or vLLM may not start with fp8",
+        GpuAssumption::HasOwnMemory => {
+            "check that the GPU has memory of its own; for a GB10 or a Strix Halo give --gpu"
+        }
+    });
     let shell = command.map(|command| shell_needs(command, observation.setup.process.as_ref()));
-    gpu.chain(shell.into_iter().flatten()).collect()
+    checks.map(String::from).chain(shell.into_iter().flatten()).collect()
 }
 
 pub fn first_rows(steps: Vec<String>) -> impl Iterator<Item = Row> {
@@ -153,8 +137,8 @@ pub fn first_rows(steps: Vec<String>) -> impl Iterator<Item = Row> {
 }
 
 /// What `command` needs in the shell that runs it.
-pub fn shell_needs(command: &str, process: Option<&Process>) -> Vec<String> {
-    let secrets = launch::secrets_needed(command);
+pub fn shell_needs(command: &ShellCommand, process: Option<&Process>) -> Vec<String> {
+    let secrets = &command.secrets;
     let source = process.map(|process| {
         let place = |name: &String| if process.variable(name).is_some() { "environ" } else { "cmdline" };
         let places: BTreeSet<_> =

@@ -43,8 +43,7 @@ pub(super) fn overview(survey: &Survey, last_heading: &str) -> Document {
         let observation = &round.observation;
         let verdict = match round.diagnosis.primary() {
             Some(found) => {
-                let changes =
-                    round.diagnosis.fix().map(|fix| fix::changes(&fix.candidate.changes).join(", "));
+                let changes = round.diagnosis.fix().map(|fix| fix::edits(&fix.edits).join(", "));
                 let tone = if found.cause.is_bottleneck() { Tone::Bad } else { Tone::Advice };
                 tone.cell(found.cause.id() + &changes.map(|list| format!(": {list}")).unwrap_or_default())
             }

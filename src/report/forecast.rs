@@ -2,13 +2,11 @@
 
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{self, or_unread, seconds};
-use super::{delta, notes};
-use crate::engine::vllm::flag::Setting;
-use crate::engine::vllm::startup::Obstacle;
-use crate::forecast::Forecast;
+use super::{fix, notes};
 use crate::forecast::headroom::{Headroom, Until};
 use crate::forecast::range::Range;
-use crate::model::steady::Bound;
+use crate::forecast::{Forecast, WhatIf};
+use crate::model::Bound;
 use crate::observe::Observation;
 use crate::serving::Latency;
 use crate::session::Round;
@@ -91,16 +89,12 @@ pub fn score(forecast: &Forecast, after: &Observation) -> Block {
 }
 
 /// The report of `profile forecast`.
-pub fn document(
-    round: &Round,
-    settings: &[Setting],
-    forecast: &Result<Forecast, String>,
-    obstacle: Option<&Obstacle>,
-) -> Document {
+pub fn document(round: &Round, answer: &WhatIf) -> Document {
+    let WhatIf { edits, forecast, obstacle } = answer;
     let (observation, measured) = (&round.observation, &round.observation.measured);
     let mut document = Document::default();
     document.push(figures::title(observation));
-    let changes = Some(delta::settings(settings).join(", ")).filter(|list| !list.is_empty());
+    let changes = Some(fix::edits(edits).join(", ")).filter(|list| !list.is_empty());
     let changes = changes.unwrap_or_else(|| "no setting changed".into());
     let forecast = match forecast {
         Ok(forecast) => forecast,
@@ -151,7 +145,7 @@ pub fn document(
             .gpus_needed
             .map(|gpus| Row::new("Needs", format!("{gpus} GPUs, which is more than it uses now"))),
     );
-    rows.extend(obstacle.map(|obstacle| Row::new("But", obstacle.to_string())));
+    rows.extend(obstacle.as_ref().map(|obstacle| Row::new("But", obstacle.to_string())));
     rows.extend(notes::rows(observation, &round.diagnosis));
     document.push(Block::Rows(rows));
     document

@@ -1,16 +1,13 @@
 //! What could not be read, and how to supply it.
 
 use super::document::Row;
-use crate::ceiling::NoCeiling;
+use crate::calibrate::NotModelled;
 use crate::diagnose::Diagnosis;
-use crate::engine::vllm::flag::{Change, Flag};
-use crate::engine::vllm::log::Mismatch;
-use crate::engine::vllm::setup::Setup;
 use crate::observe::deployment::{Conflict, Unknown};
 use crate::observe::traffic::Kind;
 use crate::observe::{Observation, Series};
 use crate::sample::Source;
-use crate::serving::{Counter, Version};
+use crate::serving::{Counter, Edit, Mismatch, Setup, UnreadFlags};
 
 /// The mean of fewer cycles than this depends on where the window happened to cut them.
 const FEWEST_CYCLES: usize = 3;
@@ -32,7 +29,16 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
         flags(observation),
         version(observation),
     ];
-    conflicts.chain(others.into_iter().flatten()).collect()
+    conflicts
+        .chain(other_log(&observation.setup.log_mismatches))
+        .chain(others.into_iter().flatten())
+        .collect()
+}
+
+fn other_log(mismatches: &[Mismatch]) -> Option<String> {
+    let both = |Mismatch { logged, actual }: &Mismatch| format!("{logged} where the server has {actual}");
+    let list = mismatches.iter().map(both).reduce(|one, next| format!("{one}, and {next}"))?;
+    Some(format!("The log was not used: it has {list}. Give the log of this server's last start."))
 }
 
 fn conflict(conflict: &Conflict, observation: &Observation) -> String {
@@ -42,15 +48,6 @@ fn conflict(conflict: &Conflict, observation: &Observation) -> String {
         }
         Conflict::Model => {
             format!("--model was not used: the server runs {}, which has another size.", observation.model())
-        }
-        Conflict::Log(mismatches) => {
-            let both =
-                |Mismatch { logged, actual }: &Mismatch| format!("{logged} where the server has {actual}");
-            let mismatches: Vec<_> = mismatches.iter().map(both).collect();
-            format!(
-                "The log was not used: it has {}. Give the log of this server's last start.",
-                mismatches.join(", and ")
-            )
         }
     }
 }
@@ -104,26 +101,26 @@ fn traffic(observation: &Observation) -> Option<String> {
     })
 }
 
-pub fn no_ceiling(reason: &NoCeiling, observation: &Observation) -> Option<String> {
+pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<String> {
     let why = match reason {
-        NoCeiling::Unknown(Unknown::GpuUnread) => {
+        NotModelled::Unknown(Unknown::GpuUnread) => {
             let model = if matches!(observation.deployment.model, Err(Unknown::ModelUnread)) { ", and the model's config.json with --model" } else { "" };
             format!("no GPU was read. Give its dcgm-exporter with --gpu-url, or its name with --gpu{model}")
         }
-        NoCeiling::Unknown(Unknown::GpuUnlisted(name)) => format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu"),
-        NoCeiling::Unknown(Unknown::GpuSliced) => "the server has only a slice of its GPU (MIG or a partition)".into(),
-        NoCeiling::Unknown(Unknown::ModelUnread) => "the model is not in the catalog or on this host. Give its config.json with --model".into(),
-        NoCeiling::Unknown(Unknown::ModelNotUnderstood(reason)) => format!("the model is not understood: {reason}"),
-        NoCeiling::TensorParallelUnread => "the number of GPUs was not read. Give --tensor-parallel-size".into(),
-        NoCeiling::KvTypeUnknown => "the size of this KV cache type is not known".into(),
-        NoCeiling::WeightsOffloaded => "with weights in host memory, the GPU's bandwidth is not the limit".into(),
-        NoCeiling::Contradicted => {
+        NotModelled::Unknown(Unknown::GpuUnlisted(name)) => format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu"),
+        NotModelled::Unknown(Unknown::GpuSliced) => "the server has only a slice of its GPU (MIG or a partition)".into(),
+        NotModelled::Unknown(Unknown::ModelUnread) => "the model is not in the catalog or on this host. Give its config.json with --model".into(),
+        NotModelled::Unknown(Unknown::ModelNotUnderstood(reason)) => format!("the model is not understood: {reason}"),
+        NotModelled::TensorParallelUnread => "the number of GPUs was not read. Give --tensor-parallel-size".into(),
+        NotModelled::KvTypeUnknown => "the size of this KV cache type is not known".into(),
+        NotModelled::WeightsOffloaded => "with weights in host memory, the GPU's bandwidth is not the limit".into(),
+        NotModelled::Contradicted => {
             "the server does what this GPU and model could not. Check --gpu, --model and --tensor-parallel-size, \
              and give --server-log if it quantizes at load time"
                 .into()
         }
-        NoCeiling::NoWorkload if observation.doubt().is_none() => "the length of the requests did not show".into(),
-        NoCeiling::NotJudged | NoCeiling::NoWorkload => return None,
+        NotModelled::NoWorkload if observation.doubt().is_none() => "the length of the requests did not show".into(),
+        NotModelled::NotJudged | NotModelled::NoWorkload => return None,
     };
     Some(format!("No ceiling: {why}."))
 }
@@ -147,7 +144,7 @@ fn gpu(observation: &Observation) -> Option<String> {
 
 /// Where the GPU has no name either, the note on the ceiling asks for it.
 fn unread_gpu(observation: &Observation) -> Option<String> {
-    let unseen = if observation.setup.graphs().are_off() {
+    let unseen = if !observation.setup.has_cuda_graphs {
         "CUDA graphs are off, and only the GPU's busy share shows what that costs"
     } else {
         observation.deployment.gpu_name.as_ref()?;
@@ -161,49 +158,39 @@ fn flags(observation: &Observation) -> Option<String> {
     if let Some(error) = observation.reception.errors.get(&Source::ServerLog) {
         return Some(format!("The log was not used: {error}."));
     }
-    let has_other_log = observation.deployment.conflicts.iter().any(|each| matches!(each, Conflict::Log(_)));
-    if setup.knows_flags() || has_other_log || setup.log.arguments.is_some() {
-        return None;
-    }
-    if !setup.log.is_empty() {
-        return Some(
+    Some(match setup.unread_flags.as_ref().filter(|_| setup.log_mismatches.is_empty())? {
+        UnreadFlags::LogIsCut => {
             "The log has no whole list of vLLM's flags, so some are unread. Give it uncut, from its start."
-                .into(),
-        );
-    }
-    let reason = observation.reception.errors.get(&Source::ServerConfig).map(|error| format!(" ({error})"));
-    Some(match setup.unread_config_file() {
-        Some(file) => format!(
-            "The flags in {file} were not read{}. Give vLLM's log with --server-log.",
-            reason.unwrap_or_default()
-        ),
-        None => "vLLM's flags were not read. Run on its host, or give its log with --server-log.".into(),
+                .into()
+        }
+        UnreadFlags::InFile(file) => {
+            let error = observation.reception.errors.get(&Source::ServerConfig);
+            let reason = error.map(|error| format!(" ({error})")).unwrap_or_default();
+            format!("The flags in {file} were not read{reason}. Give vLLM's log with --server-log.")
+        }
+        UnreadFlags::NoSource => {
+            "vLLM's flags were not read. Run on its host, or give its log with --server-log.".into()
+        }
     })
 }
 
-/// Where a flag that is to change lives in the `--config` file, which the restart command leaves as it is.
-pub fn config_file(changes: &[Change], setup: &Setup, has_command: bool) -> Option<Row> {
-    let file = setup.text(Flag::Config)?.value;
-    let flags = changes.iter().map(|change| change.flag).filter(|flag| setup.config_file_sets(*flag));
-    let keys: Vec<_> = flags.map(|flag| flag.name().trim_start_matches('-')).collect();
-    let advice = match (has_command, setup.spells_out_config_file(changes)) {
+/// Where a flag that is to change lives in the config file, which the restart command leaves as it is.
+pub fn config_file(edits: &[Edit], setup: &Setup, has_command: bool) -> Option<Row> {
+    let in_file = setup.launch.config_file_edits(setup, edits)?;
+    let advice = match (has_command, in_file.is_spelled_out) {
         (false, _) => "make the change there",
         (true, false) => "the command overrides that; to keep the change, make it there",
         (true, true) => {
             "no flag undoes that, so the command spells the file out; to keep the change, make it there"
         }
     };
-    (!keys.is_empty()).then(|| Row::new("Config", format!("{file} sets {}: {advice}", keys.join(" and "))))
+    Some(Row::new("Config", format!("{} sets {}: {advice}", in_file.path, in_file.keys.join(" and "))))
 }
 
 fn version(observation: &Observation) -> Option<String> {
-    let release = observation.setup.release.as_ref()?;
-    let known = observation.setup.version.is_some_and(|version| version.is_known());
-    (!known).then(|| {
-        format!(
-            "vLLM {release} is outside the versions checked ({} to {}), so a flag may differ.",
-            Version::OLDEST,
-            Version::NEWEST
-        )
-    })
+    let (release, [oldest, newest]) =
+        observation.setup.release_name.as_ref().zip(observation.setup.checked_releases)?;
+    Some(format!(
+        "vLLM {release} is outside the versions checked ({oldest} to {newest}), so a flag may differ."
+    ))
 }

@@ -2,16 +2,16 @@
 
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{estimate_mark, or_unread};
-use crate::ceiling::plan::{self, Fit, Outlook, Plan, Point};
+use crate::ceiling::planned::{Fit, Outlook, Plan, Point};
 use crate::units::{DollarsPerHour, Known, TokensPerSecond};
 use crate::words::{count, counted, duration, figure, gib, rounded};
 
 pub fn document(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Document {
-    let Plan { machine, requests, .. } = plan;
-    let (model, gpu) = (&machine.model, &machine.gpu);
-    let kv = model.kv_bytes_per_token(machine.kv_bytes_per_element);
+    let Plan { config, load, .. } = plan;
+    let (model, gpu) = (&config.model, &config.gpu);
+    let kv = model.kv_bytes_per_token(config.kv_bytes_per_element);
     let mut document = Document::default();
-    document.push(Block::Title(format!("{} on {} × {}", model.name, machine.tensor_parallel, gpu.name)));
+    document.push(Block::Title(format!("{} on {} × {}", model.name, config.tensor_parallel, gpu.name)));
     let mut rows = vec![
         Row::of(
             "Model",
@@ -29,10 +29,7 @@ pub fn document(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Document {
             ],
         ),
         Row::of("GPU", [gib(gpu.memory), format!("{} GB/s", count(gpu.bandwidth.0 / 1e9))]),
-        Row::new(
-            "Requests",
-            format!("{} tokens in, {} out", count(requests.prompt.0), count(requests.output.0)),
-        ),
+        Row::new("Requests", format!("{} tokens in, {} out", count(load.prompt.0), count(load.output.0))),
     ];
     let per_token = format!("{} bytes per token", count(kv.0));
     match plan.fit {
@@ -40,27 +37,28 @@ pub fn document(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Document {
             let room = format!(
                 "room for {} in {} (est)",
                 counted(outlook.capacity, "request"),
-                gib(plan::cache_memory(machine))
+                gib(outlook.kv_pool)
             );
             rows.push(Row::of("KV cache", [per_token, room]));
             document.push(Block::Rows(rows));
             document.then(points(plan, outlook, price))
         }
-        Fit::Needs(size) => {
+        Fit::TooLarge(shortage) => {
             rows.push(Row::new("KV cache", per_token));
             document.push(Block::Rows(rows));
             document.verdict(Tone::Bad, "Does not fit", "");
-            let remedy = size.map_or("No tensor-parallel size of this GPU holds it".to_owned(), |size| {
-                format!("It fits on {size} GPUs: --tensor-parallel-size {size}")
-            });
-            let host = (gpu.unified_memory).then(|| {
-                format!(" The host keeps {} of its memory.", gib(gpu.memory - machine.usable_memory()))
-            });
+            let remedy = shortage
+                .gpus_needed
+                .map_or("No tensor-parallel size of this GPU holds it".to_owned(), |size| {
+                    format!("It fits on {size} GPUs: --tensor-parallel-size {size}")
+                });
+            let host = (gpu.unified_memory)
+                .then(|| format!(" The host keeps {} of its memory.", gib(shortage.kept_by_host)));
             let host = host.unwrap_or_default();
             document.text(format!(
                 "Each GPU would hold {} of weights, and needs {} more for vLLM and one request.{host} {remedy}.",
-                gib(machine.weights_per_gpu()),
-                gib(plan::WORKING_MEMORY + machine.cache_held(requests.prompt + requests.output)),
+                gib(shortage.weights),
+                gib(shortage.besides_weights),
             ));
             document
         }
@@ -85,10 +83,10 @@ fn points(plan: &Plan, outlook: Outlook, price: Option<Known<DollarsPerHour>>) -
     let fullest = Some(&outlook.fullest).filter(|fullest| fullest.batch > outlook.asked.batch);
     let mut document = Document::default();
     document.push(Block::table(head, [&outlook.asked].into_iter().chain(fullest).map(row)));
-    if outlook.asked.batch < plan.requests.concurrency {
+    if outlook.asked.batch < plan.load.concurrency {
         document.text(format!(
             "Of {} clients, those beyond {} would wait.",
-            count(plan.requests.concurrency),
+            count(plan.load.concurrency),
             count(outlook.capacity)
         ));
     }

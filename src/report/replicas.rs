@@ -5,7 +5,7 @@ use super::figures::or_unread;
 use super::fix;
 use crate::observe::fleet::Replica;
 use crate::observe::window::Activity;
-use crate::serving::Counter;
+use crate::serving::{Counter, ShellCommand};
 use crate::session::{Next, Round};
 use crate::units::Seconds;
 use crate::words::{count, duration, percent, span};
@@ -133,12 +133,12 @@ pub fn restarts(round: &Round) -> Document {
             let how = format!("{}: `kill {}`, and when it has gone run this", replica.name, process.pid);
             let first = fix::first_rows(fix::shell_needs(&command, Some(process)));
             document.push(Block::Rows([Row::new("Replica", how)].into_iter().chain(first).collect()));
-            document.push(Block::Command(command));
+            document.command(Some(command));
         }
     }
     document
 }
 
-pub fn command(round: &Round, replica: &Replica) -> Option<String> {
-    replica.setup.restart_command(&round.diagnosis.fix()?.candidate.changes)
+pub fn command(round: &Round, replica: &Replica) -> Option<ShellCommand> {
+    replica.setup.restart_command(&round.diagnosis.fix()?.edits)
 }

@@ -2,14 +2,16 @@
 
 use super::document::{Block, Document, Row};
 use crate::diagnose::cause::Cause;
+use crate::engine;
 
 pub fn explanation(cause: Cause) -> Document {
     let entry = cause.entry();
     let kind = if cause.is_bottleneck() { "a bottleneck" } else { "tuning advice" };
     let mut document = Document::default();
     document.push(Block::Title(format!("`{}`: {} ({kind})", cause.id(), cause.title())));
-    document.text(entry.rule.meaning);
-    let mut rows = vec![Row::new("Fires", entry.rule.fires), Row::new("Fix", entry.rule.remedy)];
+    let text = (entry.rule.explain)(engine::DEFAULT.spelling());
+    document.text(text.meaning);
+    let mut rows = vec![Row::new("Fires", text.fires), Row::new("Fix", text.remedy)];
     if !entry.silences.is_empty() {
         rows.push(Row::of("Silences", entry.silences.iter().map(|cause| format!("`{}`", cause.id()))));
     }

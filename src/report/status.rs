@@ -2,8 +2,8 @@
 
 use super::document::Tone;
 use crate::diagnose::Verdict;
-use crate::engine::vllm::setup::Unjudged;
 use crate::observe::Doubt;
+use crate::serving::Unjudged;
 use crate::session::Round;
 use crate::session::status::{Check, Failure, Gap, Pass, Status, Undecided};
 use crate::words::{counted, round_duration, some_of};

@@ -82,7 +82,7 @@ fn details(round: &Round) -> Vec<String> {
     details.extend(round.missed().flat_map(|judged| diagnosis::target(judged).parts));
     details.extend(summary(round));
     details.extend(diagnosis.primary().map(|found| match diagnosis.fix() {
-        Some(fix) => format!("fix: {}", fix::changes(&fix.candidate.changes).join(", ")),
+        Some(fix) => format!("fix: {}", fix::edits(&fix.edits).join(", ")),
         None => format!("next: {}", found.finding.advice),
     }));
     details

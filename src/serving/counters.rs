@@ -2,6 +2,7 @@
 
 use std::ops::Index;
 
+/// A total that only grows while a server runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
     OutputTokens,

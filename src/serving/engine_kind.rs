@@ -3,15 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::config::Config;
 use super::metric_names::MetricNames;
 use super::process::Role;
 use super::scrape::Scrape;
+use super::setup::{RawSetup, Setup};
+use super::spelling::Spelling;
 use super::step_tokens::StepTokens;
+use crate::catalog::{Gpu, Model};
 use crate::secrets::environment::{EngineVariables, Variables};
 
 /// A kind of engine, such as vLLM. It translates text, and does no I/O.
 pub trait EngineKind: Sync {
     fn metric_names(&self) -> &'static MetricNames;
+
+    fn spelling(&self) -> Spelling;
 
     fn endpoints(&self) -> Endpoints;
 
@@ -44,6 +50,12 @@ pub trait EngineKind: Sync {
 
     /// A sentence that says which of the trace files that it writes hold the GPUs' work.
     fn which_trace_file(&self) -> &'static str;
+
+    /// Of the server that gave `scrape`, which has this many engines.
+    fn setup(&self, raw: RawSetup, scrape: &Scrape, engines: usize) -> Setup;
+
+    /// A server that does not exist yet, as the newest release would run it. An error where that would not start.
+    fn planned_config(&self, gpu: Gpu, model: Model, flags: &PlannedFlags) -> anyhow::Result<Config>;
 }
 
 /// An engine's own HTTP paths, beside `/metrics` and OpenAI's API. None starts with a slash.
@@ -54,6 +66,17 @@ pub struct Endpoints {
     pub server_info: &'static str,
     /// Those that a typed address may end in.
     pub typed: &'static [&'static str],
+}
+
+/// PyTorch's names for the type of the weights that are not quantized.
+pub const DTYPES: [&str; 6] = ["auto", "half", "float16", "bfloat16", "float", "float32"];
+
+/// The options of `profile ceiling` that take the engine's own values.
+pub struct PlannedFlags<'a> {
+    pub tensor_parallel: u32,
+    pub dtype: &'a str,
+    pub quantization: Option<&'a str>,
+    pub kv_type: &'a str,
 }
 
 /// A sample's body whose form is the engine's own.

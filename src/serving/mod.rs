@@ -1,21 +1,40 @@
-//! The words of LLM serving, for any engine.
+//! The types of LLM serving that hold for any engine, and the traits that an engine's folder implements.
 
+mod change;
+mod command;
+mod config;
 mod counters;
+mod edit;
 mod engine_kind;
 mod metric_names;
+mod obstacle;
 mod process;
 mod scrape;
 mod served_model;
+mod setup;
+mod spelling;
 mod step_tokens;
 mod version;
+mod workload;
 
+pub use self::change::Change;
+pub use self::command::ShellCommand;
+pub use self::config::{Config, KvSize, KvType, SMALLEST_TOKEN_BUDGET};
 pub use self::counters::{Counter, Counters};
+pub use self::edit::{Edit, FlagValue, OFF};
 pub use self::engine_kind::{
-    Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, ServerCommand,
+    DTYPES, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, PlannedFlags, ServerCommand,
 };
 pub use self::metric_names::{KeySeries, MetricNames};
+pub use self::obstacle::{Obstacle, Severity};
 pub use self::process::{Process, Role, Supervisor, VISIBLE_DEVICES};
-pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Scrape};
+pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Scrape, SettingLabels};
 pub use self::served_model::{ServedModel, hub_id, is_folder};
+pub use self::setup::{
+    ConfigFileEdits, DefaultLimits, Launch, Mismatch, RawSetup, ServerFacts, Setup, SlowKernel, Unjudged,
+    UnreadFlags,
+};
+pub use self::spelling::Spelling;
 pub use self::step_tokens::StepTokens;
-pub use self::version::Version;
+pub use self::version::{Release, Version};
+pub use self::workload::{Demand, Requests, Workload};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Counter, Counters};
-use crate::engine::vllm::cache::CacheConfig;
+use super::counters::{Counter, Counters};
 use crate::units::Tokens;
 
+/// A latency that engines keep a histogram of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Latency {
     FirstToken,
@@ -16,6 +16,10 @@ pub enum Latency {
 /// Upper edges in seconds, each with the count at or under it.
 pub type Buckets = Vec<(f64, f64)>;
 
+/// The settings that an engine exports with its metrics, by label. Only the engine's folder reads them.
+pub type SettingLabels = BTreeMap<&'static str, String>;
+
+/// One engine's gauges, counters and histograms at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct EngineScrape {
     pub running: Option<f64>,
@@ -38,11 +42,14 @@ pub struct Adapters {
     pub stated_at: f64,
 }
 
+/// One server's metrics at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Scrape {
+    /// The place in `engine::KINDS` of the kind of engine that wrote it.
+    pub kind: usize,
     pub engines: BTreeMap<String, EngineScrape>,
     pub model_name: Option<String>,
-    pub cache: Option<CacheConfig>,
+    pub settings: Option<SettingLabels>,
     pub started_at: Option<f64>,
     /// The reply did not end with a line feed, so its last number may lack digits.
     pub ends_in_mid_line: bool,
@@ -90,7 +97,8 @@ impl Scrape {
     /// With several API servers there is no start time, so a counter that fell is a sign too.
     pub fn follows_restart_of(&self, earlier: &Self) -> bool {
         let fallen = self.beside(earlier).map(|(now, before)| now.fallen_since(before)).max().unwrap_or(0);
-        let is_another = differ(&self.started_at, &earlier.started_at) || differ(&self.cache, &earlier.cache);
+        let is_another =
+            differ(&self.started_at, &earlier.started_at) || differ(&self.settings, &earlier.settings);
         // A cut within a number, or between the parts of a sum, changes the one figure that it runs through.
         fallen > 1 || fallen == 1 && !self.is_cut_short_of(earlier) || is_another && self.ends_like(earlier)
     }

@@ -1,7 +1,16 @@
-//! A vLLM release number.
+//! An engine's release number.
 
 use std::fmt;
 
+/// The version that a server runs. It has no order, so that an unread one is never taken for the oldest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Release {
+    Known(Version),
+    #[default]
+    Unread,
+}
+
+/// A release number, such as 0.11.2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     major: u32,
@@ -10,10 +19,6 @@ pub struct Version {
 }
 
 impl Version {
-    /// The oldest and the newest release whose flags and defaults were checked.
-    pub const OLDEST: Self = Self::new(6, 0);
-    pub const NEWEST: Self = Self::new(36, 0);
-
     /// The release `0.minor.patch`.
     pub const fn new(minor: u32, patch: u32) -> Self {
         Self { major: 0, minor, patch }
@@ -31,9 +36,34 @@ impl Version {
         (version > Self::new(1, 0)).then_some(version)
     }
 
-    /// Whether this release's flags and defaults were checked.
-    pub fn is_known(self) -> bool {
-        (Self::OLDEST..Self::new(Self::NEWEST.minor + 1, 0)).contains(&self)
+    /// The first of the next series: 0.12.0 for 0.11.2.
+    pub const fn next_minor(self) -> Self {
+        Self { minor: self.minor + 1, patch: 0, ..self }
+    }
+}
+
+impl Release {
+    pub fn version(self) -> Option<Version> {
+        match self {
+            Self::Known(version) => Some(version),
+            Self::Unread => None,
+        }
+    }
+
+    /// Whether it is known to be `version` or later.
+    pub fn is_from(self, version: Version) -> bool {
+        self.version().is_some_and(|known| known >= version)
+    }
+
+    /// Whether it is known to be older than `version`.
+    pub fn is_before(self, version: Version) -> bool {
+        self.version().is_some_and(|known| known < version)
+    }
+}
+
+impl From<Option<Version>> for Release {
+    fn from(version: Option<Version>) -> Self {
+        version.map_or(Self::Unread, Self::Known)
     }
 }
 
@@ -64,10 +94,16 @@ mod tests {
     }
 
     #[test]
-    fn a_later_major_release_is_newer_and_unknown() {
+    fn a_later_major_release_is_newer() {
         let version = Version::parse("1.7").unwrap();
         assert_eq!(version.to_string(), "1.7.0");
-        assert!(version > Version::new(35, 0) && !version.is_known());
-        assert!(Version::new(36, 9).is_known() && !Version::new(5, 5).is_known());
+        assert!(version > Version::new(35, 0));
+    }
+
+    #[test]
+    fn an_unread_release_is_neither_old_nor_new() {
+        let version = Version::new(14, 0);
+        assert!(!Release::Unread.is_before(version) && !Release::Unread.is_from(version));
+        assert!(Release::Known(version).is_from(version) && !Release::Known(version).is_before(version));
     }
 }

@@ -10,11 +10,10 @@ pub mod watch;
 
 use self::status::{Gap, Status};
 use self::survey::Survey;
-use crate::delta::{self, Delta, Verdict};
+use crate::delta::{self, Delta, Difference, Verdict};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::{self, Diagnosis, History};
-use crate::engine::vllm::flag::{Change, Setting};
-use crate::forecast::{Forecast, Forecaster, NoForecast};
+use crate::forecast::{Forecast, Forecaster};
 use crate::observe::Observation;
 use crate::observe::fleet::Fleet;
 use crate::targets::{Judged, Target};
@@ -105,7 +104,7 @@ impl Session {
         let delta = earlier.last().map(|last| delta::compare(&last.observation, &observation, &self.targets));
         let mut round = Round {
             diagnosis: diagnose::diagnose(&observation, &history(earlier, delta.as_ref()), &self.targets),
-            forecast: earlier.last().zip(delta.as_ref()).and_then(|(last, delta)| last.foresaw(delta)),
+            forecast: earlier.last().zip(delta.as_ref()).and_then(|(last, delta)| last.forecast_for(delta)),
             targets: self.targets.iter().map(|target| target.judge(&observation)).collect(),
             observation,
             delta,
@@ -125,51 +124,39 @@ fn history<'a>(rounds: &[&'a Round], latest: Option<&Delta>) -> History<'a> {
     };
     for (round, outcome) in rounds.iter().zip(outcomes) {
         let Some(outcome) = outcome else { continue };
-        let advised = round.diagnosis.fix().into_iter().flat_map(|fix| &fix.candidate.changes);
+        let advised = round.diagnosis.fix().into_iter().flat_map(|fix| &fix.edits);
         let followed: Vec<_> =
-            advised.filter(|change| outcome.settings.iter().any(|made| follows(made, change))).collect();
+            advised.filter(|edit| outcome.settings.iter().any(|made| made.follows(edit))).collect();
         history.treated = round.diagnosis.primary().map(|found| found.cause).filter(|_| !followed.is_empty());
         if outcome.verdict.is_regression() || outcome.verdict == Verdict::Same {
-            history.spent.extend(followed.iter().map(|change| change.flag));
+            history.spent.extend(followed);
         }
     }
     history
 }
 
-/// Whether the operator moved the flag the way that was advised, if not to the very value.
-fn follows(made: &Setting, advised: &Change) -> bool {
-    let number = |value: &Option<String>| value.as_deref()?.split(' ').next()?.parse::<f64>().ok();
-    let same_way = match (number(&advised.from), number(&advised.to), number(&made.to)) {
-        (Some(from), Some(advised), Some(made)) => (advised > from) == (made > from),
-        _ => true,
-    };
-    made.name == advised.flag.name() && same_way
-}
-
 impl Round {
-    pub fn forecast_with(&self, settings: &[Setting], targets: &[Target]) -> Result<Forecast, NoForecast> {
-        Forecaster::new(&self.observation, self.diagnosis.model.as_ref(), targets)?.forecast(settings)
-    }
-
-    /// A forecast is for the same traffic, so under another there is none to score.
-    fn foresaw(&self, delta: &Delta) -> Option<Forecast> {
+    /// What this round forecasts for the changes in `delta`. Under other traffic there is no forecast to score.
+    fn forecast_for(&self, delta: &Delta) -> Option<Forecast> {
         if delta.settings.is_empty() || delta.obstacle.is_some() {
             return None;
         }
-        // From afar a setting may show only in part, and then it is taken to be the one advised.
-        let advised = self.diagnosis.fix().filter(|fix| {
-            let is_advised = |made| fix.candidate.changes.iter().any(|change| follows(made, change));
-            delta.settings.iter().all(is_advised)
-        });
-        self.forecast_with(&delta.settings, &[]).ok().or_else(|| advised?.forecast.clone().ok())
+        let own = || {
+            let edits: Vec<_> = delta.settings.iter().map(Difference::edit).collect::<Option<_>>()?;
+            Forecaster::new(&self.observation, self.diagnosis.model.as_ref(), &[]).ok()?.forecast(&edits).ok()
+        };
+        // A setting that shows only in part is taken to be the one advised.
+        let is_followed = |fix: &&Fix| {
+            delta.settings.iter().all(|made| fix.edits.iter().any(|advised| made.follows(advised)))
+        };
+        own().or_else(|| self.diagnosis.fix().filter(is_followed)?.forecast.clone().ok())
     }
 
     pub fn next(&self) -> Next {
         let regressed = self.has_regressed() && self.delta.iter().any(|delta| !delta.settings.is_empty());
         // A fix that sets anew each flag that did harm makes the way back a restart too many.
         let undoes_it = |fix: &Fix| {
-            let is_set =
-                |made: &Setting| fix.candidate.changes.iter().any(|change| change.flag.name() == made.name);
+            let is_set = |made: &Difference| fix.edits.iter().any(|edit| made.is_in_flag_of(edit));
             self.delta.iter().flat_map(|delta| &delta.settings).all(is_set)
         };
         match self.status() {

@@ -5,8 +5,10 @@ use proptest::sample::select;
 
 use super::check;
 use crate::catalog::{self, Gpu, LinkKind, Precision};
-use crate::ceiling::plan::{Fit, Plan, Requests};
-use crate::model::step::{Demands, Machine, Workload};
+use crate::ceiling::planned::{Fit, Plan, PlannedLoad};
+use crate::model::memory::Ledger;
+use crate::model::{Calibration, predict};
+use crate::serving::{Config, Requests};
 use crate::units::Tokens;
 
 const ROUNDING: f64 = 1.0 + 1e-9;
@@ -38,19 +40,23 @@ fn gpu_pairs() -> impl Strategy<Value = (Gpu, Gpu)> {
     prop_oneof![select(pairs), improved]
 }
 
-fn machine_pairs() -> impl Strategy<Value = [Machine; 2]> {
+fn config_pairs() -> impl Strategy<Value = [Config; 2]> {
     let parts = (gpu_pairs(), select(catalog::models()), select(&[1, 2, 4, 8]), select(&[1.0, 2.0]));
     parts.prop_map(|((slow, fast), model, size, kv_bytes_per_element)| {
         let has_peers = [&slow, &fast].iter().all(|gpu| gpu.link.kind != LinkKind::None);
         let tensor_parallel = if has_peers && model.attention_heads.is_multiple_of(size) { size } else { 1 };
-        [slow, fast].map(|gpu| Machine { gpu, model: model.clone(), tensor_parallel, kv_bytes_per_element })
+        [slow, fast].map(|gpu| Config {
+            tensor_parallel,
+            kv_bytes_per_element,
+            ..Config::new(gpu, model.clone())
+        })
     })
 }
 
-fn requests() -> impl Strategy<Value = Requests> {
+fn requests() -> impl Strategy<Value = PlannedLoad> {
     let up_to_two_to_the = |power: f64| (0.0..power).prop_map(|power| power.exp2().round());
     (up_to_two_to_the(10.0), up_to_two_to_the(17.0), up_to_two_to_the(13.0)).prop_map(
-        |(concurrency, prompt, output)| Requests {
+        |(concurrency, prompt, output)| PlannedLoad {
             concurrency,
             prompt: Tokens(prompt),
             output: Tokens(output),
@@ -60,16 +66,16 @@ fn requests() -> impl Strategy<Value = Requests> {
 
 #[test]
 fn for_a_planned_server() {
-    check(2000, (machine_pairs(), requests()), |(machines, requests)| {
-        match machines.map(|machine| Plan::new(machine, requests).fit) {
+    check(2000, (config_pairs(), requests()), |(configs, requests)| {
+        match configs.map(|config| Plan::new(config, requests).fit) {
             [Fit::Fits(slow), Fit::Fits(fast)] => {
                 for (slow, fast) in [(slow.asked, fast.asked), (slow.fullest, fast.fullest)] {
                     prop_assert!(fast.ceiling * ROUNDING >= slow.ceiling, "{slow:?} to {fast:?}");
                     prop_assert!(fast.batch > slow.batch || fast.tpot_floor <= slow.tpot_floor * ROUNDING);
                 }
             }
-            [Fit::Fits(_), Fit::Needs(_)] => prop_assert!(false, "it no longer fits"),
-            [Fit::Needs(_), _] => {}
+            [Fit::Fits(_), Fit::TooLarge(_)] => prop_assert!(false, "it no longer fits"),
+            [Fit::TooLarge(_), _] => {}
         }
         Ok(())
     });
@@ -78,20 +84,21 @@ fn for_a_planned_server() {
 #[test]
 fn for_a_measured_workload() {
     let engine = (select(&[256.0, 2048.0, 16384.0]), select(&[0.0, 3.0]), 0.0..1.0);
-    check(2000, (machine_pairs(), requests(), engine), |(machines, requests, (budget, drafts, hits))| {
-        let Requests { concurrency, prompt, output } = requests;
-        let workload = Workload {
-            context: prompt + output / 2.0,
+    check(2000, (config_pairs(), requests(), engine), |(configs, requests, (budget, drafts, hits))| {
+        let PlannedLoad { concurrency, prompt, output } = requests;
+        let mean = Requests {
             prefill_per_token: prompt * (1.0 - hits) / output,
             computed_prompt: prompt * (1.0 - hits),
             prefill_context: prompt * (1.0 + hits) / 2.0,
-            token_budget: Tokens(budget),
             drafts,
             tokens_per_step: 1.0 + drafts / 2.0,
+            ..Requests::of_lengths(prompt, output)
         };
-        let [slow, fast] = machines.map(|machine| {
-            let fullest = machine.most_requests(workload.context).max(concurrency);
-            [concurrency, fullest].map(|batch| machine.throughput(&workload, batch, Demands::floor))
+        let [slow, fast] = configs.map(|config| {
+            let config = Config { token_budget: Tokens(budget), ..config };
+            let fullest = Ledger::of(&config).most_requests(&config.gpu, mean.context).max(concurrency);
+            [concurrency, fullest]
+                .map(|batch| predict(&config, &mean.in_batch(batch), &Calibration::Datasheet).throughput)
         });
         prop_assert!(fast[0] * ROUNDING >= slow[0] && fast[1] * ROUNDING >= slow[1], "{slow:?} to {fast:?}");
         Ok(())

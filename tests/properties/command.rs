@@ -103,7 +103,7 @@ fn every_command_meets_the_conditions_of_a_start() {
         for fix in
             diagnosis.primary().into_iter().chain(&diagnosis.held).flat_map(|found| &found.choice.fixes)
         {
-            let command = observation.setup.restart_command(&fix.candidate.changes).unwrap();
+            let command = observation.setup.restart_command(&fix.edits).unwrap().to_string();
             let words = shlex::split(&command).unwrap();
             let flags = words.strip_prefix(&program).unwrap();
             let again = Start::new(start.release, start.gpu.clone(), start.checkpoint.clone(), flags);
@@ -114,8 +114,8 @@ fn every_command_meets_the_conditions_of_a_start() {
             let seats =
                 |start: &Start| start.number("--max-num-active-seqs").or(start.number("--max-num-seqs"));
             prop_assert!(seats(&again) <= seats(&start) || again.captures_its_seats(), "{}", command);
-            for change in &fix.candidate.changes {
-                *changed.borrow_mut().entry(change.flag.name()).or_default() += 1;
+            for change in &fix.edits {
+                *changed.borrow_mut().entry(change.flag.clone()).or_default() += 1;
             }
         }
         Ok(())
@@ -141,9 +141,8 @@ fn a_smaller_cache_type_is_no_fix_for_a_fixed_number_of_blocks() {
             shlex::split(&format!("vllm serve {} --max-model-len 4096 {sizing}", model.name)).unwrap();
         let observation = Start::new((35, 0), gpu.clone(), model.clone(), &words[3..]).measure(&words, load);
         let diagnosis = diagnose(&observation, &History::default(), &[]);
-        let mut changes =
-            diagnosis.primary().unwrap().choice.fixes.iter().flat_map(|fix| &fix.candidate.changes);
-        changes.any(|change| change.flag.name() == "--kv-cache-dtype")
+        let mut changes = diagnosis.primary().unwrap().choice.fixes.iter().flat_map(|fix| &fix.edits);
+        changes.any(|change| change.flag == "--kv-cache-dtype")
     };
     assert!(advises_fp8_cache("--kv-cache-memory-bytes 2G"));
     assert!(!advises_fp8_cache("--num-gpu-blocks-override 1024"));

@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::scrape;
 use super::startup::{BLOCK, Start};
-use crate::model::step::{Machine, Workload};
-use crate::model::typical::Pace;
+use crate::model::efficiency::Factors;
+use crate::model::{Calibration, predict};
 use crate::observe::Observation;
 use crate::sample::Source;
+use crate::serving::{Config, Requests};
 use crate::testing::observe;
 use crate::units::{Bytes, Tokens};
 
@@ -110,23 +111,18 @@ impl Start {
 
     /// Seconds, on a well-run server.
     fn step(&self, batch: f64, prompt: f64, output: f64, budget: f64) -> f64 {
-        let machine = Machine {
-            gpu: self.gpu.clone(),
-            model: self.model(),
+        let config = Config {
             tensor_parallel: self.tensor_parallel(),
             kv_bytes_per_element: self.kv_bytes_per_element(),
-        };
-        let workload = Workload {
-            context: Tokens(prompt + output / 2.0),
-            prefill_per_token: prompt / output,
-            computed_prompt: Tokens(prompt),
-            prefill_context: Tokens(prompt / 2.0),
             token_budget: Tokens(budget),
-            drafts: self.drafts(),
-            tokens_per_step: 1.0,
+            ..Config::new(self.gpu.clone(), self.model())
         };
-        let pace = Pace::typical(&machine);
-        batch / machine.throughput(&workload, batch, |step| pace.time(step)).0
+        let requests =
+            Requests { drafts: self.drafts(), ..Requests::of_lengths(Tokens(prompt), Tokens(output)) };
+        batch
+            / predict(&config, &requests.in_batch(batch), &Calibration::Steps(Factors::default()))
+                .throughput
+                .0
     }
 
     fn cache_config(&self) -> String {

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::observe::Observation;
 use crate::observe::fleet::Observer;
 use crate::sample::{Sample, Source};
-use crate::serving::Scrape;
+use crate::serving::{Edit, FlagValue, Scrape};
 use crate::units::Seconds;
 
 /// A path in the folder of other people's data beside the checkout, if that is there.
@@ -72,4 +72,9 @@ impl Tree {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         path
     }
+}
+
+/// Sets `flag` to a value, or takes it away.
+pub fn edit(flag: &str, to: Option<&str>) -> Edit {
+    Edit { flag: flag.into(), from: None, to: to.map(FlagValue::new) }
 }

@@ -1,20 +1,30 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling};
+use crate::diagnose::candidate::Candidate;
 use crate::diagnose::evidence::{Blocker, Evidence};
-use crate::diagnose::levers::{self, Candidate};
+use crate::diagnose::levers;
 use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Concurrency limit",
-    meaning: "vLLM runs at most `--max-num-seqs` requests at once. Every seat is taken and requests queue, \
-        although the KV cache has room for more. A step reads the weights once whatever its batch, so each \
-        empty place in it is throughput given away.",
-    fires: "In a quarter of the windows or more, requests wait while the running ones sit at the cap and the \
-        KV cache has room, and that wait is at least 5% of a request's life. It must be so by two standard \
-        errors, unless the queue is longer than chance arrivals make one. A cap that was not read shows as a \
-        plateau of running requests.",
-    remedy: "Raise `--max-num-seqs` to the demand plus a quarter, within what the KV pool holds, and the \
-        CUDA graphs with it where a full step would be past them. Throughput rises and the first token comes sooner; each stream gets slower, because the steps are larger.",
+    explain: |Spelling { seats, .. }| Explanation {
+        meaning: format!(
+            "vLLM runs at most `{seats}` requests at once. Every seat is taken and requests queue, although \
+            the KV cache has room for more. A step reads the weights once whatever its batch, so each empty \
+            place in it is throughput given away."
+        ),
+        fires:
+            "In a quarter of the windows or more, requests wait while the running ones sit at the cap and \
+            the KV cache has room, and that wait is at least 5% of a request's life. It must be so by two \
+            standard errors, unless the queue is longer than chance arrivals make one. A cap that was not \
+            read shows as a plateau of running requests."
+                .into(),
+        remedy: format!(
+            "Raise `{seats}` to the demand plus a quarter, within what the KV pool holds, and the CUDA graphs \
+            with it where a full step would be past them. Throughput rises and the first token comes sooner; \
+            each stream gets slower, because the steps are larger."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };

@@ -1,4 +1,5 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use crate::diagnose::candidate::Candidate;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::diagnose::levers;
 use crate::stats::NOISE_FLOOR;
@@ -6,12 +7,19 @@ use crate::words::{count, percent, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Close to the seat cap",
-    meaning: "Nothing is wrong yet. The running requests are close to `--max-num-seqs`, so the next few \
-        clients will queue, although the GPU has room for many more.",
-    fires: "In a quarter of the windows or more, four fifths of the seats are taken, no more waits than \
-        chance explains, and the KV pool would hold half as many requests again.",
-    remedy: "Double `--max-num-seqs` at the next planned restart, within what the KV pool holds. It changes \
-        nothing until the traffic grows.",
+    explain: |Spelling { seats, .. }| Explanation {
+        meaning: format!(
+            "Nothing is wrong yet. The running requests are close to `{seats}`, so the next few clients will \
+            queue, although the GPU has room for many more."
+        ),
+        fires: "In a quarter of the windows or more, four fifths of the seats are taken, no more waits than \
+            chance explains, and the KV pool would hold half as many requests again."
+            .into(),
+        remedy: format!(
+            "Double `{seats}` at the next planned restart, within what the KV pool holds. It changes nothing \
+            until the traffic grows."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };
@@ -57,7 +65,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         candidates: levers::more_seats(evidence, 2.0 * seats)
             .into_iter()
             .take(1)
-            .map(levers::Candidate::for_later)
+            .map(Candidate::for_later)
             .collect(),
         advice: "Add a replica before the traffic grows.".into(),
     })

@@ -1,5 +1,6 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, Windows};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use crate::diagnose::confidence::Windows;
+use crate::diagnose::evidence::Evidence;
 use crate::observe::stall::LONGEST_STEP;
 use crate::observe::window::Activity;
 use crate::stats::NOISE_FLOOR;
@@ -8,14 +9,21 @@ use crate::words::{counted, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "The engine makes no progress",
-    meaning: "Requests are in flight and nothing happens to them: no token comes out and the KV cache does not \
-        grow, as it would under a long prompt. The engine hangs, or was put to sleep. Its API server goes on \
-        answering, so a health check may not notice.",
-    fires: "For 15 s or more on end, requests are in flight while the token counters stand still and the KV cache \
-        does not grow. Or stalls of over 7.5 s each add up to 15 s, and to 5% of the time. Or the measurement ends with requests in flight at an engine that says it is asleep.",
-    remedy: "No flag helps. Wake a sleeping engine with `POST /wake_up`. For a hang, read the log and keep a \
-        `py-spy dump` of the engine's process, then restart. A first request after a start can wait this long \
-        for kernels to compile.",
+    explain: |_| Explanation {
+        meaning: "Requests are in flight and nothing happens to them: no token comes out and the KV cache \
+            does not grow, as it would under a long prompt. The engine hangs, or was put to sleep. Its API \
+            server goes on answering, so a health check may not notice."
+            .into(),
+        fires:
+            "For 15 s or more on end, requests are in flight while the token counters stand still and the \
+            KV cache does not grow. Or stalls of over 7.5 s each add up to 15 s, and to 5% of the time. Or \
+            the measurement ends with requests in flight at an engine that says it is asleep."
+                .into(),
+        remedy: "No flag helps. Wake a sleeping engine with `POST /wake_up`. For a hang, read the log and \
+            keep a `py-spy dump` of the engine's process, then restart. A first request after a start can \
+            wait this long for kernels to compile."
+            .into(),
+    },
     scope: Scope::Engine,
     check,
 };

@@ -1,5 +1,6 @@
-use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope};
-use crate::diagnose::evidence::{Evidence, PERSISTENT, Windows};
+use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, Spelling};
+use crate::diagnose::confidence::Windows;
+use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::Observation;
 use crate::observe::spell::{BRIEF, LASTING};
 use crate::observe::window::Activity;
@@ -10,15 +11,22 @@ use crate::words::{count, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "Requests fail",
-    meaning: "Clients get errors in place of answers. Failures are fast and take no seat, so every other figure \
-        can look healthy. vLLM's metrics give only their class; its log gives the reason.",
-    fires: "Three requests or more fail, and they are 5% of all that end, in the whole fleet or in a \
-        replica that fails more than chance explains beside the others. Or most fail, for 30 s on end or \
-        until the measurement ends. Requests that vLLM refuses as faulty \
-        (4xx) count from a quarter. Those that a queue limit turns away count only while there is no queue: \
-        with one, whatever holds the queue up is the cause.",
-    remedy: "Read vLLM's log. A 4xx is most often a prompt over `--max-model-len`, a wrong model name or a wrong \
-        key. A queue limit counts running requests too, so it belongs above `--max-num-seqs`.",
+    explain: |Spelling { seats, max_context, .. }| Explanation {
+        meaning:
+            "Clients get errors in place of answers. Failures are fast and take no seat, so every other \
+            figure can look healthy. vLLM's metrics give only their class; its log gives the reason."
+                .into(),
+        fires: "Three requests or more fail, and they are 5% of all that end, in the whole fleet or in a \
+            replica that fails more than chance explains beside the others. Or most fail, for 30 s on end or \
+            until the measurement ends. Requests that vLLM refuses as faulty (4xx) count from a quarter. \
+            Those that a queue limit turns away count only while there is no queue: with one, whatever holds \
+            the queue up is the cause."
+            .into(),
+        remedy: format!(
+            "Read vLLM's log. A 4xx is most often a prompt over `{max_context}`, a wrong model name or a \
+            wrong key. A queue limit counts running requests too, so it belongs above `{seats}`."
+        ),
+    },
     scope: Scope::Replica,
     check,
 };
@@ -28,7 +36,7 @@ struct Failure {
     /// Of the requests that ended.
     least_share: f64,
     what: &'static str,
-    advice: &'static str,
+    advice: fn(Spelling) -> String,
 }
 
 const BROKEN: Failure = Failure {
@@ -39,20 +47,25 @@ const BROKEN: Failure = Failure {
     },
     least_share: NOISE_FLOOR,
     what: "failed inside vLLM",
-    advice: "Read vLLM's log for the error.",
+    advice: |Spelling { engine, .. }| format!("Read {engine}'s log for the error."),
 };
 const REFUSED: Failure = Failure {
     count: |activity| of(activity, Counter::ClientErrorReplies),
     // Some client always sends something wrong. At this share it is the set-up that is.
     least_share: PERSISTENT,
     what: "were refused as faulty (4xx)",
-    advice: "Read a refused request's reply: most are over the context length, or name a wrong model or key.",
+    advice: |_| {
+        "Read a refused request's reply: most are over the context length, or name a wrong model or key."
+            .into()
+    },
 };
 const TURNED_AWAY: Failure = Failure {
     count: |activity| of(activity, Counter::Rejections),
     least_share: NOISE_FLOOR,
     what: "were turned away by a queue limit, although hardly any waited",
-    advice: "Raise --max-num-queued-reqs or --max-num-queued-tokens: they count running requests too.",
+    advice: |spelling| {
+        format!("Raise {}: they count running requests too.", spelling.queue_limits.join(" or "))
+    },
 };
 
 fn of(activity: &Activity, counter: Counter) -> f64 {
@@ -77,7 +90,7 @@ fn outage(server: &Evidence) -> Option<Finding> {
     let stretches = server.windows.chunk_by(|one, next| is_broken(one) == is_broken(next)).rev().enumerate();
     stretches.filter(|(_, windows)| windows.iter().all(is_broken)).find_map(|(from_end, windows)| {
         let total = Activity::total(windows);
-        let finding = BROKEN.finding(windows, &total)?;
+        let finding = BROKEN.finding(server, windows, &total)?;
         let (when, length) = (if from_end == 0 { "the last " } else { "" }, round_duration(total.duration));
         let counts = total.duration >= if from_end == 0 { BRIEF } else { LASTING };
         (counts && BROKEN.stands_out(&total, server.total)).then(|| Finding {
@@ -94,9 +107,9 @@ impl Failure {
         let Observation { server, engines, newcomers, replicas, .. } = evidence.observation;
         let stands_out = |engine: &Activity| replicas.len() > 1 && self.stands_out(engine, &server.total);
         if stands_out(evidence.total) {
-            return self.finding(evidence.windows, evidence.total);
+            return self.finding(evidence, evidence.windows, evidence.total);
         }
-        self.finding(&server.windows, &server.total)
+        self.finding(evidence, &server.windows, &server.total)
             .filter(|_| !engines.iter().chain(newcomers).any(|engine| stands_out(&engine.total)))
     }
 
@@ -119,7 +132,7 @@ impl Failure {
         self.is_common(own) && failed.sqrt() - expected.sqrt() > 3.0 / 2.0
     }
 
-    fn finding(&self, windows: &[Activity], total: &Activity) -> Option<Finding> {
+    fn finding(&self, evidence: &Evidence, windows: &[Activity], total: &Activity) -> Option<Finding> {
         let counts @ (failed, ended) = self.failed_and_ended(total);
         let held = windows.iter().filter(|window| (self.count)(window) > 0.0).count();
         self.is_common(counts).then(|| Finding {
@@ -133,7 +146,7 @@ impl Failure {
             confidence: Confidence::High,
             harm: failed / ended,
             candidates: Vec::new(),
-            advice: self.advice.into(),
+            advice: (self.advice)(evidence.setup.launch.spelling()),
         })
     }
 }

@@ -1,4 +1,4 @@
-use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 use crate::observe::Series;
 use crate::observe::fleet::Replica;
@@ -8,15 +8,22 @@ use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU is throttled",
-    meaning: "The GPU runs far under its rated clock although it draws less power than it may: it is too hot, \
-        its power supply is braking it, its clock is locked, or it is stuck in a low-power state. One slow GPU \
-        slows its whole tensor-parallel group. A low clock at the power cap is normal, and so is heat at full clock.",
-    fires: "While it is busy, the slowest GPU runs under 70% of its rated clock and under 90% of its power \
-        cap, and, where the model is known, the steps take longer than on a well-run server: by a quarter, \
-        unless the driver gives a reason.",
-    remedy: "No vLLM flag helps. `nvidia-smi -q -d PERFORMANCE` names the reason. Mend the cooling or the power \
-        supply, undo a lock with `nvidia-smi -rgc`, or move the server. A stuck state can outlast a reboot and \
-        need the power cut.",
+    explain: |_| Explanation {
+        meaning:
+            "The GPU runs far under its rated clock although it draws less power than it may: it is too \
+            hot, its power supply is braking it, its clock is locked, or it is stuck in a low-power state. \
+            One slow GPU slows its whole tensor-parallel group. A low clock at the power cap is normal, and \
+            so is heat at full clock."
+                .into(),
+        fires: "While it is busy, the slowest GPU runs under 70% of its rated clock and under 90% of its \
+            power cap, and, where the model is known, the steps take longer than on a well-run server: by a \
+            quarter, unless the driver gives a reason."
+            .into(),
+        remedy: "No vLLM flag helps. `nvidia-smi -q -d PERFORMANCE` names the reason. Mend the cooling or \
+            the power supply, undo a lock with `nvidia-smi -rgc`, or move the server. A stuck state can \
+            outlast a reboot and need the power cut."
+            .into(),
+    },
     scope: Scope::Replica,
     check,
 };

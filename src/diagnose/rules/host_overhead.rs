@@ -1,27 +1,33 @@
 mod front_end;
 
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
-use crate::calibrate::load::Load;
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use crate::calibrate::Load;
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::diagnose::levers::{Candidate, Price};
-use crate::engine::vllm::defaults::ASYNC_SCHEDULING_SINCE;
-use crate::engine::vllm::flag::Flag;
 use crate::observe::gaps::HOST_GAP;
+use crate::serving::{Change, Setup};
 use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, duration, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU waits for the host",
-    meaning: "The CPU is the limit. Without CUDA graphs, Python launches every kernel by itself; a container's \
-        CPU quota stops the engine whenever other threads have spent it; or one API server process cannot \
-        tokenize, decode images and stream as fast as requests come. That last queue is in no gauge. Eager mode \
-        on a slow GPU costs nothing, and is then no finding.",
-    fires: "While requests run, the GPU is idle for 15% of the time with CUDA graphs off or a CPU quota that \
-        runs out, or, in three readings or more, for a third with neither. With no GPU reading, the quota runs out in half of its periods. \
-        Or requests spend a quarter of their life, and 100 ms or more, outside the scheduler.",
-    remedy: "Remove `--enforce-eager` or `-O0`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it, as \
-        libraries size their thread pools from the host. For a full API server, raise `--api-server-count`, \
-        which only `vllm serve` takes, and not with the Rust front end or with LoRA updates at run time.",
+    explain: |Spelling { eager, no_optimization, api_servers, api_servers_condition, .. }| Explanation {
+        meaning: "The CPU is the limit. Without CUDA graphs, Python launches every kernel by itself; a \
+            container's CPU quota stops the engine whenever other threads have spent it; or one API server \
+            process cannot tokenize, decode images and stream as fast as requests come. That last queue is \
+            in no gauge. Eager mode on a slow GPU costs nothing, and is then no finding."
+            .into(),
+        fires: "While requests run, the GPU is idle for 15% of the time with CUDA graphs off or a CPU quota \
+            that runs out, or, in three readings or more, for a third with neither. With no GPU reading, the \
+            quota runs out in half of its periods. Or requests spend a quarter of their life, and 100 ms or \
+            more, outside the scheduler."
+            .into(),
+        remedy: format!(
+            "Remove `{eager}` or `{no_optimization}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it, \
+            as libraries size their thread pools from the host. For a full API server, raise \
+            `{api_servers}`, {api_servers_condition}."
+        ),
+    },
     scope: Scope::Server,
     check,
 };
@@ -68,7 +74,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, Quiet> {
         });
     };
 
-    let eager = evidence.setup.graphs().are_off();
+    let eager = !evidence.setup.has_cuda_graphs;
     let least = if eager || starved.is_some() { GAP_WITH_A_REASON } else { HOST_GAP };
     require(gap >= least, || format!("the GPU is idle for {} of a step", percent(gap)))?;
     let is_well_read = observation.gpu_usage().is_some_and(|usage| usage.readings >= super::RECURRING);
@@ -98,33 +104,25 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, Quiet> {
             Confidence::Medium
         },
         harm: gap,
-        candidates: graphs_on(evidence).into_iter().collect(),
-        advice: quota_advice.unwrap_or_else(|| advice(evidence).into()),
+        candidates: vec![Candidate::new(Change::CudaGraphs(true), Price::SlowerStart)],
+        advice: quota_advice.unwrap_or_else(|| advice(evidence.setup)),
     })
 }
 
-fn graphs_on(evidence: &Evidence) -> Option<Candidate> {
-    let (setup, graphs) = (evidence.setup, evidence.setup.graphs());
-    let mut removals =
-        [(graphs.enforce_eager, Flag::EnforceEager), (graphs.level_zero, Flag::OptimizationLevel)]
-            .into_iter()
-            .filter(|(is_set, _)| *is_set)
-            .map(|(_, flag)| setup.change(flag, None));
-    let first = Candidate::new(removals.next()?, Price::SlowerStart);
-    // Graphs need a Mamba block for each seat. A request holds one for attention too, so half are never taken.
-    let seats = setup.cache.blocks(setup.data_parallel()).map(|blocks| (blocks / 2.0).floor());
-    let fewer_seats = seats.map(|seats| setup.change(Flag::MaxNumSeqs, Some(&seats)));
-    Some(removals.fold(first, Candidate::and).or_with(evidence, fewer_seats))
-}
-
-fn advice(evidence: &Evidence) -> &'static str {
-    if evidence.setup.arguments.is_none() {
-        "Look for --enforce-eager in its arguments and for a CPU limit on its container. --server-log shows the first."
-    } else if evidence.setup.graphs().are_off() {
-        "Take `cudagraph_mode` out of --compilation-config, so that CUDA graphs are on."
-    } else if evidence.setup.version.is_some_and(|version| version < ASYNC_SCHEDULING_SINCE) {
-        "Upgrade vLLM: from 0.14 it schedules the next step while the GPU runs this one."
+fn advice(setup: &Setup) -> String {
+    let Spelling { engine, eager, graph_mode, compilation, async_scheduling_since, .. } =
+        setup.launch.spelling();
+    if setup.given_flags.is_none() {
+        format!(
+            "Look for {eager} in its arguments and for a CPU limit on its container. --server-log shows the first."
+        )
+    } else if !setup.has_cuda_graphs {
+        format!("Take `{graph_mode}` out of {compilation}, so that CUDA graphs are on.")
+    } else if setup.lacks_async_scheduling {
+        format!(
+            "Upgrade {engine}: from {async_scheduling_since} it schedules the next step while the GPU runs this one."
+        )
     } else {
-        "Give the engine a fast core of its own, or put a second server on this GPU."
+        "Give the engine a fast core of its own, or put a second server on this GPU.".into()
     }
 }

@@ -1,18 +1,25 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, Windows};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use crate::diagnose::confidence::Windows;
+use crate::diagnose::evidence::Evidence;
 use crate::observe::gaps::{Gaps, Reason};
 use crate::units::Seconds;
 use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Idle between bursts",
-    meaning: "The server is busy, then empty, for seconds at a time: its clients start and pause together, or \
-        agents wait on their tools. An average hides this. Each burst queues at its start, and the GPU is paid \
-        for in the gaps.",
-    fires: "The server is empty for a tenth of the time or more, in gaps of 2 s or longer between spells of \
-        work, and at least twice as often as it would be if the same requests came independently.",
-    remedy: "No vLLM flag helps. Let each client go on by itself in place of waiting for the whole batch, or \
-        run a second group of clients in the gaps. `--spans` shows which tool they wait for.",
+    explain: |_| Explanation {
+        meaning: "The server is busy, then empty, for seconds at a time: its clients start and pause \
+            together, or agents wait on their tools. An average hides this. Each burst queues at its start, \
+            and the GPU is paid for in the gaps."
+            .into(),
+        fires:
+            "The server is empty for a tenth of the time or more, in gaps of 2 s or longer between spells \
+            of work, and at least twice as often as it would be if the same requests came independently."
+                .into(),
+        remedy: "No vLLM flag helps. Let each client go on by itself in place of waiting for the whole \
+            batch, or run a second group of clients in the gaps. `--spans` shows which tool they wait for."
+            .into(),
+    },
     scope: Scope::Server,
     check,
 };

@@ -1,24 +1,30 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
 use crate::ceiling::budget::Part;
-use crate::ceiling::plan::MOST_GPUS;
+use crate::ceiling::planned::MOST_GPUS;
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
-use crate::diagnose::levers::{Candidate, Price};
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::startup::flags::Flags;
+use crate::serving::Change;
 use crate::stats::NOISE_FLOOR;
 use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "The link between the GPUs is the limit",
-    meaning: "Tensor parallelism sums every layer's results across the GPUs, twice. Over PCIe, or with a small \
-        model on many GPUs, that takes longer than the split saves. A GPU that waits in all-reduce counts as \
-        busy, so utilisation does not show it.",
-    fires: "All-reduce takes a quarter of the GPUs' time by the calibrated step model, fewer GPUs would hold \
-        the model, and the same GPUs as smaller replicas are forecast to deliver over 5% more.",
-    remedy: "Lower `--tensor-parallel-size` and raise `--data-parallel-size` by the same factor. Context \
-        parallelism shrinks with it. Each replica \
-        keeps its own weights, which leaves less KV cache. For a model with experts start separate servers, as \
-        data parallelism still spreads the experts over all the GPUs.",
+    explain: |Spelling { tensor_parallel, data_parallel, .. }| Explanation {
+        meaning:
+            "Tensor parallelism sums every layer's results across the GPUs, twice. Over PCIe, or with a \
+            small model on many GPUs, that takes longer than the split saves. A GPU that waits in all-reduce \
+            counts as busy, so utilisation does not show it."
+                .into(),
+        fires: "All-reduce takes a quarter of the GPUs' time by the calibrated step model, fewer GPUs would \
+            hold the model, and the same GPUs as smaller replicas are forecast to deliver over 5% more."
+            .into(),
+        remedy: format!(
+            "Lower `{tensor_parallel}` and raise `{data_parallel}` by the same factor. Context parallelism \
+            shrinks with it. Each replica keeps its own weights, which leaves less KV cache. For a model \
+            with experts start separate servers, as data parallelism still spreads the experts over all the \
+            GPUs."
+        ),
+    },
     scope: Scope::Server,
     check,
 };
@@ -68,18 +74,12 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 fn split(evidence: &Evidence, size: u32, smaller: u32) -> Candidate {
     let setup = evidence.setup;
     let replicas = (size / smaller).saturating_mul(setup.data_parallel() as u32);
-    let split = Candidate::new(setup.change(Flag::TensorParallelSize, Some(&smaller)), Price::KvCache)
-        .and(setup.change(Flag::DataParallelSize, Some(&replicas)));
-    let (flag, present) = (Flag::DecodeContextParallelSize, Flags::of(setup).context_parallel());
-    let with_context = |context: u32| {
-        let candidate = match context {
-            _ if context == present => split.clone(),
-            1 => split.clone().and(setup.change(flag, None)),
-            _ => split.clone().and(setup.change(flag, Some(&context))),
-        };
-        // Each engine would get an API server, and not every setup allows several.
-        candidate.or_with(evidence, [setup.change(Flag::ApiServerCount, Some(&1))])
+    let split =
+        Candidate::new(Change::TensorParallel(smaller), Price::KvCache).and(Change::DataParallel(replicas));
+    let with_context = |context| match context == setup.context_parallel {
+        true => split.clone(),
+        false => split.clone().and(Change::ContextParallel(context)),
     };
-    let mut sizes = (2..=present.min(smaller)).rev().map(with_context);
-    sizes.find(|candidate| candidate.starts(evidence)).unwrap_or_else(|| with_context(1))
+    let mut sizes = (2..=setup.context_parallel.min(smaller)).rev().map(with_context);
+    sizes.find(|candidate| candidate.starts(evidence.server)).unwrap_or_else(|| with_context(1))
 }

@@ -1,17 +1,24 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling};
 use crate::diagnose::evidence::{Blocker, Evidence};
 use crate::diagnose::levers;
 use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Queue for KV cache",
-    meaning: "Requests wait because the KV cache has no room for the next prompt. From 0.19 vLLM admits a \
-        request only when its whole prompt fits, so with long prompts this happens well under 100% and with \
-        hardly any preemption.",
-    fires: "In a quarter of the windows or more, requests wait while the free KV cache is less than two mean \
-        prompts with any state that a request keeps, and that wait is at least 5% of a request's life, beyond chance as for `concurrency-limit`.",
-    remedy: "The same as for `kv-pressure`: give the pool the GPU's unused memory, then halve the cache with \
-        `--kv-cache-dtype fp8` or the weights with `--quantization fp8`.",
+    explain: |Spelling { kv_type, quantization, .. }| Explanation {
+        meaning: "Requests wait because the KV cache has no room for the next prompt. From 0.19 vLLM admits \
+            a request only when its whole prompt fits, so with long prompts this happens well under 100% and \
+            with hardly any preemption."
+            .into(),
+        fires: "In a quarter of the windows or more, requests wait while the free KV cache is less than two \
+            mean prompts with any state that a request keeps, and that wait is at least 5% of a request's \
+            life, beyond chance as for `concurrency-limit`."
+            .into(),
+        remedy: format!(
+            "The same as for `kv-pressure`: give the pool the GPU's unused memory, then halve the cache with \
+            `{kv_type} fp8` or the weights with `{quantization} fp8`."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };

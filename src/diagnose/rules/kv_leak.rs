@@ -1,17 +1,23 @@
-use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, Windows};
+use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
+use crate::diagnose::confidence::Windows;
+use crate::diagnose::evidence::Evidence;
 use crate::observe::window::Activity;
 use crate::words::percent;
 
 pub const RULE: Rule = Rule {
     title: "KV cache held by no request",
-    meaning: "Cached blocks that no request holds count as free, so an engine with nothing in flight reads 0%. \
-        This one does not: blocks stayed pinned after their request ended. They are lost to every later request \
-        and to the prefix cache.",
-    fires: "Three scrapes or more find no request in flight, and the latest three all find a quarter of the KV \
-        cache or more in use.",
-    remedy: "No flag helps. A restart frees the blocks. If they leak again, suspect a KV connector or a patched \
-        build first, and report it with the version.",
+    explain: |_| Explanation {
+        meaning: "Cached blocks that no request holds count as free, so an engine with nothing in flight \
+            reads 0%. This one does not: blocks stayed pinned after their request ended. They are lost to \
+            every later request and to the prefix cache."
+            .into(),
+        fires: "Three scrapes or more find no request in flight, and the latest three all find a quarter of \
+            the KV cache or more in use."
+            .into(),
+        remedy: "No flag helps. A restart frees the blocks. If they leak again, suspect a KV connector or a \
+            patched build first, and report it with the version."
+            .into(),
+    },
     scope: Scope::Engine,
     check,
 };

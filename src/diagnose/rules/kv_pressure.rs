@@ -1,4 +1,4 @@
-use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, Spelling, require};
 use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
 use crate::diagnose::levers;
 use crate::serving::Counter;
@@ -7,14 +7,21 @@ use crate::words::{count, counted, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "KV cache pressure",
-    meaning: "The KV cache is full, so vLLM throws running requests out to let others grow. A preempted \
-        request stops streaming, loses its cache and is computed again. A cache that is merely full is no \
-        fault; only the preemptions are.",
-    fires: "Requests are preempted in a quarter of the windows or more, at least once for every 100 requests.",
-    remedy: "Give the pool the GPU's unused memory first, which is free. Then halve the cache with \
-        `--kv-cache-dtype fp8` or the weights with `--quantization fp8`, whichever is forecast to gain more; both can cost some accuracy. A lower \
-        `--max-model-len` frees nothing, because blocks are taken only as tokens are computed. Fewer seats \
-        stop the preemptions but deliver less.",
+    explain: |Spelling { max_context, kv_type, quantization, .. }| Explanation {
+        meaning: "The KV cache is full, so vLLM throws running requests out to let others grow. A preempted \
+            request stops streaming, loses its cache and is computed again. A cache that is merely full is \
+            no fault; only the preemptions are."
+            .into(),
+        fires: "Requests are preempted in a quarter of the windows or more, at least once for every 100 \
+            requests."
+            .into(),
+        remedy: format!(
+            "Give the pool the GPU's unused memory first, which is free. Then halve the cache with `{kv_type} \
+            fp8` or the weights with `{quantization} fp8`, whichever is forecast to gain more; both can cost \
+            some accuracy. A lower `{max_context}` frees nothing, because blocks are taken only as tokens \
+            are computed. Fewer seats stop the preemptions but deliver less."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };

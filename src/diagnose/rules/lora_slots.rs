@@ -1,31 +1,36 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling};
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::{Blocker, Evidence};
-use crate::diagnose::levers::{Candidate, Price};
-use crate::engine::vllm::flag::{Change, Flag};
+use crate::serving::Change;
 use crate::words::{count, counted};
 
 pub const RULE: Rule = Rule {
     title: "Queue for LoRA slots",
-    meaning: "A batch holds at most `--max-loras` different adapters, and by default one. Requests for any \
-        other adapter wait, however many seats and however much KV cache are free.",
-    fires: "In a quarter of the windows or more, requests wait with seats and KV cache free while they ask for \
-        more adapters than there are slots, and that wait is at least 5% of a request's life.",
-    remedy: "Raise `--max-loras` to the number of adapters in use at once. Each slot takes an adapter's worth \
-        of GPU memory from the KV cache.",
+    explain: |Spelling { lora_slots, .. }| Explanation {
+        meaning: format!(
+            "A batch holds at most `{lora_slots}` different adapters, and by default one. Requests for any \
+            other adapter wait, however many seats and however much KV cache are free."
+        ),
+        fires: "In a quarter of the windows or more, requests wait with seats and KV cache free while they \
+            ask for more adapters than there are slots, and that wait is at least 5% of a request's life."
+            .into(),
+        remedy: format!(
+            "Raise `{lora_slots}` to the number of adapters in use at once. Each slot takes an adapter's \
+            worth of GPU memory from the KV cache."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };
 
 fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
-    let (setup, total) = (evidence.setup, evidence.total);
+    let total = evidence.total;
     let (slots, wanted) =
         total.adapter_slots.peak().zip(total.adapters_wanted.peak()).ok_or("no LoRA adapter is served")?;
     let queue = evidence.queue(Blocker::Adapter);
     queue.require_harm("a LoRA slot")?;
 
-    let more = Change { from: Some(slots.to_string()), ..setup.change(Flag::MaxLoras, Some(&wanted)) };
-    let candidate = Candidate::new(more, Price::KvCache)
-        .or_with(evidence, [setup.change(Flag::MaxCpuLoras, Some(&wanted))])
+    let candidate = Candidate::new(Change::LoraSlots(wanted), Price::KvCache)
         .unmodelled("vLLM does not say how the requests are spread over the adapters");
     Ok(Finding {
         evidence: format!(

@@ -1,4 +1,4 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
 use crate::ceiling::Ceiling;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::limit::Limit;
@@ -8,11 +8,15 @@ use crate::words::duration;
 
 pub const RULE: Rule = Rule {
     title: "A target is missed",
-    meaning: "No other cause is found, and the server still misses a `--slo`. It has more load, or a slower GPU, \
-        than the target allows.",
-    fires: "A target is missed, and no other bottleneck is found.",
-    remedy: "For a latency, give each replica less load or use a faster GPU; `profile forecast` tries a flag \
-        before you restart. A throughput or a cost may be set by the traffic and not by the server.",
+    explain: |_| Explanation {
+        meaning: "No other cause is found, and the server still misses a `--slo`. It has more load, or a \
+            slower GPU, than the target allows."
+            .into(),
+        fires: "A target is missed, and no other bottleneck is found.".into(),
+        remedy: "For a latency, give each replica less load or use a faster GPU; `profile forecast` tries a \
+            flag before you restart. A throughput or a cost may be set by the traffic and not by the server."
+            .into(),
+    },
     scope: Scope::Server,
     check,
 };

@@ -23,23 +23,29 @@ pub mod speculation_waste;
 pub mod under_batching;
 pub mod weights_overflow;
 
-use serde::Serialize;
-
-use super::evidence::{Evidence, PERSISTENT, Queue, Windows};
-use super::levers::Candidate;
+use super::candidate::Candidate;
+use super::confidence::{Confidence, Windows};
+use super::evidence::{Evidence, PERSISTENT, Queue};
+use crate::serving::Spelling;
 use crate::stats::NOISE_FLOOR;
 use crate::words::percent;
 
+/// The check for one cause, with its text.
 pub struct Rule {
     pub title: &'static str,
-    /// What is going on, when the rule fires, and what to do: the text of `explain` and the manual.
-    pub meaning: &'static str,
-    pub fires: &'static str,
-    pub remedy: &'static str,
+    pub explain: fn(Spelling) -> Explanation,
     pub scope: Scope,
     pub check: fn(&Evidence) -> Result<Finding, Quiet>,
 }
 
+/// The text of `profile explain` and the manual: what is going on, when the rule fires, and what to do.
+pub struct Explanation {
+    pub meaning: String,
+    pub fires: String,
+    pub remedy: String,
+}
+
+/// Where a rule is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Checked in each engine, and reported for the one that it harms most.
@@ -56,6 +62,7 @@ const RECURRING: usize = 3;
 /// Why a rule did not fire.
 pub type Quiet = String;
 
+/// What a rule that fired has to say.
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub evidence: String,
@@ -68,24 +75,6 @@ pub struct Finding {
     pub candidates: Vec<Candidate>,
     /// What helps when no flag does.
     pub advice: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
-#[serde(rename_all = "lowercase")]
-pub enum Confidence {
-    Low,
-    Medium,
-    High,
-}
-
-impl Confidence {
-    /// High for what held most of the time, over enough windows that this is no accident.
-    fn of(windows: Windows) -> Self {
-        /// Ten heads in a row come once in a thousand tries.
-        const ENOUGH_WINDOWS: usize = 10;
-        if windows.share() > 0.5 && windows.held >= ENOUGH_WINDOWS { Self::High } else { Self::Medium }
-    }
 }
 
 fn require(holds: bool, otherwise: impl FnOnce() -> Quiet) -> Result<(), Quiet> {

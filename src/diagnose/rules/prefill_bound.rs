@@ -1,6 +1,6 @@
 mod long_prompt;
 
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
 use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
 use crate::diagnose::levers;
 use crate::observe::window::Activity;
@@ -9,16 +9,23 @@ use crate::words::{count, counted, percent, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Prefill bound",
-    meaning: "Prompts take most of the GPU's time, or all of each step's token budget. Requests queue behind \
-        them, and those already streaming stall at every step that carries a prompt. More KV cache or more \
-        seats change nothing.",
-    fires: "Prompts take half of the time or more, and as much of the time between other requests' tokens. Or requests wait, in a \
-        quarter of the windows or more, with seats and KV cache free while the steps are filled with prompts. \
-        Or, for a quarter of the time, one long prompt fills the steps for 5 s or more while others wait or stall.",
-    remedy: "Where one long prompt holds the others up, `--long-prefill-token-threshold` cuts it into smaller \
-        pieces. Where the budget is spent on steps too small to keep the GPU busy, raise \
-        `--max-num-batched-tokens`. Where the arithmetic itself is the limit, `--quantization fp8` speeds it \
-        up on GPUs with fp8 units. Otherwise shorten the prompts, put their shared part first, or add a replica.",
+    explain: |Spelling { token_budget, prefill_chunk, quantization, .. }| Explanation {
+        meaning: "Prompts take most of the GPU's time, or all of each step's token budget. Requests queue \
+            behind them, and those already streaming stall at every step that carries a prompt. More KV \
+            cache or more seats change nothing."
+            .into(),
+        fires: "Prompts take half of the time or more, and as much of the time between other requests' \
+            tokens. Or requests wait, in a quarter of the windows or more, with seats and KV cache free \
+            while the steps are filled with prompts. Or, for a quarter of the time, one long prompt fills \
+            the steps for 5 s or more while others wait or stall."
+            .into(),
+        remedy: format!(
+            "Where one long prompt holds the others up, `{prefill_chunk}` cuts it into smaller pieces. Where \
+            the budget is spent on steps too small to keep the GPU busy, raise `{token_budget}`. Where the \
+            arithmetic itself is the limit, `{quantization} fp8` speeds it up on GPUs with fp8 units. \
+            Otherwise shorten the prompts, put their shared part first, or add a replica."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };
@@ -37,7 +44,7 @@ pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, Quiet> {
     let queue = evidence.queue(Blocker::Step);
     queue.require_harm("a place in a step")?;
     let tokens = evidence.total.tokens_per_step().ok_or("the tokens per step are not known")?;
-    let prefill_leads = evidence.load.is_some_and(|load| load.workload.prefill_per_token > 1.0);
+    let prefill_leads = evidence.load.is_some_and(|load| load.requests.prefill_per_token > 1.0);
     // While the budget keeps a queue, every step is full, so a mean step is about that share full.
     let budget = evidence.setup.token_budget.ok_or("the token budget is not known")?.value;
     let filled = tokens / budget >= MOST_OF_THE_TIME * queue.windows.share();

@@ -1,13 +1,17 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 
 pub const RULE: Rule = Rule {
     title: "Worse than before",
-    meaning: "Under like traffic the server does worse than in the round before or in the `--baseline`, and no \
-        other cause is found. Something changed that the metrics do not show as a fault.",
-    fires: "The comparison's verdict is worse or mixed, and no other bottleneck is found.",
-    remedy: "Undo what changed: a flag, vLLM's version, the model or the machine. `profile trace` on a trace of \
-        each run shows which kernels got slower.",
+    explain: |_| Explanation {
+        meaning: "Under like traffic the server does worse than in the round before or in the `--baseline`, \
+            and no other cause is found. Something changed that the metrics do not show as a fault."
+            .into(),
+        fires: "The comparison's verdict is worse or mixed, and no other bottleneck is found.".into(),
+        remedy: "Undo what changed: a flag, vLLM's version, the model or the machine. `profile trace` on a \
+            trace of each run shows which kernels got slower."
+            .into(),
+    },
     scope: Scope::Server,
     check,
 };

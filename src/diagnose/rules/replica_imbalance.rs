@@ -1,4 +1,4 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::window::Activity;
 use crate::stats::{BEYOND_CHANCE, NOISE_FLOOR};
@@ -6,13 +6,19 @@ use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Uneven replicas",
-    meaning: "Requests queue at one engine while another has room for them. Its seats or KV cache look like the \
-        limit, but the fault is in the routing: sticky sessions, a pinned data-parallel rank, or a balancer that \
-        spreads connections and not requests.",
-    fires: "In a quarter of the windows or more, requests wait at one engine, for at least 5% of their life, and \
-        the engines that hold fewer than chance would explain have room for half of them or more.",
-    remedy: "No vLLM flag helps. Route by the fewest requests in flight, and make sure that clients do not pin \
-        `X-data-parallel-rank` or keep a few long connections through a layer 4 balancer.",
+    explain: |_| Explanation {
+        meaning: "Requests queue at one engine while another has room for them. Its seats or KV cache look \
+            like the limit, but the fault is in the routing: sticky sessions, a pinned data-parallel rank, \
+            or a balancer that spreads connections and not requests."
+            .into(),
+        fires: "In a quarter of the windows or more, requests wait at one engine, for at least 5% of their \
+            life, and the engines that hold fewer than chance would explain have room for half of them or \
+            more."
+            .into(),
+        remedy: "No vLLM flag helps. Route by the fewest requests in flight, and make sure that clients do \
+            not pin `X-data-parallel-rank` or keep a few long connections through a layer 4 balancer."
+            .into(),
+    },
     scope: Scope::Engine,
     check,
 };

@@ -1,18 +1,22 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
-use crate::diagnose::levers::{Candidate, Price};
-use crate::engine::vllm::defaults;
-use crate::engine::vllm::flag::Flag;
+use crate::serving::{Change, SlowKernel};
 
 pub const RULE: Rule = Rule {
     title: "A flag forces a slow kernel",
-    meaning: "vLLM reads a checkpoint's quantization from its config and picks the fastest kernel for it. Naming \
-        `awq` before 0.24, or `gptq` before 0.22, with `--quantization` overrules that and rules out Marlin, which \
-        is several times as fast.",
-    fires: "The log says that the flag rules Marlin out, or the flag is set in such a version on a GPU that has \
-        Marlin, and the steps take half as long again as on a well-run server. With no GPU or model to go by, the log's line \
-        is enough.",
-    remedy: "Remove `--quantization`. The weights stay as they are.",
+    explain: |Spelling { quantization, slow_quantizations, .. }| Explanation {
+        meaning: format!(
+            "vLLM reads a checkpoint's quantization from its config and picks the fastest kernel for it. \
+            Naming {slow_quantizations}, with `{quantization}` overrules that and rules out Marlin, which is \
+            several times as fast."
+        ),
+        fires: "The log says that the flag rules Marlin out, or the flag is set in such a version on a GPU \
+            that has Marlin, and the steps take half as long again as on a well-run server. With no GPU or \
+            model to go by, the log's line is enough."
+            .into(),
+        remedy: format!("Remove `{quantization}`. The weights stay as they are."),
+    },
     scope: Scope::Server,
     check,
 };
@@ -21,22 +25,21 @@ pub const RULE: Rule = Rule {
 const SLOW: f64 = 1.5;
 
 fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
-    let (setup, logged) = (evidence.setup, evidence.setup.log.forced_slow_kernel);
-    let given = setup.arguments.as_ref().and_then(|given| given.value.text(Flag::Quantization));
-    let gpu = evidence.observation.deployment.gpu();
-    let suspect = given.is_some_and(|method| defaults::rules_out_marlin(method, gpu, setup.version));
+    let SlowKernel { method, is_ruled_out, is_logged: logged } = evidence.setup.slow_kernel.clone();
+    // Marlin needs Ampere or later.
+    let suspect = is_ruled_out && evidence.server.gpu.and_then(|gpu| gpu.compute_capability) >= Some(8.0);
     require(logged || suspect, || "no flag chooses the kernel".into())?;
     let slowness = evidence.slowness().map(|slowness| slowness.of_typical);
     require(slowness.map_or(logged, |times| times >= SLOW), || "the steps are not known to be slow".into())?;
 
-    let method = given.map(|method| format!(" {method}")).unwrap_or_default();
+    let method = method.map(|method| format!(" {method}")).unwrap_or_default();
     let (source, rules) = if logged { ("The log says that ", "rules") } else { ("", "can rule") };
     let cost = slowness.map(|times| format!(" Steps take {times:.1} times as long as usual (est)."));
-    let removal = Candidate::new(setup.change(Flag::Quantization, None), Price::Nothing);
+    let removal = Candidate::new(Change::Quantization(None), Price::Nothing);
     Ok(Finding {
         evidence: format!(
             "{source}{}{method} {rules} out the Marlin kernel.{}",
-            Flag::Quantization.name(),
+            evidence.setup.launch.spelling().quantization,
             cost.unwrap_or_default()
         ),
         threshold: format!("steps {SLOW} times as long as usual, or the log's word where that is not known"),

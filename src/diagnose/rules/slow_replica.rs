@@ -1,5 +1,6 @@
-use super::{Confidence, Finding, Quiet, RECURRING, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, PERSISTENT, Windows};
+use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
+use crate::diagnose::confidence::Windows;
+use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::Series;
 use crate::observe::spell::LASTING;
 use crate::observe::window::Activity;
@@ -8,14 +9,21 @@ use crate::words::{count, duration, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "One replica is slow",
-    meaning: "A replica's steps take far longer than those of its twins, and its load does not explain that. \
-        The replicas have the same model and flags, so the fault is in its machine: a throttled or failing \
-        GPU, a slow link, or a neighbour that takes its GPU or CPU. The fleet's means hide it, but every \
-        request that is routed there is slow.",
-    fires: "Its steps take half as long again as another replica's, also after allowing for its batch, \
-        context and prompts, in a quarter of the windows or for 30 s on end. Where the GPU or the model is not known, twice as long.",
-    remedy: "No vLLM flag helps. Take it out of the rotation. On its host, look at `nvidia-smi -q -d \
-        PERFORMANCE`, at other processes on its GPUs, and at its CPU quota. `--gpu-url` shows a throttled GPU.",
+    explain: |_| Explanation {
+        meaning: "A replica's steps take far longer than those of its twins, and its load does not explain \
+            that. The replicas have the same model and flags, so the fault is in its machine: a throttled or \
+            failing GPU, a slow link, or a neighbour that takes its GPU or CPU. The fleet's means hide it, \
+            but every request that is routed there is slow."
+            .into(),
+        fires: "Its steps take half as long again as another replica's, also after allowing for its batch, \
+            context and prompts, in a quarter of the windows or for 30 s on end. Where the GPU or the model \
+            is not known, twice as long."
+            .into(),
+        remedy: "No vLLM flag helps. Take it out of the rotation. On its host, look at `nvidia-smi -q -d \
+            PERFORMANCE`, at other processes on its GPUs, and at its CPU quota. `--gpu-url` shows a \
+            throttled GPU."
+            .into(),
+    },
     scope: Scope::Engine,
     check,
 };

@@ -1,21 +1,27 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
-use crate::diagnose::levers::{Candidate, Price};
-use crate::engine::vllm::flag::Flag;
-use crate::model::step::Workload;
-use crate::model::typical::{Factors, Pace};
-use crate::serving::Counter;
+use crate::model::efficiency::Factors;
+use crate::model::{Calibration, predict};
+use crate::serving::{Change, Counter, Requests};
 use crate::stats::NOISE_FLOOR;
 use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {
     title: "Speculation costs more than it saves",
-    meaning: "Each step proposes and verifies draft tokens. That is nearly free while the GPU waits for memory, \
-        and full price once a batch fills it with arithmetic, or when the drafter is slow. Here the longer steps \
-        outweigh the accepted drafts. The acceptance rate alone does not tell: it can be high and still lose.",
-    fires: "By the step model, calibrated on this server, a token takes over 5% longer than it would with no \
-        drafts, and still longer when the model errs by a standard deviation.",
-    remedy: "Remove `--speculative-config`. It may pay again at a smaller batch or on more repetitive text.",
+    explain: |Spelling { speculation, .. }| Explanation {
+        meaning: "Each step proposes and verifies draft tokens. That is nearly free while the GPU waits for \
+            memory, and full price once a batch fills it with arithmetic, or when the drafter is slow. Here \
+            the longer steps outweigh the accepted drafts. The acceptance rate alone does not tell: it can \
+            be high and still lose."
+            .into(),
+        fires: "By the step model, calibrated on this server, a token takes over 5% longer than it would \
+            with no drafts, and still longer when the model errs by a standard deviation."
+            .into(),
+        remedy: format!(
+            "Remove `{speculation}`. It may pay again at a smaller batch or on more repetitive text."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };
@@ -26,9 +32,11 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     let (model, load) =
         evidence.model.zip(evidence.load).ok_or("the step model does not cover this server")?;
     let slowdown = |factors: &Factors| {
-        let pace = Pace::new(&model.machine, factors);
-        let speed = |workload| model.machine.throughput(&workload, load.batch, |step| pace.time(step));
-        speed(Workload { drafts: 0.0, tokens_per_step: 1.0, ..load.workload }) / speed(load.workload)
+        let calibration = Calibration::Steps(*factors);
+        let speed = |requests: Requests| {
+            predict(&model.config, &requests.in_batch(load.batch), &calibration).throughput
+        };
+        speed(load.requests.without_speculation()) / speed(load.requests)
     };
     let (likely, (fall, _)) = (slowdown(&model.belief.mean), model.belief.spread_of(slowdown, 1.0));
     require(likely >= 1.0, || format!("drafts save about {} of a token's time", percent(1.0 - likely)))?;
@@ -42,10 +50,6 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     };
     let windows =
         evidence.windows_where(|window| window.counts[Counter::DraftTokens].is_some_and(|count| count > 0.0));
-    let setup = evidence.setup;
-    // Other flags than this one may have turned it on.
-    let can_remove = setup.arguments.is_none() || setup.text(Flag::SpeculativeConfig).is_some();
-    let removal = Candidate::new(setup.change(Flag::SpeculativeConfig, None), Price::LoneStreams);
     Ok(Finding {
         evidence: format!(
             "{} of drafts are accepted. With {} requests in a step, a token takes about {} longer than without them.{caveat}",
@@ -57,7 +61,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         windows,
         confidence: Confidence::of(windows).min(most),
         harm: 1.0 - likely.recip(),
-        candidates: Some(removal).filter(|_| can_remove).into_iter().collect(),
+        candidates: vec![Candidate::new(Change::NoSpeculation, Price::LoneStreams)],
         advice: "Turn speculative decoding off.".into(),
     })
 }

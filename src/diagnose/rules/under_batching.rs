@@ -1,18 +1,23 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Room for more traffic",
-    meaning: "Nothing is broken: the server answers all that it is sent, and could answer much more. A step \
-        reads all the weights whether it serves two requests or two hundred, so each token costs more than \
-        it needs to.",
-    fires: "Nothing waits, and the largest batch that the KV pool holds would at least double the throughput, \
-        or add a quarter where exactly 100 requests are in flight.",
-    remedy: "No vLLM flag helps. Send more requests at once, merge replicas, or use a smaller GPU. If the \
-        running requests sit flat at 100, the client's connection pool is the limit: that is the default of \
-        aiohttp and httpx.",
+    explain: |_| Explanation {
+        meaning: "Nothing is broken: the server answers all that it is sent, and could answer much more. A \
+            step reads all the weights whether it serves two requests or two hundred, so each token costs \
+            more than it needs to."
+            .into(),
+        fires: "Nothing waits, and the largest batch that the KV pool holds would at least double the \
+            throughput, or add a quarter where exactly 100 requests are in flight."
+            .into(),
+        remedy: "No vLLM flag helps. Send more requests at once, merge replicas, or use a smaller GPU. If \
+            the running requests sit flat at 100, the client's connection pool is the limit: that is the \
+            default of aiohttp and httpx."
+            .into(),
+    },
     scope: Scope::Engine,
     check,
 };

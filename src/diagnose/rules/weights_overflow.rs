@@ -1,19 +1,31 @@
-use super::{Confidence, Finding, Quiet, Rule, Scope, kv_backlog, kv_pressure, require};
+use super::{
+    Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, kv_backlog, kv_pressure, require,
+};
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers;
-use crate::engine::vllm::flag::Flag;
+use crate::model::memory::weights_on_each;
+use crate::serving::Change;
 use crate::units::Bytes;
 use crate::words::{counted, gib, percent};
 
 pub const RULE: Rule = Rule {
     title: "Weights crowd out the KV cache",
-    meaning: "The model barely fits its GPUs. Either the weights leave so little memory that requests wait \
-        for KV cache, or part of them is kept in host memory and crosses the bus at every step. A model that \
-        does not fit at all never starts; `profile ceiling` says how many GPUs it needs.",
-    fires: "`kv-pressure` or `kv-backlog` fires while the weights take over four fifths of GPU memory, or \
-        requests run with `--cpu-offload-gb` set.",
-    remedy: "Halve the weights with `--quantization fp8`, which here frees several times the present pool and \
-        can cost some accuracy. Otherwise serve a smaller checkpoint, or spread the model over more GPUs.",
+    explain: |Spelling { weight_offload, quantization, .. }| Explanation {
+        meaning: "The model barely fits its GPUs. Either the weights leave so little memory that requests \
+            wait for KV cache, or part of them is kept in host memory and crosses the bus at every step. A \
+            model that does not fit at all never starts; `profile ceiling` says how many GPUs it needs."
+            .into(),
+        fires: format!(
+            "`kv-pressure` or `kv-backlog` fires while the weights take over four fifths of GPU memory, or \
+            requests run with `{weight_offload}` set."
+        ),
+        remedy: format!(
+            "Halve the weights with `{quantization} fp8`, which here frees several times the present pool and \
+            can cost some accuracy. Otherwise serve a smaller checkpoint, or spread the model over more \
+            GPUs."
+        ),
+    },
     scope: Scope::Engine,
     check,
 };
@@ -28,8 +40,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     }
     let symptom = kv_pressure::check(evidence).or_else(|_| kv_backlog::check(evidence));
     let symptom = symptom.map_err(|_| "requests are not short of KV cache")?;
-    let deployment = &evidence.observation.deployment;
-    let (weights, memory) = (levers::weights_per_gpu(evidence).zip(deployment.gpu_memory))
+    let (weights, memory) = (weights_per_gpu(evidence).zip(evidence.server.gpu_memory))
         .ok_or("the size of the weights or of the GPU is not known")?;
     let share = weights / memory;
     require(share > CROWDED, || format!("the weights take {} of GPU memory", percent(share)))?;
@@ -56,8 +67,16 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     })
 }
 
+/// The log's figure where there is one, else the model's.
+fn weights_per_gpu(evidence: &Evidence) -> Option<Bytes> {
+    let by_shape = || Some(weights_on_each(evidence.server.model?, evidence.setup.tensor_parallel?.value));
+    evidence.setup.weights_per_gpu.or_else(by_shape)
+}
+
 fn offloading(evidence: &Evidence, offloaded: Bytes) -> Finding {
     let windows = evidence.windows_where(|_| true);
+    let quantized = levers::fp8_weights(evidence).map(|candidate| candidate.and(Change::NoWeightOffload));
+    let mut ways = [Candidate::new(Change::NoWeightOffload, Price::GpuMemory)].into_iter().chain(quantized);
     Finding {
         evidence: format!(
             "Up to {} of weights sit in host memory and cross the bus at every step.",
@@ -67,7 +86,10 @@ fn offloading(evidence: &Evidence, offloaded: Bytes) -> Finding {
         windows,
         confidence: Confidence::of(windows),
         harm: 1.0,
-        candidates: levers::no_offload(evidence).into_iter().collect(),
-        advice: format!("Remove {} if the weights fit without it. {ADVICE}", Flag::CpuOffloadGb.name()),
+        candidates: ways.find(|candidate| candidate.starts(evidence.server)).into_iter().collect(),
+        advice: format!(
+            "Remove {} if the weights fit without it. {ADVICE}",
+            evidence.setup.launch.spelling().weight_offload
+        ),
     }
 }

@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-pub use self::spelling::OFF;
 use self::syntax::Argument;
 use super::flag::Flag;
+pub use crate::serving::OFF;
 use crate::serving::hub_id;
 
 /// Defaults that hold in every release. The log leaves these out, so `settings` does too.

@@ -1,10 +1,29 @@
 //! The KV cache's settings, which are the only ones that vLLM exports with its metrics.
 
-use crate::catalog::Model;
+use super::defaults::OLDEST;
 use crate::exposition::Labels;
-use crate::serving::Version;
+use crate::serving::{KvType, SettingLabels, Version};
 use crate::units::{Bytes, Tokens};
 
+pub const FP8: &str = "fp8";
+
+/// The labels of `cache_config_info` whose values are used.
+const LABELS: [&str; 14] = [
+    "cache_dtype",
+    "enable_prefix_caching",
+    "gpu_memory_utilization",
+    "enable_extensible_kv_cache",
+    "kv_cache_memory_bytes",
+    "num_gpu_blocks_override",
+    "block_size",
+    "cpu_offload_gb",
+    "prefix_cache_retention_interval",
+    "mamba_cache_mode",
+    "mamba_block_size",
+    "mamba_page_size_padded",
+    "num_gpu_blocks",
+    "kv_cache_size_tokens",
+];
 /// Labels with the release that brought them, the newest first.
 const LABELS_SINCE: [(&str, Version); 8] = [
     ("enable_extensible_kv_cache", Version::new(34, 0)),
@@ -18,7 +37,7 @@ const LABELS_SINCE: [(&str, Version); 8] = [
 ];
 /// The choices of `--kv-cache-dtype`, by the release that brought them. From `config/cache.py`.
 const TYPES: &[(Version, &[&str])] = &[
-    (Version::OLDEST, &["auto", "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc"]),
+    (OLDEST, &["auto", "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc"]),
     (Version::new(11, 0), &["bfloat16"]),
     (Version::new(11, 1), &["fp8_ds_mla"]),
     (Version::new(18, 0), &["float16"]),
@@ -67,12 +86,12 @@ pub struct CacheConfig {
 }
 
 impl CacheConfig {
-    pub fn from_labels(labels: Labels<'_>) -> Self {
+    pub fn from_labels(labels: &SettingLabels) -> Self {
         let number =
             |name| labels.get(name)?.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
         let switch = |name| labels.get(name)?.to_lowercase().parse().ok();
         Self {
-            dtype: labels.get("cache_dtype").map(String::from),
+            dtype: labels.get("cache_dtype").cloned(),
             prefix_caching: switch("enable_prefix_caching"),
             memory_share: number("gpu_memory_utilization"),
             extensible: switch("enable_extensible_kv_cache"),
@@ -121,20 +140,35 @@ impl CacheConfig {
     }
 }
 
+/// The labels that [`CacheConfig`] reads. Those that only date the release are kept without their value, which
+/// may differ between the engines of one server.
+pub fn setting_labels(labels: Labels<'_>) -> SettingLabels {
+    let dating =
+        LABELS_SINCE.into_iter().filter_map(|(name, _)| labels.get(name).map(|_| (name, String::new())));
+    dating.chain(LABELS.into_iter().filter_map(|name| Some((name, labels.get(name)?.into())))).collect()
+}
+
 /// The first release with this `--kv-cache-dtype`, if any has it.
 pub fn type_since(dtype: &str) -> Option<Version> {
     TYPES.iter().find(|(_, types)| types.contains(&dtype)).map(|(since, _)| *since)
 }
 
-/// Bytes for each element of a key or value under this `--kv-cache-dtype`, scales aside.
-/// `None` for a type whose size we do not know.
-pub fn bytes_per_element(dtype: &str, model: Option<&Model>) -> Option<f64> {
+/// Of a value of `--kv-cache-dtype`. `None` for a type whose size is not known.
+pub fn kv_type(dtype: &str) -> Option<KvType> {
     match dtype {
-        "auto" if model.is_some_and(Model::declares_fp8_kv) => Some(1.0),
-        "auto" => Some(model.map_or(2.0, Model::element_bytes)),
-        "bfloat16" | "float16" => Some(2.0),
-        _ if dtype.starts_with("fp8") || dtype.starts_with("int8") => Some(1.0),
-        _ if dtype.contains("fp4") || dtype.contains("int4") => Some(0.5),
+        "auto" => Some(KvType::Auto),
+        "bfloat16" | "float16" => Some(KvType::Bits16),
+        _ if dtype.starts_with(FP8) || dtype.starts_with("int8") => Some(KvType::Bits8),
+        _ if dtype.contains("fp4") || dtype.contains("int4") => Some(KvType::Bits4),
         _ => None,
+    }
+}
+
+pub fn dtype(kv_type: KvType) -> &'static str {
+    match kv_type {
+        KvType::Auto => "auto",
+        KvType::Bits16 => "bfloat16",
+        KvType::Bits8 => FP8,
+        KvType::Bits4 => "nvfp4",
     }
 }

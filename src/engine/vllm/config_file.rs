@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::node::Node;
+use super::arguments::spelling;
 use super::arguments::syntax::{self, Argument};
-use super::arguments::{OFF, spelling};
-use super::flag::{Change, Flag};
+use super::flag::Flag;
 use super::secrets::redact_command;
 use crate::secrets::{keep_apart, variables_in};
-use crate::serving::Version;
+use crate::serving::{Edit, FlagValue, Release, Version};
 
 /// From here on the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but
 /// looks for that flag among those of `vllm` itself, and so still drops the line.
@@ -81,11 +81,11 @@ impl ConfigFile {
     }
 
     /// `None` if `command` names no file.
-    pub fn with_command(&self, command: &[String], version: Option<Version>) -> Option<Configured> {
+    pub fn with_command(&self, command: &[String], release: Release) -> Option<Configured> {
         let start = syntax::arguments_start(command)?;
         let mut rest = command.to_vec();
         rest.drain(config_argument(command)?.words);
-        let reads_false = command[start - 1] != "serve" && version >= Some(READS_FALSE_SINCE);
+        let reads_false = command[start - 1] != "serve" && release.is_from(READS_FALSE_SINCE);
         let words = |(key, value): (&String, &Value)| match value {
             Value::Bool(false)
                 if reads_false && !key.contains('_') && spelling::is_switch(&format!("--{key}")) =>
@@ -136,11 +136,11 @@ impl Configured {
     }
 }
 
-/// `change` in a form that holds whatever the file says. `None` if no flag can take the file's line back.
-pub fn overriding(change: &Change, version: Option<Version>) -> Option<Change> {
-    let can_negate = change.flag == Flag::EnforceEager && version >= Some(NEGATES_EAGER_SINCE);
-    let to = change.to.clone().or_else(|| can_negate.then(|| OFF.to_owned()))?;
-    Some(Change { to: Some(to), ..change.clone() })
+/// `edit` in a form that holds whatever the file says. `None` if no flag can take the file's line back.
+pub fn overriding(edit: &Edit, release: Release) -> Option<Edit> {
+    let can_negate = edit.flag == Flag::EnforceEager.name() && release.is_from(NEGATES_EAGER_SINCE);
+    let to = edit.to.clone().or(can_negate.then_some(FlagValue::Off))?;
+    Some(Edit { to: Some(to), ..edit.clone() })
 }
 
 fn as_words(key: &str, value: &Value) -> Vec<String> {

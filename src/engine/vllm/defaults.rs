@@ -1,14 +1,14 @@
 //! What vLLM does when a flag is left out, which changes with the version.
 
-use crate::catalog::Gpu;
-use crate::serving::Version;
+use crate::serving::{DefaultLimits, Release, ServerFacts, Version};
 use crate::units::{Bytes, Tokens};
 
+/// The oldest and the newest release whose flags and defaults were checked.
+pub const OLDEST: Version = Version::new(6, 0);
+pub const NEWEST: Version = Version::new(36, 0);
 /// From here on an unset `--gpu-memory-utilization` takes all free memory, so any value shrinks the pool.
 pub const EXTENSIBLE_CACHE_SINCE: Version = Version::new(34, 0);
 pub const ASYNC_SCHEDULING_SINCE: Version = Version::new(14, 0);
-/// The smallest default token budget of any version and GPU.
-pub const SMALLEST_TOKEN_BUDGET: Tokens = Tokens(2048.0);
 /// The smallest default of any version and GPU.
 pub const FEWEST_SEATS: f64 = 256.0;
 pub const LORA_SLOTS: u32 = 1;
@@ -19,26 +19,20 @@ pub fn api_servers(version: Version, engines: usize) -> u32 {
 }
 
 /// The share of a GPU's memory that vLLM takes when no flag says.
-pub fn memory_share(version: Option<Version>, extensible: bool) -> f64 {
-    match version {
-        _ if extensible => 1.0,
-        Some(version) if version < Version::new(20, 0) => 0.9,
-        _ => 0.92,
+pub fn memory_share(release: Release, extensible: bool) -> f64 {
+    match () {
+        () if extensible => 1.0,
+        () if release.is_before(Version::new(20, 0)) => 0.9,
+        () => 0.92,
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limits {
-    pub seats: f64,
-    /// `None` under the V0 engine, where it follows the context length and chunked prefill.
-    pub token_budget: Option<Tokens>,
-}
-
-pub fn limits(version: Version, gpu_name: &str, memory: Bytes) -> Limits {
+/// Under the V0 engine the token budget follows the context length and chunked prefill.
+pub fn limits(version: Version, gpu_name: &str, memory: Bytes) -> DefaultLimits {
     let since = |minor, patch| version >= Version::new(minor, patch);
     let named = |part| gpu_name.to_lowercase().contains(part);
     let (seats, tokens) = if !since(8, 0) {
-        return Limits { seats: 256.0, token_budget: None };
+        return DefaultLimits { seats: 256.0, token_budget: None };
     } else if !since(8, 5) {
         (1024.0, if named("h100") || named("h200") { 8192.0 } else { 2048.0 })
     } else if memory < Bytes::GIB * 70.0 || (since(9, 0) && named("a100")) || (since(33, 0) && named("gb10"))
@@ -49,18 +43,22 @@ pub fn limits(version: Version, gpu_name: &str, memory: Bytes) -> Limits {
     } else {
         (1024.0, 8192.0)
     };
-    Limits { seats, token_budget: Some(Tokens(tokens)) }
+    DefaultLimits { seats, token_budget: Some(Tokens(tokens)) }
 }
 
-/// Whether naming this method keeps vLLM from Marlin, which needs Ampere or later. Later releases take
-/// either name for the same method.
-pub fn rules_out_marlin(method: &str, gpu: Option<&Gpu>, version: Option<Version>) -> bool {
+/// `None` where the release or the GPU was not read.
+pub fn limits_of(server: ServerFacts) -> Option<DefaultLimits> {
+    Some(limits(server.setup.release.version()?, &server.gpu?.name, server.gpu_memory?))
+}
+
+/// Whether naming this method keeps vLLM from Marlin. Later releases take either name for the same method.
+pub fn rules_out_marlin(method: &str, release: Release) -> bool {
     let merged = match method {
         "awq" => Version::new(24, 0),
         "gptq" => Version::new(22, 0),
         _ => return false,
     };
-    version.is_some_and(|version| version < merged) && gpu.and_then(|gpu| gpu.compute_capability) >= Some(8.0)
+    release.is_before(merged)
 }
 
 /// Blackwell for data centres, which has other kernels and defaults than that for desktops.

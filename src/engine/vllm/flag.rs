@@ -1,7 +1,5 @@
 //! The vLLM flags that are read or changed.
 
-use serde::Serialize;
-
 use crate::serving::Version;
 
 macro_rules! flags {
@@ -15,7 +13,7 @@ macro_rules! flags {
             pub(super) const ALL: &[Self] = &[$(Self::$flag,)*];
 
             /// The long, positive spelling, with its dashes.
-            pub fn name(self) -> &'static str {
+            pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$flag => $name,)*
                 }
@@ -107,27 +105,4 @@ impl Flag {
     pub fn gone(self) -> Option<Version> {
         (self == Self::CudaGraphSizes).then_some(Version::new(13, 0))
     }
-}
-
-/// A difference between two servers, in any flag or in what they run on. `None` is a flag not given.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Setting {
-    pub name: String,
-    pub from: Option<String>,
-    pub to: Option<String>,
-}
-
-impl From<&Change> for Setting {
-    fn from(change: &Change) -> Self {
-        Self { name: change.flag.name().to_owned(), from: change.from.clone(), to: change.to.clone() }
-    }
-}
-
-/// One edit to a server's flags.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Change {
-    pub flag: Flag,
-    pub from: Option<String>,
-    /// `None` removes the flag; an empty string sets it bare.
-    pub to: Option<String>,
 }

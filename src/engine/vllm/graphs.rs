@@ -5,12 +5,11 @@
 use serde_json::Value;
 
 use super::arguments::parse_number;
-use super::defaults::{SMALLEST_TOKEN_BUDGET, is_sm100};
-use super::flag::{Change, Flag};
-use super::setup::Setup;
-use super::startup::flags::Flags;
+use super::defaults::{NEWEST, is_sm100};
+use super::flag::Flag;
+use super::flags::Flags;
 use crate::catalog::Gpu;
-use crate::serving::Version;
+use crate::serving::{Edit, Version};
 
 /// Keys of `--compilation-config`. These two count tokens, for all steps.
 const SIZES: &str = "cudagraph_capture_sizes";
@@ -33,6 +32,21 @@ pub const SIZE_FLAGS: [Flag; 3] =
 const COARSE_FROM: f64 = 256.0;
 /// A larger step takes longer than launching its kernels does, so its graph would only cost memory.
 const LARGEST_USEFUL: f64 = 2048.0;
+
+/// The flags that turn the graphs off and can be taken away. `--compilation-config` is a third way.
+pub fn disabling_flags(flags: Flags) -> impl Iterator<Item = Flag> {
+    let is_eager = flags.switch(Flag::EnforceEager) == Some(true);
+    let is_level_zero = flags.text(Flag::OptimizationLevel).is_some_and(|level| level == "0");
+    [is_eager.then_some(Flag::EnforceEager), is_level_zero.then_some(Flag::OptimizationLevel)]
+        .into_iter()
+        .flatten()
+}
+
+pub fn are_on(flags: Flags) -> bool {
+    // As text, since a log may cut the object short.
+    let is_none = |config: String| config.replace(' ', "").contains(r#""cudagraph_mode":"NONE""#);
+    disabling_flags(flags).next().is_none() && !flags.text(Flag::CompilationConfig).is_some_and(is_none)
+}
 
 /// Whether decoding runs in one graph, attention included.
 pub fn are_full(flags: Flags) -> bool {
@@ -71,43 +85,44 @@ pub fn differ_in_sizes(one: Flags, other: Flags) -> bool {
     rest(one) == rest(other)
 }
 
-/// The changes with which a step of `seats` decoding requests has a graph. None where it would anyway.
+/// The edits with which a step of `seats` decoding requests has a graph. None where it would anyway.
 ///
 /// `drafts` are those that were measured, for a server whose flags do not give their number.
-pub fn capturing(setup: &Setup, gpu: Option<&Gpu>, seats: f64, drafts: f64) -> Vec<Change> {
-    let flags = Flags::of(setup);
+pub fn capturing(flags: Flags, gpu: Option<&Gpu>, seats: f64, drafts: f64) -> Vec<Edit> {
     let width = 1.0 + Some(flags.drafts()).filter(|given| *given > 0.0).unwrap_or(drafts.round());
     let mut config = flags.object(Flag::CompilationConfig);
-    let version = flags.earliest_version().unwrap_or(Version::NEWEST);
-    let budget = setup.token_budget.map_or(SMALLEST_TOKEN_BUDGET, |budget| budget.value);
-    let most = budget.0.min(LARGEST_USEFUL);
+    let version = flags.earliest_version().unwrap_or(NEWEST);
+    let most = flags.setup.token_budget_or_smallest().0.min(LARGEST_USEFUL);
     let (needed, wanted) = ((seats * width).min(most), (on_grid(seats) * width).min(most));
     let wanted = if on_grid(wanted) == wanted { wanted } else { (round_up(seats, 16.0) * width).min(most) };
     let largest = given(flags).unwrap_or_else(|| by_default(version, gpu, seats, width));
-    if setup.graphs().are_off() || largest >= wanted || holds(largest, needed, width) {
+    if !are_on(flags) || largest >= wanted || holds(largest, needed, width) {
         return Vec::new();
     }
 
-    let set = |flag, value: &dyn ToString| setup.change(flag, Some(value));
-    let remove = |flag| flags.text(flag).map(|_| setup.change(flag, None));
     if is_split(&config) || config[DECODE_TOKENS].is_number() {
         let requests = (wanted / width).floor();
         extend(&mut config, DECODE_SIZES, requests);
         config[DECODE_REQUESTS] = whole(requests);
         raise(&mut config, DECODE_TOKENS, wanted);
-        vec![set(Flag::CompilationConfig, &config)]
+        vec![flags.set(Flag::CompilationConfig, config)]
     } else if config[SIZES].is_array() || config[LARGEST].is_number() {
         extend(&mut config, SIZES, wanted);
         raise(&mut config, LARGEST, wanted);
-        let removals = SIZE_FLAGS.into_iter().filter_map(remove);
-        [set(Flag::CompilationConfig, &config)].into_iter().chain(removals).collect()
-    } else if setup.version.is_some() && Some(version) < Flag::MaxCudagraphCaptureSize.since() {
+        [flags.set(Flag::CompilationConfig, config)].into_iter().chain(removals(flags, &SIZE_FLAGS)).collect()
+    } else if Flag::MaxCudagraphCaptureSize.since().is_some_and(|since| flags.launch.release.is_before(since))
+    {
         // One value stands for all of vLLM's sizes up to it.
-        vec![set(Flag::CudaGraphSizes, &wanted)]
+        vec![flags.set(Flag::CudaGraphSizes, wanted)]
     } else {
-        let lists = [Flag::CudagraphCaptureSizes, Flag::CudaGraphSizes].into_iter().filter_map(remove);
-        [set(Flag::MaxCudagraphCaptureSize, &wanted)].into_iter().chain(lists).collect()
+        let lists = removals(flags, &[Flag::CudagraphCaptureSizes, Flag::CudaGraphSizes]);
+        [flags.set(Flag::MaxCudagraphCaptureSize, wanted)].into_iter().chain(lists).collect()
     }
+}
+
+/// The edits that take away those of `these` that are given.
+pub fn removals(flags: Flags, these: &[Flag]) -> impl Iterator<Item = Edit> {
+    these.iter().filter(move |flag| flags.text(**flag).is_some()).map(move |flag| flags.remove(*flag))
 }
 
 /// The tokens of the largest decoding graph, where the operator chose it.

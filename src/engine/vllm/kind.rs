@@ -6,9 +6,13 @@ use std::path::PathBuf;
 use super::arguments::Arguments;
 use super::config_file::{self, ConfigFile};
 use super::flag::Flag;
-use super::{endpoints, environment, log, metrics, profiler, roles, secrets, server_info};
+use super::interface::SPELLING;
+use super::statements::Statements;
+use super::{endpoints, environment, log, metrics, planned, profiler, roles, secrets, server_info, setup};
+use crate::catalog::{Gpu, Model};
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::secrets::redact_reply;
+use crate::serving::{Config, PlannedFlags, RawSetup, Release, Setup, Spelling};
 use crate::serving::{
     Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, MetricNames, Role, Scrape,
     ServerCommand, StepTokens,
@@ -66,13 +70,25 @@ impl EngineKind for Vllm {
         Ok(FileFlags {
             body: serde_json::to_string(&file).map_err(|error| error.to_string())?,
             command: file
-                .with_command(command, None)
+                .with_command(command, Release::Unread)
                 .map_or_else(|| command.to_vec(), |both| both.spelled_out()),
         })
     }
 
     fn roles(&self, launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
         roles::assign(launcher, descendants)
+    }
+
+    fn spelling(&self) -> Spelling {
+        SPELLING
+    }
+
+    fn setup(&self, raw: RawSetup, scrape: &Scrape, engines: usize) -> Setup {
+        setup::resolve(Statements::parse(raw, scrape), engines)
+    }
+
+    fn planned_config(&self, gpu: Gpu, model: Model, flags: &PlannedFlags) -> anyhow::Result<Config> {
+        planned::config(gpu, model, flags)
     }
 
     fn log_filter(&self) -> Box<dyn LogFilter> {

@@ -1,86 +1,123 @@
-//! How a server was started, and the command that starts it again with other flags.
+//! The flags that one server was started with, from whichever of its command line, file, log and endpoints
+//! could be read.
 
-mod shell;
-#[cfg(test)]
-mod tests;
+use std::any::Any;
 
-pub(super) use self::shell::quote_value;
-pub use self::shell::secrets_needed;
-use super::arguments::syntax::{self, Argument};
-use super::arguments::{OFF, spelling};
-use super::environment::VARIABLES;
-use super::flag::{Change, Flag};
-use super::secrets::redact_command;
-use crate::secrets::{keep_apart, variables_in};
-use crate::serving::Process;
+use super::arguments::Arguments;
+use super::cache::CacheConfig;
+use super::config_file::Configured;
+use super::defaults::EXTENSIBLE_CACHE_SINCE;
+use super::flag::Flag;
+use super::log::StartupLog;
+use super::statements::Statements;
+use crate::serving::{Release, Setup, Version};
+use crate::units::{Known, Origin};
 
-/// One line for a POSIX shell that starts the same server with `changes` applied.
-///
-/// The input may come from anybody's recording, so it is redacted and filtered again. `None` if the words
-/// start no vLLM server, or cannot be printed safely.
-pub fn restart_command(words: &[String], process: Option<&Process>, changes: &[Change]) -> Option<String> {
-    let start = syntax::arguments_start(words)?;
-    // A shell, or `env`, would take such a program for an assignment or an option.
-    if words.first().is_some_and(|program| program.contains('=') || program.starts_with('-')) {
-        return None;
-    }
-    let edited = changes.iter().fold(words.to_vec(), |words, change| apply(words, start, change));
-    let process = process.cloned().unwrap_or_default().redacted(&[VARIABLES]);
-    let words = keep_apart(&redact_command(edited), &process.variables_apart_from_command());
-
-    let mut line = Vec::new();
-    // Any text in a flag, a file or a variable may be a relative path, and Python imports from the folder.
-    if let Some(directory) = &process.directory {
-        let directory = shell::quote(directory).filter(|_| directory.starts_with('/'))?;
-        line.push(format!("cd {directory} &&"));
-    }
-    for (name, value) in &process.environment {
-        line.push(format!("{name}={}", shell::quote(value)?));
-    }
-    let asked_for = variables_in(&words);
-    let unset: Vec<_> = process.environment_unset.iter().filter(|name| !asked_for.contains(*name)).collect();
-    line.extend((!unset.is_empty()).then(|| "env".to_owned()));
-    line.extend(unset.iter().map(|name| format!("-u {name}")));
-    if let Some(cpus) = &process.cpus {
-        line.push(format!("taskset -c {}", quote_value(cpus)?));
-    }
-    for word in &words {
-        line.push(shell::quote(word)?);
-    }
-    Some(line.join(" "))
+#[derive(Debug)]
+pub struct VllmLaunch {
+    pub release: Release,
+    /// As `/version` says.
+    pub has_rust_front_end: bool,
+    pub cache: CacheConfig,
+    pub log: StartupLog,
+    /// The flags that the operator gave.
+    pub arguments: Option<Known<Arguments>>,
+    /// By `/server_info`.
+    pub reported: Option<Arguments>,
+    pub command: Option<Vec<String>>,
+    pub configured: Option<Configured>,
+    command_line: Arguments,
 }
 
-/// Puts the new form where the flag first stood, or else at the end, and drops its other occurrences.
-fn apply(mut words: Vec<String>, start: usize, change: &Change) -> Vec<String> {
-    let arguments = syntax::split(&words, start);
-    let occurrences: Vec<_> = arguments.iter().filter(|argument| argument.is(change.flag)).collect();
-    for occurrence in occurrences.iter().rev() {
-        words.drain(occurrence.words.clone());
+impl VllmLaunch {
+    pub fn new(said: Statements) -> Self {
+        let Statements { version, has_rust_front_end, cache, command, config_file, log, reported, .. } = said;
+        let release = Release::from(version.as_deref().and_then(Version::parse).or(log.version));
+        let configured =
+            config_file.zip(command.as_ref()).and_then(|(file, command)| file.with_command(command, release));
+        let command_line = command.as_deref().and_then(Arguments::from_command);
+        // Beside a file that was not read the command line is only a part, and the log has the whole.
+        let arguments = (Origin::ConfigFile
+            .of(configured.as_ref().and_then(|both| Arguments::from_command(&both.spelled_out()))))
+        .or_else(|| {
+            Origin::CommandLine.of(command_line.clone().filter(|given| given.text(Flag::Config).is_none()))
+        })
+        .or_else(|| Origin::Log.of(log.arguments.clone()))
+        .or_else(|| Origin::CommandLine.of(command_line.clone()));
+        let command_line = command_line.unwrap_or_default();
+        Self {
+            release,
+            has_rust_front_end,
+            cache,
+            log,
+            arguments,
+            reported,
+            command,
+            configured,
+            command_line,
+        }
     }
-    let place = occurrences.first().map_or(words.len(), |first| first.words.start);
-    words.splice(place..place, spell(change));
-    keep_model_apart(&mut words, start, &arguments);
-    words
-}
 
-fn spell(change: &Change) -> Vec<String> {
-    let name = change.flag.name();
-    match change.to.as_deref() {
-        None => Vec::new(),
-        Some("") => vec![name.to_owned()],
-        Some(OFF) if spelling::is_switch(name) => vec![name.replacen("--", "--no-", 1)],
-        Some(value) => vec![name.to_owned(), value.to_owned()],
+    /// `None` for a server of another engine.
+    pub fn of(setup: &Setup) -> Option<&Self> {
+        (&*setup.launch as &dyn Any).downcast_ref()
     }
-}
 
-/// Moves the model to the front if the flag that parted it from a list, such as the API keys, is gone.
-fn keep_model_apart(words: &mut [String], start: usize, before: &[Argument]) {
-    let model =
-        before.iter().find(|argument| argument.is(Flag::Model)).and_then(|model| model.values.first());
-    if !syntax::split(words, start).iter().any(|argument| argument.is(Flag::Model))
-        && let Some(index) = words.iter().rposition(|word| Some(word) == model)
-        && let Some(moved) = words.get_mut(start..=index)
-    {
-        moved.rotate_right(1);
+    /// A `--config` file that was not read may set anything.
+    pub fn unset_means_default(&self) -> bool {
+        self.arguments.is_some() && self.unread_config_file().is_none()
+    }
+
+    /// Its path, unless it was read or the log lists what it set.
+    pub fn unread_config_file(&self) -> Option<&str> {
+        self.arguments.as_ref()?.value.text(Flag::Config)
+    }
+
+    /// Whether the flags that no metric shows are known, as the operator gave them or as the engine runs.
+    pub fn knows_flags(&self) -> bool {
+        self.unset_means_default()
+            || self.reported.as_ref().is_some_and(|all| all.text(Flag::MaxNumSeqs).is_some())
+    }
+
+    /// What the operator gave, then what the engine settled on.
+    pub fn sources(&self) -> impl Iterator<Item = Known<&Arguments>> {
+        let sources = [
+            Origin::CommandLine.of(Some(&self.command_line)),
+            self.arguments.as_ref().and_then(|given| given.origin.of(Some(&given.value))),
+            Origin::ServerInfo.of(self.reported.as_ref()),
+            Origin::Log.of(Some(&self.log.resolved)),
+        ];
+        sources.into_iter().flatten()
+    }
+
+    pub fn given<T>(&self, read: impl Fn(&Arguments) -> Option<T>) -> Option<Known<T>> {
+        self.sources().find_map(|source| source.origin.of(read(source.value)))
+    }
+
+    pub fn positive<T>(&self, flag: Flag, unit: impl Fn(f64) -> T) -> Option<Known<T>> {
+        self.given(|arguments| arguments.number(flag).filter(|number| *number > 0.0).map(&unit))
+    }
+
+    pub fn text(&self, flag: Flag) -> Option<Known<String>> {
+        self.given(|arguments| arguments.text(flag).map(String::from))
+    }
+
+    /// The flag that caps the running requests: the lower cap, where one is set.
+    pub fn seat_flag(&self) -> Flag {
+        self.text(Flag::MaxNumActiveSeqs).map_or(Flag::MaxNumSeqs, |_| Flag::MaxNumActiveSeqs)
+    }
+
+    pub fn budget_flag(&self) -> Flag {
+        self.text(Flag::MaxNumScheduledTokens)
+            .map_or(Flag::MaxNumBatchedTokens, |_| Flag::MaxNumScheduledTokens)
+    }
+
+    /// Whether the pool would take all free memory if no flag sized it.
+    pub fn can_extend_cache(&self) -> bool {
+        let sized_by_flag = self.cache.fixed_bytes.is_some() || self.cache.fixed_blocks.is_some();
+        match self.cache.extensible {
+            Some(extensible) if !sized_by_flag => extensible,
+            _ => self.release.is_from(EXTENSIBLE_CACHE_SINCE),
+        }
     }
 }

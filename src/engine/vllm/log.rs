@@ -1,6 +1,5 @@
 //! What a server says about itself while it starts.
 
-mod conflict;
 mod lines;
 mod python;
 mod records;
@@ -10,7 +9,6 @@ mod tests;
 
 use serde_json::{Map, Value};
 
-pub use self::conflict::{Mismatch, mismatches};
 use self::lines::LineKind;
 pub(super) use self::lines::without_compiler_settings;
 use self::starts::Essentials;
@@ -18,7 +16,7 @@ use super::arguments::syntax::Argument;
 use super::arguments::{Arguments, OFF, spelling};
 use super::flag::Flag;
 use crate::secrets::redact_line;
-use crate::serving::{LogFilter, Version};
+use crate::serving::{LogFilter, Release, Version};
 use crate::units::{Bytes, Tokens};
 
 /// V0 reports its cache in blocks, of this many tokens unless a flag says otherwise.
@@ -49,7 +47,7 @@ pub struct StartupLog {
     /// What the engine settled on, and what is left of a list of arguments that was cut.
     pub resolved: Arguments,
     /// The aliases by which clients name the model. `None` where they were not read.
-    served_names: Option<Vec<String>>,
+    pub served_names: Option<Vec<String>>,
     /// `--quantization` ruled out the Marlin kernel, which the checkpoint and the GPU would allow.
     pub forced_slow_kernel: bool,
     pub weights_per_gpu: Option<Bytes>,
@@ -93,7 +91,7 @@ pub fn parse(essentials: &str) -> StartupLog {
     let config = engine.map(|(_, config)| python::listing(config).fields).unwrap_or_default();
     let served_names = [&given, &config].into_iter().find_map(served_names).or(is_whole.then(Vec::new));
 
-    let given = operator_arguments(given, lists_defaults, version);
+    let given = operator_arguments(given, lists_defaults, version.into());
     let block_size = given.number(Flag::BlockSize).or(is_whole.then_some(V0_BLOCK_SIZE));
     let (arguments, mut resolved) =
         if is_whole { (Some(given), Arguments::default()) } else { (None, given) };
@@ -137,27 +135,23 @@ fn served_names(fields: &Map<String, Value>) -> Option<Vec<String>> {
     Some(as_text(fields.get("served_model_name")?)?.split(' ').map(String::from).collect())
 }
 
-fn operator_arguments(
-    mut fields: Map<String, Value>,
-    lists_defaults: bool,
-    version: Option<Version>,
-) -> Arguments {
+fn operator_arguments(mut fields: Map<String, Value>, lists_defaults: bool, release: Release) -> Arguments {
     // `vllm serve` leaves `model` at its default in some releases, and the tag always wins.
     if let Some(tag) = fields.remove("model_tag").filter(Value::is_string) {
         fields.insert("model".to_owned(), tag);
     }
     let arguments: Vec<_> = fields
         .iter()
-        .filter(|(name, value)| !lists_defaults || was_set(name, value, version))
+        .filter(|(name, value)| !lists_defaults || was_set(name, value, release))
         .filter_map(|(name, value)| Some(Argument::new(&format!("--{name}"), vec![as_text(value)?])))
         .collect();
     Arguments::from_arguments(&arguments)
 }
 
 /// Before 0.9 the log lists every flag, so only known ones can be told from their defaults.
-fn was_set(name: &str, value: &Value, version: Option<Version>) -> bool {
+fn was_set(name: &str, value: &Value, release: Release) -> bool {
     let is_default = match name {
-        "enable_prefix_caching" | "enable_chunked_prefill" if version >= Some(Version::new(8, 0)) => false,
+        "enable_prefix_caching" | "enable_chunked_prefill" if release.is_from(Version::new(8, 0)) => false,
         "gpu_memory_utilization" => value == 0.9,
         "block_size" => value == V0_BLOCK_SIZE,
         "cpu_offload_gb" | "long_prefill_token_threshold" => value == 0,

@@ -1,23 +1,31 @@
 //! All that is known about vLLM, by version. No other folder spells one of its metrics or flags.
 
 pub mod arguments;
-pub mod bench;
+mod bench;
 pub mod cache;
+pub mod command;
 pub mod config_file;
 pub mod defaults;
 pub mod endpoints;
 pub mod environment;
 pub mod flag;
+pub mod flags;
 pub mod graphs;
+pub mod interface;
 mod kind;
-pub mod launch;
+mod launch;
 pub mod log;
 pub mod metrics;
+pub mod mismatch;
+pub mod planned;
 pub mod profiler;
+mod restart;
 mod roles;
 pub mod secrets;
 pub mod server_info;
 pub mod setup;
 pub mod startup;
+pub mod statements;
+mod translate;
 
 pub use self::kind::Vllm;

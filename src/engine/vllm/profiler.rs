@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::launch::quote_value;
+use super::command::quote_value;
 use crate::sample::POD;
 use crate::serving::{StepTokens, Version};
 

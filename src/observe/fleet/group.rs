@@ -10,6 +10,7 @@ use crate::observe::host::HostLoad;
 use crate::observe::server::Record;
 use crate::observe::surroundings::{Peers, Scraped};
 use crate::observe::{Observation, Reception, Series};
+use crate::serving::Release;
 use crate::stats::NOISE_FLOOR;
 use crate::units::ratio;
 
@@ -42,8 +43,9 @@ pub fn join(mut members: Vec<Member>, span: &Span, owners: &Owners, caveats: &Ca
         |member: &&Member| !unsettled && !settled(member) && member.alone.present_replicas().next().is_some();
     let newcomers =
         members.iter().filter(is_newcomer).flat_map(|member| member.alone.engines.clone()).collect();
-    let knowledge =
-        |member: &Member| (member.alone.setup.arguments.is_some(), member.alone.setup.version.is_some());
+    let knowledge = |member: &Member| {
+        (member.alone.setup.given_flags.is_some(), member.alone.setup.release != Release::Unread)
+    };
     let best_known = judged.iter().copied().max_by_key(|member| knowledge(member)).unwrap_or(&members[0]);
     let mut surroundings = best_known.record.surroundings.clone();
     judged.iter().for_each(|member| surroundings.add_gpus_of(&member.record.surroundings));
@@ -51,7 +53,7 @@ pub fn join(mut members: Vec<Member>, span: &Span, owners: &Owners, caveats: &Ca
     let latest = best_known.record.latest.clone();
     let mut resolved =
         surroundings.resolve(Scraped { latest, end, server: &server, engines: &engines, peers });
-    resolved.setup.forget_process();
+    resolved.setup.share();
     resolved.host = least_strained_host(&judged);
     // The tokens of all members are set against the cost and the ceiling of as many GPUs as made them.
     let time_present =

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::Member;
-use crate::engine::vllm::flag::Flag;
 use crate::observe::Observation;
 use crate::serving::Counter;
 use crate::stats::NOISE_FLOOR;
@@ -13,6 +12,7 @@ use crate::units::{Origin, Tokens};
 /// What is known of a replica, or of all in a group. What was not read is like anything.
 struct Traits {
     seats: Option<f64>,
+    seats_flag: &'static str,
     most_running: f64,
     kv_pool: Option<Tokens>,
     settings: Vec<(&'static str, Option<String>)>,
@@ -45,23 +45,25 @@ pub fn sort(
 impl Traits {
     fn of(replica: &Observation) -> Self {
         let (setup, deployment) = (&replica.setup, &replica.deployment);
-        let in_force = [Flag::KvCacheDtype, Flag::EnablePrefixCaching, Flag::MaxModelLen]
-            .map(|flag| (flag.name(), setup.in_force(flag)));
+        let spelling = setup.launch.spelling();
         // An inferred budget is a mean, which differs between replicas that are alike.
         let budget = setup.token_budget.filter(|budget| budget.origin != Origin::Inferred);
         let total = &replica.server.total;
         let speculates =
             total.counts[Counter::OutputTokens].map(|_| total.counts[Counter::DraftTokens].is_some());
-        let others = [
+        let settings = [
             ("GPU", deployment.gpu_name.clone()),
-            ("vLLM's version", setup.release.clone()),
+            ("vLLM's version", setup.release_name.clone()),
             ("the name that they serve", setup.served_name.clone()),
-            (Flag::DataParallelSize.name(), Some(setup.engines.to_string())),
-            (Flag::TensorParallelSize.name(), setup.tensor_parallel.map(|size| size.value.to_string())),
-            (setup.budget_flag().name(), budget.map(|budget| budget.value.0.to_string())),
-            (Flag::SpeculativeConfig.name(), speculates.map(|speculates| speculates.to_string())),
+            (spelling.data_parallel, Some(setup.engines.to_string())),
+            (spelling.tensor_parallel, setup.tensor_parallel.map(|size| size.value.to_string())),
+            (spelling.token_budget, budget.map(|budget| budget.value.0.to_string())),
+            (spelling.speculation, speculates.map(|speculates| speculates.to_string())),
+            (spelling.kv_type, setup.kv_type_name.as_ref().map(|name| name.value.clone())),
+            (spelling.prefix_caching, setup.prefix_caching.map(|on| on.value.to_string())),
+            (spelling.max_context, setup.max_context.map(|length| length.value.0.to_string())),
+            ("their flags", setup.given_flags.as_ref().map(|given| format!("{given:?}"))),
         ];
-        let flags = setup.arguments.as_ref().map(|given| format!("{:?}", given.value.settings()));
         Self {
             seats: setup.seats.map(|seats| seats.value),
             most_running: replica
@@ -70,7 +72,8 @@ impl Traits {
                 .filter_map(|engine| engine.total.running.peak())
                 .fold(0.0, f64::max),
             kv_pool: setup.kv_pool.map(|pool| pool.value),
-            settings: others.into_iter().chain(in_force).chain([("their flags", flags)]).collect(),
+            seats_flag: spelling.seats,
+            settings: settings.into(),
         }
     }
 
@@ -78,7 +81,7 @@ impl Traits {
         let passes = |one: &Self, other: &Self| {
             other.seats.is_some_and(|cap| one.most_running.max(one.seats.unwrap_or(0.0)) > cap)
         };
-        let seats = (passes(self, other) || passes(other, self)).then(|| Flag::MaxNumSeqs.name());
+        let seats = (passes(self, other) || passes(other, self)).then_some(self.seats_flag);
         let setting = (self.settings.iter().zip(&other.settings))
             .find(|((_, one), (_, other))| one.is_some() && other.is_some() && one != other)
             .map(|((name, _), _)| *name);

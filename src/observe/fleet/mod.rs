@@ -16,9 +16,8 @@ use super::gpu::UnderLoad;
 use super::server::{NO_SCRAPE, Record, ServerObserver};
 use super::surroundings::Peers;
 use super::window::Activity;
-use crate::engine::vllm::setup::Setup;
 use crate::sample::{Hints, Sample, Source, target_of};
-use crate::serving::Scrape;
+use crate::serving::{Scrape, Setup};
 use crate::units::Seconds;
 
 #[derive(Clone, Debug)]

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::blocks::prose;
 use super::plot::{self, LogAxis, Share, Spot};
-use crate::ceiling::NoCeiling;
-use crate::ceiling::roof::Roof;
+use crate::calibrate::NotModelled;
+use crate::ceiling::Roof;
 use crate::forecast::Forecast;
 use crate::forecast::range::Range;
 use crate::observe::Observation;
@@ -78,7 +78,9 @@ pub fn section(last: &Round, earlier: &[&Round]) -> Markup {
 fn why_not(round: &Round) -> String {
     let reason = round.diagnosis.ceiling.as_ref().err();
     reason.and_then(|reason| notes::no_ceiling(reason, &round.observation)).unwrap_or_else(|| match reason {
-        Some(NoCeiling::NotJudged) => "No ceiling: a roofline does not describe this kind of server.".into(),
+        Some(NotModelled::NotJudged) => {
+            "No ceiling: a roofline does not describe this kind of server.".into()
+        }
         _ => "No ceiling: it is worked out for the traffic, and too little of that was seen.".into(),
     })
 }
@@ -130,7 +132,7 @@ impl Mark {
         let number = earlier.len() + 1;
         let latest = if earlier.is_empty() { Shape::Only } else { Shape::Round { number, is_latest: true } };
         let next = last.diagnosis.fix().and_then(|fix| {
-            let changes = fix::changes(&fix.candidate.changes).join(", ");
+            let changes = fix::edits(&fix.edits).join(", ");
             Self::forecast(last, fix.forecast.as_ref().ok()?, &format!("for the fix: {changes}"))
         });
         let tested =

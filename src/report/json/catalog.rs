@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::common::{SCHEMA, SchemaVersion};
 use crate::catalog::{Gpu, Model, Precision};
-use crate::ceiling::plan::{Fit, Plan};
+use crate::ceiling::planned::{Fit, Plan};
 use crate::report::catalog::BYTES_OF_16_BITS;
 use crate::report::plan::cost;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Known, Seconds, TokensPerSecond};
@@ -129,7 +129,7 @@ pub struct CeilingJson {
 pub fn ceiling(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Value {
     let (outlook, least_tensor_parallel_size) = match plan.fit {
         Fit::Fits(outlook) => (Some(outlook), None),
-        Fit::Needs(size) => (None, size),
+        Fit::TooLarge(shortage) => (None, shortage.gpus_needed),
     };
     let asked = outlook.map(|outlook| outlook.asked);
     json!(CeilingJson {
@@ -143,7 +143,7 @@ pub fn ceiling(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Value {
         fits: outlook.is_some(),
         requests_that_fit: outlook.map(|outlook| outlook.capacity),
         least_tensor_parallel_size,
-        gpu: plan.machine.gpu.name.clone(),
-        model: model(&plan.machine.model, plan.machine.kv_bytes_per_element),
+        gpu: plan.config.gpu.name.clone(),
+        model: model(&plan.config.model, plan.config.kv_bytes_per_element),
     })
 }

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::engine::vllm::flag::Setting;
+use crate::serving::FlagValue;
 
 pub const SCHEMA: SchemaVersion = SchemaVersion(1);
 
@@ -32,6 +32,6 @@ pub struct ChangeJson {
     to: Option<String>,
 }
 
-pub fn change(Setting { name, from, to }: Setting) -> ChangeJson {
-    ChangeJson { name, from, to }
+pub fn change(name: &str, from: Option<&FlagValue>, to: Option<&FlagValue>) -> ChangeJson {
+    ChangeJson { name: name.into(), from: from.map(ToString::to_string), to: to.map(ToString::to_string) }
 }

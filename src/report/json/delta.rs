@@ -103,7 +103,11 @@ pub fn delta(round: &Round) -> Option<DeltaJson> {
         schema: SCHEMA,
         verdict: delta.verdict,
         caveat: caveat(delta),
-        settings: delta.settings.iter().cloned().map(change).collect(),
+        settings: delta
+            .settings
+            .iter()
+            .map(|each| change(each.name(), each.from.as_ref(), each.new_value().as_ref()))
+            .collect(),
         figures: FiguresJson {
             output_tokens_per_s: figure(Figure::Throughput)?,
             ttft_mean_s: figure(Figure::Mean(Latency::FirstToken))?,
@@ -118,7 +122,7 @@ pub fn delta(round: &Round) -> Option<DeltaJson> {
             forecast: ForecastJson::of(Ok(forecast)),
             throughput_held: measured.map(|measured| forecast.throughput.holds(measured.value)),
         }),
-        way_back: delta.way_back.clone(),
+        way_back: delta.rollback.as_ref().map(ToString::to_string),
     })
 }
 

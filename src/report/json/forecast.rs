@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::common::{SCHEMA, SchemaVersion};
-use crate::engine::vllm::startup::Obstacle;
 use crate::forecast::Forecast;
 use crate::forecast::range::Range;
+use crate::serving::Obstacle;
 
 /// The output of `forecast`, and a fix's forecast. All figures are estimates, and all are null where
 /// `unknown_because` is not.

@@ -9,13 +9,13 @@ use super::measured::{MeasuredJson, ReplicaJson, ServerJson, measured, replica, 
 use super::timeline::{TimelineJson, timeline};
 use crate::ceiling::budget::Part;
 use crate::diagnose::Found;
+use crate::diagnose::candidate::Price;
 use crate::diagnose::cause::Cause;
 use crate::diagnose::choice::Fix;
-use crate::diagnose::levers::Price;
+use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
-use crate::diagnose::rules::Confidence;
 use crate::forecast::headroom::Until;
-use crate::model::steady::Bound;
+use crate::model::Bound;
 use crate::observe::Observation;
 use crate::report::{diagnosis, fix, notes, replicas, status, trace};
 use crate::session::Round;
@@ -215,14 +215,15 @@ struct FixJson {
     pid: Option<u32>,
 }
 
-fn fix(Fix { candidate, forecast, .. }: &Fix, observation: &Observation) -> FixJson {
-    let command = observation.setup.restart_command(&candidate.changes);
+fn fix(fix: &Fix, observation: &Observation) -> FixJson {
+    let Fix { candidate, edits, forecast } = fix;
+    let command = observation.setup.restart_command(edits);
     FixJson {
-        flags: candidate.changes.iter().map(|each| change(each.into())).collect(),
+        flags: edits.iter().map(|edit| change(&edit.flag, edit.from.as_ref(), edit.to.as_ref())).collect(),
         price: candidate.price,
         forecast: ForecastJson::of(forecast.as_ref()),
-        preparations: fix::preparations(&candidate.changes, command.as_deref(), observation),
-        command,
+        preparations: fix::preparations(fix, command.as_ref(), observation),
+        command: command.map(|command| command.to_string()),
         supervised: fix::is_supervised(observation),
         pid: observation.setup.process.as_ref().map(|process| process.pid),
     }

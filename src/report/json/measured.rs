@@ -193,7 +193,7 @@ pub fn server(observation: &Observation) -> ServerJson {
     let (setup, deployment) = (&observation.setup, &observation.deployment);
     ServerJson {
         model: setup.model.clone(),
-        version: setup.release.clone(),
+        version: setup.release_name.clone(),
         gpu: deployment.gpu_name.clone(),
         gpu_count: deployment.gpu_count,
         gpu_rated_clock_mhz: setting(deployment.rated_clock),
@@ -203,7 +203,7 @@ pub fn server(observation: &Observation) -> ServerJson {
         tensor_parallel_size: setting(setup.tensor_parallel),
         max_num_seqs: setting(setup.seats),
         max_num_batched_tokens: setting(setup.token_budget),
-        long_prefill_token_threshold: setting(setup.long_prefill_threshold),
+        long_prefill_token_threshold: setting(setup.prefill_chunk),
         api_server_count: setting(setup.api_servers),
         max_loras: setting(setup.lora_slots),
         prefix_cache_retention_interval: setting(setup.retention_interval),
@@ -266,6 +266,6 @@ pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
         kv_usage_share: engine.activity.kv_usage.mean(),
         preemptions: engine.activity.counts[Counter::Preemptions],
         pid: engine.replica.setup.process.as_ref().map(|process| process.pid),
-        command: replicas::command(round, engine.replica),
+        command: replicas::command(round, engine.replica).map(|command| command.to_string()),
     }
 }

@@ -6,7 +6,7 @@ use crate::observe::Observation;
 use crate::report::document::Document;
 
 pub fn of(observation: &Observation, diagnosis: &Diagnosis) -> Option<Capture> {
-    diagnosis.needs_trace().then(|| Capture::new(observation.setup.version, &observation.target))
+    diagnosis.needs_trace().then(|| Capture::new(observation.setup.release.version(), &observation.target))
 }
 
 /// Empty where the metrics tell enough.

@@ -1,7 +1,7 @@
 //! A trace's verdict in words: its evidence, what to do, and what a trace cannot tell.
 
 use super::wording::{class_name, clipped, time};
-use crate::engine::vllm::flag::Flag;
+use crate::engine::DEFAULT;
 use crate::engine::vllm::profiler::{SERVE_FOR_CUDA_PROFILER, SHORT_RUN, START_PATH};
 use crate::report::document::{Block, Document, Row, Tone};
 use crate::trace::bound::TraceBound;
@@ -47,7 +47,7 @@ impl<'a> TraceFinding<'a> {
                 format!(
                     "If the model fits on fewer GPUs, lower `{}` and run more replicas. Otherwise check that \
                      the GPUs share a fast link, not PCIe.",
-                    Flag::TensorParallelSize.name()
+                    DEFAULT.spelling().tensor_parallel
                 ),
                 Some("A collective includes the wait for the slowest GPU. Look for one that is idle."),
             ),
@@ -60,7 +60,7 @@ impl<'a> TraceFinding<'a> {
                 format!(
                     "Keep the weights and the cache on the GPU: drop `{}` or KV offloading, and quantize or \
                      add a GPU to make room.",
-                    Flag::CpuOffloadGb.name()
+                    DEFAULT.spelling().weight_offload
                 ),
                 Some("A trace does not say what was copied. Loading a model looks the same."),
             ),
@@ -140,14 +140,14 @@ fn host_advice(device: &TracedGpu, idle: &IdleTime) -> String {
         IdleCause::Allocation => format!(
             "Trace again after the warm-up. If it persists, memory is too tight for PyTorch to keep its \
              buffers: lower `{}` a little.",
-            Flag::GpuMemoryUtilization.name()
+            DEFAULT.spelling().memory_share
         ),
         IdleCause::Unmarked if mean > LONGEST_STEP_PREPARATION => {
             "Gaps this long usually mean that no request was there. Trace again under steady load.".into()
         }
         _ if device.launched_graphs == Some(false) => format!(
             "No graph was replayed, so each kernel is launched by itself. If vLLM has `{}`, drop it.",
-            Flag::EnforceEager.name()
+            DEFAULT.spelling().eager
         ),
         IdleCause::Queued => "The kernels are too short to fill the GPU. Run more requests at once.".into(),
         _ => {
@@ -196,7 +196,7 @@ fn kernel_evidence(device: &TracedGpu, largest: &ResourceTime) -> String {
 }
 
 fn kernel_advice(device: &TracedGpu, largest: &ResourceTime) -> String {
-    let (quantization, cache) = (Flag::Quantization.name(), Flag::KvCacheDtype.name());
+    let (quantization, cache) = (DEFAULT.spelling().quantization, DEFAULT.spelling().kv_type);
     match (largest.resource, largest.class) {
         (_, KernelClass::Graphs) => "Capture it again with `nsys profile --cuda-graph-trace=node`.".into(),
         (Resource::Undecided, _) => "Run `profile diagnose` under the same load: it knows the model and the batch.".into(),
@@ -217,12 +217,12 @@ fn kernel_advice(device: &TracedGpu, largest: &ResourceTime) -> String {
         }
         (Resource::Memory, _) if device.launched_graphs == Some(false) => format!(
             "Let the compiler fuse these kernels. If vLLM has `{}`, drop it.",
-            Flag::EnforceEager.name()
+            DEFAULT.spelling().eager
         ),
         (Resource::Memory, _) => format!(
             "Check that `{}` or `{}` has not turned off the compiler, which fuses these kernels.",
-            Flag::CompilationConfig.name(),
-            Flag::OptimizationLevel.name()
+            DEFAULT.spelling().compilation,
+            DEFAULT.spelling().optimization_level
         ),
     }
 }

@@ -1,11 +1,10 @@
 //! Time that requests spend in the API server, which no gauge shows.
 
+use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::diagnose::levers::{Candidate, Price};
 use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
-use crate::engine::vllm::flag::Flag;
 use crate::observe::window::Activity;
-use crate::serving::Counter;
+use crate::serving::{Change, Counter};
 use crate::units::Seconds;
 use crate::words::{duration, percent};
 
@@ -34,7 +33,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     let windows = server
         .windows_where(|window| outside_scheduler(window).is_some_and(|(_, share)| share >= PERSISTENT));
     let more = more_api_servers(evidence).filter(|_| !has_spare_time && !is_starved);
-    let hindered = more.as_ref().and_then(|more| more.obstacle(evidence.observation));
+    let hindered = more.as_ref().and_then(|more| more.obstacle(evidence.server));
     Ok(Finding {
         evidence: format!(
             "A request spends {} in the API server, outside the scheduler and its gauges.{}",
@@ -71,12 +70,12 @@ fn outside_scheduler(activity: &Activity) -> Option<(Seconds, f64)> {
 
 /// Twice as many, within the cores that the quota leaves beside the engines.
 fn more_api_servers(evidence: &Evidence) -> Option<Candidate> {
-    let (setup, flag) = (evidence.setup, Flag::ApiServerCount);
+    let setup = evidence.setup;
     let wanted = 2 * setup.api_servers.map_or(1, |count| count.value);
     let quota = evidence.observation.host.and_then(|host| host.quota_cores);
     let has_cores = quota.is_none_or(|cores| cores >= f64::from(wanted) + setup.data_parallel() as f64);
     has_cores.then(|| {
-        Candidate::new(setup.change(flag, Some(&wanted)), Price::HostCpu)
+        Candidate::new(Change::ApiServers(wanted), Price::HostCpu)
             .unmodelled("the step model does not cover the API server")
     })
 }

@@ -1,10 +1,9 @@
 //! Caching is on, and blocks that were being reused are gone before their next turn.
 
-use super::WORTH_CACHING;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::levers;
 use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
-use crate::serving::Counter;
+use crate::serving::{Counter, Spelling};
 use crate::units::Seconds;
 use crate::words::{duration, percent};
 
@@ -12,6 +11,9 @@ use crate::words::{duration, percent};
 const NEXT_TURN: Seconds = Seconds(300.0);
 /// Hits that were never this common are not worth much when they go.
 const WAS_REUSED: f64 = 1.0 / 3.0;
+
+/// Lower than for `prefill-bound`, because this fix is free: at a third it can still give half as much again.
+pub const WORTH_CACHING: f64 = 1.0 / 3.0;
 
 pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     let total = evidence.total;
@@ -25,24 +27,34 @@ pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 
     // A larger pool does not keep a sliding window's blocks, which go first whatever its size.
     let keeps_all = evidence.observation.deployment.model().is_none_or(|model| model.keeps_whole_context());
+    let Spelling { engine, kv_offload, prefix_retention, .. } = evidence.setup.launch.spelling();
     let larger = [levers::more_memory(evidence), levers::fp8_cache(evidence)].into_iter().flatten();
     Ok(Finding {
         evidence: format!("{sign} Prefill takes about {} of a request's life.", percent(share)),
-        threshold: format!("prefill is {} of a request's life (fires at {})", percent(share), percent(WORTH_CACHING)),
+        threshold: format!(
+            "prefill is {} of a request's life (fires at {})",
+            percent(share),
+            percent(WORTH_CACHING)
+        ),
         windows: evidence.windows_where(|_| true),
         confidence,
         harm: share,
         candidates: larger
             .filter(|_| keeps_all)
-            .map(|candidate| candidate.unmodelled("vLLM does not count the hits that a larger cache would have"))
+            .map(|candidate| {
+                candidate.unmodelled("vLLM does not count the hits that a larger cache would have")
+            })
             .collect(),
         advice: if keeps_all {
-            "Add a tier in host memory with --kv-offloading-size, or spread the conversations over more replicas."
+            format!(
+                "Add a tier in host memory with {kv_offload}, or spread the conversations over more replicas."
+            )
         } else {
-            "This model's sliding-window or recurrent blocks are recycled first. Try a vLLM that has \
-             --prefix-cache-retention-interval."
-        }
-        .into(),
+            format!(
+                "This model's sliding-window or recurrent blocks are recycled first. Try a {engine} that has \
+                 {prefix_retention}."
+            )
+        },
     })
 }
 

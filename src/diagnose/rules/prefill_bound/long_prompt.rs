@@ -1,12 +1,11 @@
 //! A prompt is counted only when it ends, so a very long one shows as a KV cache that grows by itself.
 
-use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT, Windows};
-use crate::diagnose::levers::{Candidate, Price};
+use crate::diagnose::candidate::{Candidate, Price};
+use crate::diagnose::confidence::Windows;
+use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
 use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
-use crate::engine::vllm::defaults::SMALLEST_TOKEN_BUDGET;
-use crate::engine::vllm::flag::Flag;
 use crate::observe::window::Activity;
-use crate::serving::Counter;
+use crate::serving::{Change, Counter};
 use crate::units::{Seconds, Tokens};
 use crate::words::{count, counted, duration, percent, round_duration, rounded};
 
@@ -25,7 +24,7 @@ struct Spell<'a> {
 
 pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     let pool = evidence.setup.kv_pool.ok_or("the size of the KV cache is not known")?.value;
-    let budget = evidence.setup.token_budget.map_or(SMALLEST_TOKEN_BUDGET, |budget| budget.value);
+    let budget = evidence.setup.token_budget_or_smallest();
     let no_prompt_ends = |window: &Activity| window.counts[Counter::PromptTokens] == Some(0.0);
     let spells: Vec<_> = (evidence.windows.chunk_by(|one, next| no_prompt_ends(one) && no_prompt_ends(next)))
         .filter_map(|windows| Spell::of(windows, pool))
@@ -86,15 +85,11 @@ fn holds_others_up(evidence: &Evidence, windows: &[Activity]) -> bool {
 
 /// At most half a step, so that the next request has room in it. Recurrent state allows no less than a block.
 fn smaller_pieces(evidence: &Evidence, budget: Tokens) -> Option<Candidate> {
-    let (setup, flag) = (evidence.setup, Flag::LongPrefillTokenThreshold);
-    let piece = PIECE
-        .min(budget / 2.0)
-        .max(evidence.observation.startup().state_block_size().unwrap_or_default())
-        .0
-        .floor();
-    let present = setup.long_prefill_threshold.map(|tokens| tokens.value.0);
-    (piece < budget.0 && present.is_none_or(|present| present > piece)).then(|| {
-        Candidate::new(setup.change(flag, Some(&piece)), Price::LongPrompts)
+    let setup = evidence.setup;
+    let smallest = setup.launch.smallest_prefill_chunk(evidence.server).unwrap_or_default();
+    let piece = Tokens(PIECE.min(budget / 2.0).max(smallest).0.floor());
+    (piece < budget && setup.prefill_chunk.is_none_or(|present| present.value > piece)).then(|| {
+        Candidate::new(Change::PrefillChunk(piece), Price::LongPrompts)
             .unmodelled("it shortens the others' wait, and their lengths do not show until they end")
     })
 }

@@ -2,9 +2,6 @@
 
 use crate::engine::vllm::flag::Flag;
 
-/// How the `--no-` form of a flag reads as a value.
-pub const OFF: &str = "off";
-
 const ALIASES: &[(&str, &str)] = &[
     ("--device-memory-utilization", "--gpu-memory-utilization"),
     ("-q", "--quantization"),

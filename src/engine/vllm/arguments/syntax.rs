@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::spelling::{self, FlagWord, OFF};
+use super::spelling::{self, FlagWord};
 use crate::engine::vllm::flag::Flag;
+use crate::serving::OFF;
 
 /// One flag with its values. The positional model counts as `--model`.
 pub struct Argument {

@@ -4,9 +4,10 @@ use std::process::Command;
 use serde_json::json;
 
 use super::*;
-use crate::engine::vllm::launch;
-use crate::engine::vllm::setup::{Setup, Statements};
-use crate::testing::Tree;
+use crate::engine::vllm::setup::resolve;
+use crate::engine::vllm::statements::Statements;
+use crate::serving::Setup;
+use crate::testing::{Tree, edit};
 use crate::units::{Known, Origin};
 
 const FILE: &str = "\
@@ -32,12 +33,12 @@ fn setup(command: &str, yaml: &str, version: &str) -> Setup {
         config_file: serde_json::from_str(&body).ok(),
         ..Statements::default()
     };
-    Setup::resolve(said, 1)
+    resolve(said, 1)
 }
 
 fn restarted(command: &str, version: &str, flag: Flag, to: Option<&str>) -> String {
-    let change = Change { flag, from: None, to: to.map(String::from) };
-    setup(command, FILE, version).restart_command(&[change]).unwrap()
+    let change = edit(flag.name(), to);
+    setup(command, FILE, version).restart_command(&[change]).unwrap().to_string()
 }
 
 #[test]
@@ -45,12 +46,12 @@ fn the_command_line_wins_wherever_it_stands_and_each_setting_knows_its_origin() 
     let setup = setup("vllm serve --max-num-seqs 16 --config /a.yaml", FILE, "0.35.0");
     assert_eq!(setup.seats, Some(Known { value: 16.0, origin: Origin::CommandLine }));
     assert_eq!(
-        setup.max_model_len.map(|length| (length.value.0, length.origin)),
+        setup.max_context.map(|length| (length.value.0, length.origin)),
         Some((8192.0, Origin::ConfigFile))
     );
     assert_eq!(setup.tensor_parallel, Some(Known { value: 1, origin: Origin::Default }));
-    assert_eq!((setup.model.as_deref(), setup.graphs().enforce_eager), (Some("Org/M"), true));
-    assert_eq!(setup.unread_config_file(), None);
+    assert_eq!((setup.model.as_deref(), !setup.has_cuda_graphs), (Some("Org/M"), true));
+    assert_eq!(setup.unread_flags, None);
 }
 
 #[test]
@@ -94,9 +95,9 @@ fn a_restart_spells_the_file_out_where_no_flag_takes_its_line_back() {
 #[test]
 fn an_unread_file_can_be_overridden_but_nothing_is_sure_to_be_removed() {
     let command = "vllm serve M --config /a.yaml --enforce-eager";
-    let setup = Setup::resolve(Statements { command: shlex::split(command), ..Statements::default() }, 1);
-    let restart = |flag, to: Option<&str>| {
-        setup.restart_command(&[Change { flag, from: None, to: to.map(String::from) }])
+    let setup = resolve(Statements { command: shlex::split(command), ..Statements::default() }, 1);
+    let restart = |flag: Flag, to: Option<&str>| {
+        setup.restart_command(&[edit(flag.name(), to)]).map(|command| command.to_string())
     };
     assert_eq!(restart(Flag::MaxNumSeqs, Some("64")), Some(format!("{command} --max-num-seqs 64")));
     assert_eq!((restart(Flag::EnforceEager, None), setup.tensor_parallel), (None, None));
@@ -107,8 +108,14 @@ fn the_way_back_does_not_name_a_file_that_was_edited_since() {
     let before = setup("vllm serve M --config /a.yaml", "max-num-seqs: 8", "0.35.0");
     let edited = setup("vllm serve M --config /a.yaml", "max-num-seqs: 9", "0.35.0");
     let overridden = setup("vllm serve M --config /a.yaml --max-num-seqs 9", "max-num-seqs: 8", "0.35.0");
-    assert_eq!(before.way_back_from(&edited).unwrap(), "vllm serve M --max-num-seqs 8");
-    assert_eq!(before.way_back_from(&overridden).unwrap(), "vllm serve M --config /a.yaml");
+    assert_eq!(
+        before.launch.rollback_command(&before, &edited).unwrap().to_string(),
+        "vllm serve M --max-num-seqs 8"
+    );
+    assert_eq!(
+        before.launch.rollback_command(&before, &overridden).unwrap().to_string(),
+        "vllm serve M --config /a.yaml"
+    );
 }
 
 #[test]
@@ -211,8 +218,8 @@ fn a_key_in_the_file_never_shares_a_variable_with_another_in_the_command() {
     let token = |letter: &str| format!("hf_{}", letter.repeat(34));
     let command = format!("vllm serve M --config /a.yaml --x {}", token("a"));
     let before = setup(&command, &format!("y: {}\nz: {}", token("b"), token("c")), "0.35.0");
-    let spelled_out = before.way_back_from(&Setup::default()).unwrap();
-    assert_eq!(launch::secrets_needed(&spelled_out), ["HF_TOKEN", "HF_TOKEN_2", "HF_TOKEN_3"]);
+    let spelled_out = before.launch.rollback_command(&before, &resolve(Statements::default(), 1)).unwrap();
+    assert_eq!(spelled_out.secrets, ["HF_TOKEN", "HF_TOKEN_2", "HF_TOKEN_3"]);
 }
 
 #[test]

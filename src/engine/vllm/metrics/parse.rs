@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::names::{self, KnownSeries, Meaning, NAMES, NameRank};
 use crate::engine::servers::{self, MOST_ENGINES, within};
-use crate::engine::vllm::cache::CacheConfig;
+use crate::engine::vllm::cache;
 use crate::exposition::{self, Labels, Line};
 use crate::serving::{Adapters, Counter, EngineScrape, Scrape};
 
@@ -79,7 +79,7 @@ fn scrape_of(readings: &[Reading], gauges_are_copies: bool) -> Result<Scrape, St
                 continue;
             }
             Meaning::CacheConfig => {
-                scrape.cache.get_or_insert_with(|| CacheConfig::from_labels(labels));
+                scrape.settings.get_or_insert_with(|| cache::setting_labels(labels));
                 continue;
             }
             _ if series.is_of_api_server() => &mut api_server,

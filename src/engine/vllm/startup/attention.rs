@@ -2,13 +2,13 @@
 //!
 //! From `v1/attention/backends/` and `platforms/cuda.py`.
 
-use super::flags::Flags;
-use super::{Chip, Kind, Obstacle, Platform, Start};
+use super::platform::{Chip, Platform};
 use crate::catalog::Model;
+use crate::engine::vllm::cache::FP8;
 use crate::engine::vllm::defaults::is_sm100;
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::setup::FP8;
-use crate::serving::Version;
+use crate::engine::vllm::flags::Flags;
+use crate::serving::{Obstacle, ServerFacts, Severity, Version};
 
 const VARIABLE: &str = "VLLM_ATTENTION_BACKEND";
 const VARIABLE_GONE: Version = Version::new(15, 0);
@@ -46,7 +46,7 @@ const BACKENDS: &[(&str, Backend)] = &[
 ];
 
 /// The KV cache's type, and what decides who reads it.
-pub struct Cache {
+pub struct AttentionArgs {
     pub dtype: String,
     is_fp8: bool,
     by_flag: Option<(String, Backend)>,
@@ -58,15 +58,15 @@ pub struct Cache {
     head_dims: Vec<u32>,
 }
 
-impl Cache {
+impl AttentionArgs {
     /// A model that was not read is taken for a plain one.
-    pub fn resolve(start: &Start, flags: Flags) -> Self {
+    pub fn resolve(server: ServerFacts, flags: Flags) -> Self {
         let given = match flags.changed(Flag::KvCacheDtype) {
             Some(dtype) => dtype,
-            None => flags.setup.kv_dtype.as_ref().map(|dtype| dtype.value.as_str()),
+            None => flags.setup.kv_type_name.as_ref().map(|dtype| dtype.value.as_str()),
         };
         let (dtype, has) =
-            (given.unwrap_or("auto"), |test: fn(&Model) -> bool| start.model.is_some_and(test));
+            (given.unwrap_or("auto"), |test: fn(&Model) -> bool| server.model.is_some_and(test));
         let configured = || flags.object(Flag::AttentionConfig)["backend"].as_str().map(String::from);
         Self {
             dtype: dtype.to_owned(),
@@ -79,7 +79,7 @@ impl Cache {
             has_sinks: has(|model| model.attention_sinks),
             sees_whole_images: has(|model| model.sees_whole_images)
                 && flags.switch(Flag::LanguageModelOnly) != Some(true),
-            head_dims: start.model.map(Model::head_dims).unwrap_or_default(),
+            head_dims: server.model.map(Model::head_dims).unwrap_or_default(),
         }
     }
 
@@ -91,9 +91,8 @@ impl Cache {
             self.by_flag.as_ref().or(self.by_variable.as_ref().filter(|_| on.version < VARIABLE_GONE));
         let capability = match (on.chip, forced) {
             (_, Some((name, Backend::Unlisted))) => {
-                return Err(
-                    Kind::Unsure.because(format!("the backend {name} is not known to read an fp8 KV cache"))
-                );
+                return Err(Severity::Unsure
+                    .because(format!("the backend {name} is not known to read an fp8 KV cache")));
             }
             (Chip::Nvidia { capability }, _) => capability,
             // No backend asks an AMD GPU for its generation.
@@ -136,10 +135,10 @@ impl Cache {
             ),
         };
         if on.since(8, 0) && !on.since(11, 0) && capability >= AMPERE {
-            return Kind::Futile
+            return Severity::Futile
                 .unless(holds, || format!("{reason}, so it falls back to the slower V0 engine"));
         }
-        Kind::Refused.unless(holds, || reason)
+        Severity::Refused.unless(holds, || reason)
     }
 
     fn is_read_by(&self, backend: Backend, capability: f64, on: Platform) -> bool {

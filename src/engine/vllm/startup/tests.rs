@@ -1,10 +1,9 @@
 use serde_json::json;
 
-use super::Kind::{self, Futile, Refused, Unsafe, Unsure};
-use crate::engine::vllm::flag::Setting;
-use crate::engine::vllm::{arguments, graphs};
 use crate::observe::Observation;
 use crate::sample::Source;
+use crate::serving::Severity::{self, Futile, Refused, Unsafe, Unsure};
+use crate::serving::{Change, Edit, FlagValue, Obstacle};
 use crate::testing::observe;
 
 /// A running server. An empty text stands for what was not read.
@@ -57,11 +56,10 @@ impl Server {
         )
     }
 
-    fn obstacle(self, flags: &str) -> Option<super::Obstacle> {
-        let overrides = arguments::overrides(&shlex::split(flags).unwrap());
-        let settings: Vec<_> =
-            overrides.into_iter().map(|(name, to)| Setting { name, from: None, to }).collect();
-        self.observed().startup().check(&settings).err()
+    fn obstacle(self, flags: &str) -> Option<Obstacle> {
+        let observation = self.observed();
+        let setup = &observation.setup;
+        observation.facts().obstacle(&setup.launch.parse_edits(setup, shlex::split(flags).unwrap()))
     }
 
     #[track_caller]
@@ -70,10 +68,10 @@ impl Server {
     }
 
     #[track_caller]
-    fn meets(self, flags: &str, kind: Kind, words: &str) {
+    fn meets(self, flags: &str, severity: Severity, words: &str) {
         let obstacle = self.obstacle(flags);
         let is_expected =
-            |obstacle: &super::Obstacle| obstacle.kind == kind && obstacle.reason.contains(words);
+            |obstacle: &Obstacle| obstacle.severity == severity && obstacle.reason.contains(words);
         assert!(obstacle.as_ref().is_some_and(is_expected), "{flags}: {obstacle:?}");
     }
 
@@ -81,12 +79,11 @@ impl Server {
     #[track_caller]
     fn captures(self, seats: f64) -> String {
         let observation = self.observed();
-        let changes = graphs::capturing(&observation.setup, observation.deployment.gpu(), seats, 0.0);
-        let settings: Vec<_> = changes.iter().map(Setting::from).collect();
-        assert_eq!(observation.startup().check(&settings), Ok(()));
+        let edits = observation.facts().edits(&[Change::LargestGraph(Some(seats))]);
+        assert_eq!(observation.facts().obstacle(&edits), None);
         let spelled =
-            |setting: &Setting| format!("{} {}", setting.name, setting.to.as_deref().unwrap_or("null"));
-        settings.iter().map(spelled).collect::<Vec<_>>().join(" ")
+            |edit: &Edit| format!("{} {}", edit.flag, edit.to.as_ref().map_or("null", FlagValue::as_str));
+        edits.iter().map(spelled).collect::<Vec<_>>().join(" ")
     }
 }
 

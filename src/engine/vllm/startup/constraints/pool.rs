@@ -1,12 +1,12 @@
 //! What must fit the GPU's memory. From `v1/worker/` and `v1/core/`.
 
-use super::{Constraint, Outcome};
+use super::{Checked, Constraint};
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::startup::Kind::{Refused, Unsafe, Unsure};
-use crate::engine::vllm::startup::Platform;
-use crate::engine::vllm::startup::config::{Config, Memory};
-use crate::engine::vllm::startup::flags::Flags;
-use crate::engine::vllm::startup::memory::{Sizing, UNIFIED_SHARE};
+use crate::engine::vllm::startup::args::{EngineArgs, MemoryUse};
+use crate::engine::vllm::startup::platform::Platform;
+use crate::model::memory::UNIFIED_SHARE;
+use crate::serving::KvSize;
+use crate::serving::Severity::{Refused, Unsafe, Unsure};
 use crate::units::Bytes;
 use crate::words::gib;
 
@@ -23,9 +23,9 @@ pub const ALL: &[Constraint] = &[
 ];
 
 /// Without the extensible cache, all of the share must be free before the CUDA context is made.
-fn the_share_is_free(config: &Config, _: Platform) -> Outcome {
-    match config.sizing {
-        Sizing::Share(share) if share > LARGEST_MEMORY_SHARE && !config.flags.setup.can_extend_cache() => {
+fn the_share_is_free(args: &EngineArgs, _: Platform) -> Checked {
+    match args.kv_size {
+        KvSize::Share(share) if share > LARGEST_MEMORY_SHARE && !args.flags.launch.can_extend_cache() => {
             let name = Flag::GpuMemoryUtilization.name();
             Err(Refused
                 .because(format!("the driver and CUDA keep some memory, so {name} {share} is never free")))
@@ -34,15 +34,15 @@ fn the_share_is_free(config: &Config, _: Platform) -> Outcome {
     }
 }
 
-fn the_weights_leave_a_pool(config: &Config, _: Platform) -> Outcome {
-    let Some(memory) = config.memory else { return Ok(()) };
+fn the_weights_leave_a_pool(args: &EngineArgs, _: Platform) -> Checked {
+    let Some(memory) = args.memory else { return Ok(()) };
     Refused.unless(memory.pool > Bytes(0.0), || {
         format!("the weights ({} a GPU) would leave no memory for the KV cache", gib(memory.weights))
     })
 }
 
-fn the_pool_holds_the_longest_request(config: &Config, _: Platform) -> Outcome {
-    let Some((needed, pool)) = config.memory.and_then(|memory| Some((memory.longest_request?, memory.pool)))
+fn the_pool_holds_the_longest_request(args: &EngineArgs, _: Platform) -> Checked {
+    let Some((needed, pool)) = args.memory.and_then(|memory| Some((memory.longest_request?, memory.pool)))
     else {
         return Ok(());
     };
@@ -56,8 +56,8 @@ fn the_pool_holds_the_longest_request(config: &Config, _: Platform) -> Outcome {
     })
 }
 
-fn a_fixed_pool_fits(config: &Config, _: Platform) -> Outcome {
-    let fixed = config.memory.filter(|_| config.sizing.is_fixed());
+fn a_fixed_pool_fits(args: &EngineArgs, _: Platform) -> Checked {
+    let fixed = args.memory.filter(|_| args.kv_size.is_fixed());
     let Some((free, pool)) = fixed.and_then(|memory| Some((memory.free?, memory.pool))) else {
         return Ok(());
     };
@@ -66,22 +66,22 @@ fn a_fixed_pool_fits(config: &Config, _: Platform) -> Outcome {
     })
 }
 
-fn offloaded_weights_can_return(config: &Config, _: Platform) -> Outcome {
-    let is_counted = |memory: Memory| memory.longest_request.is_some() && memory.free.is_some();
-    Unsure.unless(!config.flags.moves(Flag::CpuOffloadGb) || config.memory.is_some_and(is_counted), || {
+fn offloaded_weights_can_return(args: &EngineArgs, _: Platform) -> Checked {
+    let is_counted = |memory: MemoryUse| memory.longest_request.is_some() && memory.free.is_some();
+    Unsure.unless(!args.flags.moves(Flag::CpuOffloadGb) || args.memory.is_some_and(is_counted), || {
         "the weights may not fit, as their size or the GPU's was not read".into()
     })
 }
 
 /// vLLM counts the host's memory as free, and takes it.
-fn the_host_keeps_its_memory(config: &Config, _: Platform) -> Outcome {
-    if !config.start.has_unified_memory {
+fn the_host_keeps_its_memory(args: &EngineArgs, _: Platform) -> Checked {
+    if !args.server.has_unified_memory {
         return Ok(());
     }
-    let estimated = config.memory.and_then(|memory| memory.taken);
-    let share = |sizing| if let Sizing::Share(share) = sizing { Some(share) } else { None };
-    let taken = share(config.sizing).or(estimated.map(|(then, _)| then));
-    let before = share(Sizing::of(Flags::of(config.flags.setup))).or(estimated.map(|(_, now)| now));
+    let estimated = args.memory.and_then(|memory| memory.taken);
+    let share = |kv_size| if let KvSize::Share(share) = kv_size { Some(share) } else { None };
+    let taken = share(args.kv_size).or(estimated.map(|(then, _)| then));
+    let before = share(args.flags.setup.kv_size).or(estimated.map(|(_, now)| now));
     Unsafe.unless(taken.is_none_or(|taken| taken <= before.unwrap_or(0.0).max(UNIFIED_SHARE)), || {
         let name = Flag::GpuMemoryUtilization.name();
         format!(

@@ -1,13 +1,13 @@
 //! Which formats the weights and the KV cache can have. From `model_executor/layers/quantization/`.
 
-use super::{Constraint, Outcome};
+use super::{Checked, Constraint};
 use crate::catalog::{WeightFormat, is_float32};
 use crate::engine::vllm::cache;
+use crate::engine::vllm::cache::FP8;
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::setup::FP8;
-use crate::engine::vllm::startup::Kind::{Refused, Unsure};
-use crate::engine::vllm::startup::config::Config;
-use crate::engine::vllm::startup::{Chip, Platform};
+use crate::engine::vllm::startup::args::EngineArgs;
+use crate::engine::vllm::startup::platform::{Chip, Platform};
+use crate::serving::Severity::{Refused, Unsure};
 use crate::serving::Version;
 
 /// Values of `--quantization` with the first minor release that has them, and the first that does not.
@@ -42,12 +42,12 @@ pub const ALL: &[Constraint] = &[
     an_fp8_cache_has_16_bit_inputs,
 ];
 
-fn runs_in_float32(config: &Config) -> bool {
-    config.flags.text(Flag::Dtype).as_deref().is_some_and(is_float32)
+fn runs_in_float32(args: &EngineArgs) -> bool {
+    args.flags.text(Flag::Dtype).as_deref().is_some_and(is_float32)
 }
 
-fn the_method_exists(config: &Config, on: Platform) -> Outcome {
-    let method = config.flags.changed(Flag::Quantization).flatten();
+fn the_method_exists(args: &EngineArgs, on: Platform) -> Checked {
+    let method = args.flags.changed(Flag::Quantization).flatten();
     let Some(&(name, since, gone)) = METHODS.iter().find(|(name, ..)| Some(*name) == method) else {
         return Ok(());
     };
@@ -58,9 +58,9 @@ fn the_method_exists(config: &Config, on: Platform) -> Outcome {
     }
 }
 
-fn the_method_suits_the_checkpoint(config: &Config, _: Platform) -> Outcome {
-    let Some(method) = config.flags.changed(Flag::Quantization).flatten() else { return Ok(()) };
-    let Some(checkpoint) = config.start.checkpoint else {
+fn the_method_suits_the_checkpoint(args: &EngineArgs, _: Platform) -> Checked {
+    let Some(method) = args.flags.changed(Flag::Quantization).flatten() else { return Ok(()) };
+    let Some(checkpoint) = args.server.checkpoint else {
         return Err(Unsure
             .because(format!("{method} must agree with the checkpoint, which was not read. Give --model")));
     };
@@ -88,25 +88,25 @@ fn the_method_suits_the_checkpoint(config: &Config, _: Platform) -> Outcome {
 }
 
 /// With `auto`, vLLM falls back to a type that the GPU has.
-fn the_gpu_has_bfloat16(config: &Config, on: Platform) -> Outcome {
+fn the_gpu_has_bfloat16(args: &EngineArgs, on: Platform) -> Checked {
     let has_it = !matches!(on.chip, Chip::Nvidia { capability } if capability < 8.0);
-    Refused.unless(has_it || config.flags.text(Flag::Dtype).is_none_or(|dtype| dtype != "bfloat16"), || {
+    Refused.unless(has_it || args.flags.text(Flag::Dtype).is_none_or(|dtype| dtype != "bfloat16"), || {
         format!(
             "bfloat16 needs compute capability 8.0, which the {} lacks. Give --dtype half",
-            config.gpu_name()
+            args.gpu_name()
         )
     })
 }
 
 /// Without fp8 units, Marlin runs them: on Ampere in every version, on Turing from 0.14, and never on Volta.
-fn a_kernel_has_fp8_weights(config: &Config, on: Platform) -> Outcome {
+fn a_kernel_has_fp8_weights(args: &EngineArgs, on: Platform) -> Checked {
     match on.chip {
-        _ if !config.has_fp8_weights => Ok(()),
+        _ if !args.has_fp8_weights => Ok(()),
         Chip::Nvidia { capability } => {
             Refused.unless(capability >= if on.since(14, 0) { 7.5 } else { 8.0 }, || {
                 format!(
                     "there is no kernel for fp8 weights on the {}: they need Ampere, or from 0.14 Turing",
-                    config.gpu_name()
+                    args.gpu_name()
                 )
             })
         }
@@ -116,30 +116,30 @@ fn a_kernel_has_fp8_weights(config: &Config, on: Platform) -> Outcome {
     }
 }
 
-fn fp8_weights_have_16_bit_inputs(config: &Config, _: Platform) -> Outcome {
-    let quantizes = config.flags.text(Flag::Quantization).is_some_and(|method| method.starts_with(FP8));
-    Refused.unless(!quantizes || !runs_in_float32(config), || "fp8 weights need a 16-bit --dtype".into())
+fn fp8_weights_have_16_bit_inputs(args: &EngineArgs, _: Platform) -> Checked {
+    let quantizes = args.flags.text(Flag::Quantization).is_some_and(|method| method.starts_with(FP8));
+    Refused.unless(!quantizes || !runs_in_float32(args), || "fp8 weights need a 16-bit --dtype".into())
 }
 
-fn the_cache_type_suits(config: &Config, on: Platform) -> Outcome {
-    let dtype = config.cache.dtype.as_str();
+fn the_cache_type_suits(args: &EngineArgs, on: Platform) -> Checked {
+    let dtype = args.cache.dtype.as_str();
     if let Some(since) = cache::type_since(dtype).filter(|since| on.version < *since) {
         return Err(Refused.because(format!("the KV cache type {dtype} came with vLLM {since}")));
     }
-    Refused.unless(dtype != "nvfp4" || !config.cache.is_latent, || {
+    Refused.unless(dtype != "nvfp4" || !args.cache.is_latent, || {
         "latent attention has no nvfp4 KV cache".into()
     })?;
-    Refused.unless(dtype != "fp8_e5m2" || !config.has_fp8_weights, || {
+    Refused.unless(dtype != "fp8_e5m2" || !args.has_fp8_weights, || {
         "fp8 weights take no fp8_e5m2 KV cache".into()
     })
 }
 
-fn a_backend_reads_the_cache(config: &Config, on: Platform) -> Outcome {
-    config.cache.check(config.gpu_name(), on)
+fn a_backend_reads_the_cache(args: &EngineArgs, on: Platform) -> Checked {
+    args.cache.check(args.gpu_name(), on)
 }
 
-fn an_fp8_cache_has_16_bit_inputs(config: &Config, _: Platform) -> Outcome {
-    Unsure.unless(!config.cache.dtype.starts_with(FP8) || !runs_in_float32(config), || {
+fn an_fp8_cache_has_16_bit_inputs(args: &EngineArgs, _: Platform) -> Checked {
+    Unsure.unless(!args.cache.dtype.starts_with(FP8) || !runs_in_float32(args), || {
         "FlashAttention and FlashInfer, which have an fp8 KV cache, need a 16-bit --dtype".into()
     })
 }

@@ -1,11 +1,11 @@
 //! Whether a log is of another server, or of another start, than the one that was read.
 
+use super::arguments::Arguments;
+use super::flag::Flag;
+use super::statements::Statements;
 use crate::catalog;
-use crate::engine::vllm::arguments::Arguments;
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::setup::Statements;
 use crate::secrets::redact_line;
-use crate::serving::{Version, hub_id, is_folder};
+use crate::serving::{Mismatch, Version, hub_id, is_folder};
 
 /// Flags whose number vLLM logs as it was given.
 const NUMBERS: [Flag; 6] = [
@@ -17,15 +17,8 @@ const NUMBERS: [Flag; 6] = [
     Flag::MaxNumBatchedTokens,
 ];
 
-/// One thing, as the log has it and as the server does.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mismatch {
-    pub logged: String,
-    pub actual: String,
-}
-
 /// What is sure to differ. Flags are compared only where the model and the version agree.
-pub fn mismatches(said: &Statements) -> Vec<Mismatch> {
+pub fn between_log_and_server(said: &Statements) -> Vec<Mismatch> {
     let command = said.command.as_deref().and_then(Arguments::from_command).unwrap_or_default();
     let of_server: Vec<_> = model(said, &command).into_iter().chain(version(said)).collect();
     match &said.log.arguments {

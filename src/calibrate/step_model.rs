@@ -1,19 +1,18 @@
-//! The step model of the server in front of us: the roofline as a prior, bent to what was measured.
+//! The step times of an observed server: a well-run server's as the prior, adjusted to what was measured.
 
+use super::belief::{Belief, Measurement};
+use super::config::config_with_stand_ins;
 use super::load::Load;
-use crate::catalog::{self, LinkKind};
-use crate::ceiling::NoCeiling;
-use crate::model::belief::{Belief, Measurement};
-use crate::model::step::Machine;
-use crate::model::typical::{FACTORS, Factor, Factors, Pace};
+use crate::catalog::LinkKind;
+use crate::model::efficiency::{FACTORS, Factor, Factors, Pace};
+use crate::model::memory::{Ledger, Pool};
+use crate::model::step::Costs;
+use crate::model::{Calibration, Reference};
 use crate::observe::Observation;
-use crate::observe::deployment::Unknown;
 use crate::observe::window::Activity;
+use crate::serving::Config;
 use crate::units::{Seconds, Tokens};
 
-/// Stand in for what is not known, with priors so wide that only their proportions are left.
-const STAND_IN_GPU: &str = "H100 SXM";
-const STAND_IN_MODEL: &str = "meta-llama/Llama-3.1-8B-Instruct";
 /// Contexts and routing are known only as means, so even a long stretch is off by about this much.
 const STRETCH_ERROR: f64 = 0.02;
 /// Stretches of one run share their errors, so more of them would add certainty and no knowledge.
@@ -22,9 +21,11 @@ const MOST_STRETCHES: usize = 16;
 /// keep that small.
 const PROMPTS_PER_STRETCH: f64 = 8.0;
 
+/// A server's config, and what is believed of its step times.
 #[derive(Clone, Debug)]
 pub struct StepModel {
-    pub machine: Machine,
+    /// With a stand-in for a GPU or a model that is not known.
+    pub config: Config,
     pub belief: Belief,
     pub knows_gpu: bool,
     pub knows_model: bool,
@@ -32,38 +33,49 @@ pub struct StepModel {
 
 impl StepModel {
     /// Learns from `earlier` runs of the same model on the same GPU too.
-    pub fn of(observation: &Observation, earlier: &[&Observation]) -> Result<Self, NoCeiling> {
-        let machine = machine_or_stand_in(observation)?;
-        let (knows_gpu, knows_model) =
-            (Machine::gpus_of(observation).is_ok(), observation.deployment.model.is_ok());
-        let load = Load::of_busiest(observation).ok_or(NoCeiling::NoWorkload)?;
+    pub fn of(observation: &Observation, earlier: &[&Observation]) -> Option<Self> {
+        let (config, load) = (config_with_stand_ins(observation)?, Load::of_busiest(observation)?);
+        let knows_gpu = observation.deployment.gpu.is_ok() && observation.setup.tensor_parallel.is_some();
+        let knows_model = observation.deployment.model.is_ok();
         let identity = |run: &Observation| (run.setup.model.clone(), run.deployment.gpu_name.clone());
         let runs: Vec<_> = (earlier.iter().copied())
             .filter(|run| identity(run) == identity(observation) && run.doubt().is_none())
             .chain([observation])
-            .filter_map(|run| Some((run, machine_or_stand_in(run).ok()?)))
+            .filter_map(|run| Some((run, config_with_stand_ins(run)?)))
             .collect();
-        let measurements: Vec<_> =
-            runs.iter().flat_map(|(run, machine)| measurements(run, machine)).collect();
-        let belief = prior(&machine, &load, knows_gpu, knows_model).given(&measurements);
-        Ok(Self { machine, belief, knows_gpu, knows_model })
+        let measurements: Vec<_> = runs.iter().flat_map(|(run, config)| measurements(run, config)).collect();
+        let belief = prior(&config, &load, knows_gpu, knows_model).given(&measurements);
+        Some(Self { config, belief, knows_gpu, knows_model })
     }
 
-    pub fn pace(&self) -> Pace {
-        Pace::new(&self.machine, &self.belief.mean)
+    /// The most likely one.
+    pub fn calibration(&self) -> Calibration<'static> {
+        Calibration::Steps(self.belief.mean)
     }
-}
 
-fn machine_or_stand_in(observation: &Observation) -> Result<Machine, NoCeiling> {
-    let deployment = &observation.deployment;
-    let gpu = deployment.gpu().cloned().or_else(|| catalog::gpu_named(STAND_IN_GPU).ok());
-    let model = deployment.model().cloned().or_else(|| catalog::model_named(STAND_IN_MODEL));
-    let (gpu, model) = gpu.zip(model).ok_or(NoCeiling::Unknown(Unknown::GpuUnread))?;
-    Machine::serving(observation, gpu, model, observation.setup.tensor_parallel.map_or(1, |size| size.value))
+    /// What the server showed of its KV pool and its host under `load`.
+    pub fn reference(&self, observation: &Observation, load: &Load) -> Reference {
+        let (setup, ledger, context) = (&observation.setup, Ledger::of(&self.config), load.requests.context);
+        let longest = setup.max_context.map_or(context, |length| length.value);
+        // Bytes that were read fit no stand-in model.
+        let bytes = (setup.kv_pool_bytes.filter(|_| self.knows_model))
+            .or(setup.kv_pool.map(|pool| ledger.pool_of_tokens(pool.value, longest)))
+            .or(load.capacity.map(|capacity| ledger.cache_held(context) * capacity));
+        let gpu_memory =
+            observation.deployment.gpu_memory.filter(|_| self.knows_model && setup.tensor_parallel.is_some());
+        Reference {
+            config: self.config.clone(),
+            batch: load.batch,
+            step_time: load.step_time(),
+            host_share: Load::host_share(observation),
+            pool: bytes.map(|bytes| Pool { bytes, gpu_memory, context }),
+            capacity: load.capacity,
+        }
+    }
 }
 
 /// Deviations of the logarithms: 0.1 is a tenth either way, and 0.7 a factor of two.
-fn prior(machine: &Machine, load: &Load, knows_gpu: bool, knows_model: bool) -> Belief {
+fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Belief {
     let deviation = |factor| match factor {
         // GPUs differ tenfold in bandwidth, and models more than that in size.
         Factor::Speed if !(knows_gpu && knows_model) => 1.5,
@@ -79,20 +91,20 @@ fn prior(machine: &Machine, load: &Load, knows_gpu: bool, knows_model: bool) -> 
         Factor::Arithmetic => 0.25,
         Factor::Quantized => 0.12,
         // Without peer-to-peer transfers, PCIe runs at a fraction of its rate.
-        Factor::Link if matches!(machine.gpu.link.kind, LinkKind::Pcie) || !knows_gpu => 0.7,
+        Factor::Link if matches!(config.gpu.link.kind, LinkKind::Pcie) || !knows_gpu => 0.7,
         Factor::Link => 0.3,
         // These follow the host's CPU and the version.
         Factor::PerLayer | Factor::PerRequest | Factor::Overlap => 0.6,
         // From a look-up of n-grams to a drafter that takes longer than the model: a thousandfold.
         Factor::Drafting => 1.5,
         Factor::Launch => 0.35,
-        // vLLM's own estimate of its activations and graphs takes part.
+        // The engine's own estimate of its activations and graphs takes part.
         Factor::Memory => 0.1,
     };
     let mut mean = Factors::default();
     if let Some(capacity) = load.capacity.filter(|_| !knows_model) {
         // Weights take from a fifth to four fifths of memory, so a full pool is about their size.
-        let full = machine.costs(&load.workload).demands(capacity, Tokens(0.0));
+        let full = Costs::new(config, &load.requests).step(capacity, Tokens(0.0));
         mean.0[Factor::Cache as usize] = (full.weights / full.cache).ln();
     }
     Belief::independent(mean, FACTORS.map(deviation))
@@ -100,18 +112,18 @@ fn prior(machine: &Machine, load: &Load, knows_gpu: bool, knows_model: bool) -> 
 
 /// The GPU's time per step in each stretch of the run. Stretches differ in batch, context and
 /// prefill, which is what tells the factors apart.
-fn measurements<'a>(run: &Observation, machine: &'a Machine) -> Vec<Measurement<'a>> {
+fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a>> {
     let (mut measurements, host_share) = (Vec::new(), Load::host_share(run));
     let loaded: Vec<_> =
         run.engines.iter().filter_map(|engine| Some((engine, Load::of(&engine.total, run)?))).collect();
     for &(engine, whole) in loaded.iter().step_by(loaded.len().div_ceil(MOST_STRETCHES).max(1)) {
-        let prompt_time = prompt_time(machine, &whole);
+        let prompt_time = prompt_time(config, &whole);
         let by_prompts = (engine.total.duration / (prompt_time * PROMPTS_PER_STRETCH)) as usize;
         let stretches = by_prompts.min(MOST_STRETCHES / run.engines.len()).max(1);
         for windows in engine.windows.chunks(engine.windows.len().div_ceil(stretches).max(1)) {
             let stretch = Activity::total(windows);
             let Some(load) = Load::of(&stretch, run) else { continue };
-            let steps = machine.costs(&load.workload).steps(load.batch, load.prefill_per_step());
+            let steps = load.steps(config);
             // Where the load comes and goes, scrapes tell the busy time only to about one of their intervals.
             let edges =
                 if load.occupied < 1.0 { 1.0 / (load.occupied * stretch.occupied.count()) } else { 0.0 };
@@ -119,7 +131,7 @@ fn measurements<'a>(run: &Observation, machine: &'a Machine) -> Vec<Measurement<
                 value: (load.step_time().0 * (1.0 - host_share)).ln(),
                 deviation: STRETCH_ERROR.hypot(prompt_time / stretch.duration / 2.0).hypot(edges),
                 model: Box::new(move |factors| {
-                    let pace = Pace::new(machine, factors);
+                    let pace = Pace::new(config, factors);
                     steps.mean(|step| pace.time(step)).0.ln()
                 }),
             });
@@ -129,8 +141,8 @@ fn measurements<'a>(run: &Observation, machine: &'a Machine) -> Vec<Measurement<
 }
 
 /// About what one prompt adds to the steps that carry it.
-fn prompt_time(machine: &Machine, load: &Load) -> Seconds {
-    let pace = Pace::typical(machine);
-    let with = |prompt| pace.time(&machine.costs(&load.workload).demands(load.batch, prompt));
-    with(load.workload.computed_prompt) - with(Tokens(0.0))
+fn prompt_time(config: &Config, load: &Load) -> Seconds {
+    let pace = Pace::typical(config);
+    let with = |prompt| pace.time(&Costs::new(config, &load.requests).step(load.batch, prompt));
+    with(load.requests.computed_prompt) - with(Tokens(0.0))
 }

@@ -1,11 +1,12 @@
 //! What is believed of the [`Factors`]: a normal distribution that measurements narrow.
 
-use super::typical::{FACTORS, Factors};
+use crate::model::efficiency::{FACTORS, Factors};
 
 const COUNT: usize = FACTORS.len();
 /// The model is close to linear in the logarithms, so a few passes settle it.
 const PASSES: usize = 4;
 
+/// A normal distribution over the factors.
 #[derive(Clone, Debug)]
 pub struct Belief {
     pub mean: Factors,
@@ -55,15 +56,16 @@ impl Belief {
     fn absorb(&mut self, measurement: &Measurement, around: &Factors) {
         let slope = gradient(&measurement.model, around);
         let offset = std::array::from_fn(|at| self.mean.0[at] - around.0[at]);
-        let surprise = measurement.value - (measurement.model)(around) - dot(&slope, &offset);
-        let pull = self.covariance.map(|row| dot(&row, &slope));
-        let variance = dot(&slope, &pull) + measurement.deviation.powi(2);
-        if !(surprise / variance).is_finite() {
+        let residual = measurement.value - (measurement.model)(around) - dot(&slope, &offset);
+        // The covariance of each factor with this measurement.
+        let cross = self.covariance.map(|row| dot(&row, &slope));
+        let variance = dot(&slope, &cross) + measurement.deviation.powi(2);
+        if !(residual / variance).is_finite() {
             return;
         }
         for (at, row) in self.covariance.iter_mut().enumerate() {
-            self.mean.0[at] += pull[at] * surprise / variance;
-            row.iter_mut().zip(pull).for_each(|(cell, other)| *cell -= pull[at] * other / variance);
+            self.mean.0[at] += cross[at] * residual / variance;
+            row.iter_mut().zip(cross).for_each(|(cell, other)| *cell -= cross[at] * other / variance);
         }
     }
 
@@ -114,7 +116,7 @@ fn dot(one: &[f64; COUNT], other: &[f64; COUNT]) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::typical::Factor::{Link, Weights};
+    use crate::model::efficiency::Factor::{Link, Weights};
 
     #[test]
     fn a_gap_goes_to_the_factors_in_proportion_to_their_variance() {

@@ -1,11 +1,12 @@
 use super::*;
+use crate::testing::edit;
 
 fn words(command: &str) -> Vec<String> {
     shlex::split(command).unwrap()
 }
 
 fn changed(command: &str, flag: Flag, to: Option<&str>) -> Option<String> {
-    restart_command(&words(command), None, &[Change { flag, from: None, to: to.map(str::to_owned) }])
+    restart_command(&words(command), None, &[edit(flag.name(), to)]).map(|command| command.to_string())
 }
 
 fn with_environment(name: &str, value: &str) -> Process {
@@ -44,10 +45,10 @@ fn secrets_become_variables_that_are_listed() {
     let words = words(r#"vllm serve M --api-key two --x '{"password": "three"}' --y "it's \"\$HOME\"""#);
     let command = restart_command(&words, Some(&process), &[]).unwrap();
     assert_eq!(
-        command,
+        command.to_string(),
         r#"HF_TOKEN="${HF_TOKEN:?}" vllm serve M --api-key "${VLLM_API_KEY:?}" --x '{"password": "'"${X_PASSWORD:?}"'"}' --y 'it'\''s "$HOME"'"#
     );
-    assert_eq!(secrets_needed(&command), ["HF_TOKEN", "VLLM_API_KEY", "X_PASSWORD"]);
+    assert_eq!(command.secrets, ["HF_TOKEN", "VLLM_API_KEY", "X_PASSWORD"]);
 }
 
 #[cfg(unix)]
@@ -67,7 +68,7 @@ fn what_cannot_be_pasted_safely_gives_no_command() {
     for word in ["a\nb", "a\rb", "\x1b[2J", "a\u{202e}b", "\u{fffd}"] {
         let mut words = words("vllm serve M");
         let command = restart_command(&words, Some(&with_environment("HF_HOME", word)), &[]);
-        assert_eq!(command.unwrap(), r#"HF_HOME="${HF_HOME:?}" vllm serve M"#);
+        assert_eq!(command.unwrap().to_string(), r#"HF_HOME="${HF_HOME:?}" vllm serve M"#);
         words.push(word.to_owned());
         assert_eq!(restart_command(&words, None, &[]), None, "{word:?}");
     }
@@ -75,13 +76,19 @@ fn what_cannot_be_pasted_safely_gives_no_command() {
         assert_eq!(restart_command(&words(command), None, &[]), None, "{command}");
     }
     let process = with_environment("VLLM_X;echo", "1");
-    assert_eq!(restart_command(&words("vllm serve M"), Some(&process), &[]).unwrap(), "vllm serve M");
+    assert_eq!(
+        restart_command(&words("vllm serve M"), Some(&process), &[]).unwrap().to_string(),
+        "vllm serve M"
+    );
 }
 
 #[test]
 fn json_over_several_lines_is_joined() {
     let words = words("vllm serve M -sc '{\n\t\"a\": \"b  c\",\n  \"d\": 1\n}'");
-    assert_eq!(restart_command(&words, None, &[]).unwrap(), r#"vllm serve M -sc '{"a": "b  c","d": 1}'"#);
+    assert_eq!(
+        restart_command(&words, None, &[]).unwrap().to_string(),
+        r#"vllm serve M -sc '{"a": "b  c","d": 1}'"#
+    );
 }
 
 #[test]
@@ -93,7 +100,7 @@ fn the_folder_the_cpus_and_the_lack_of_a_variable_are_kept() {
         ..with_environment("HF_HOME", "hf")
     };
     assert_eq!(
-        restart_command(&words("vllm serve M --api-key one"), Some(&process), &[]).unwrap(),
+        restart_command(&words("vllm serve M --api-key one"), Some(&process), &[]).unwrap().to_string(),
         r#"cd '/srv/my app' && HF_HOME=hf env -u CUDA_VISIBLE_DEVICES taskset -c 0-3,8 vllm serve M --api-key "${VLLM_API_KEY:?}""#
     );
 }
@@ -104,7 +111,7 @@ fn a_flag_shares_a_variable_with_the_environment_only_if_both_hold_the_same_key(
     process.environment.push(("VLLM_API_KEY_2".to_owned(), "in clear, as it was once recorded".to_owned()));
     let needed = |process: &Process| {
         let words = words("vllm serve M --api-key <secret:VLLM_API_KEY> <secret:VLLM_API_KEY_2>");
-        secrets_needed(&restart_command(&words, Some(process), &[]).unwrap()).len()
+        restart_command(&words, Some(process), &[]).unwrap().secrets.len()
     };
     assert_eq!(needed(&process), 4);
     process.environment_in_command = vec!["VLLM_API_KEY".to_owned()];

@@ -2,50 +2,51 @@
 
 use std::borrow::Cow;
 
-use super::Start;
-use super::attention::Cache;
-use super::flags::Flags;
-use super::memory::{Layout, Pool, Sizing};
+use super::attention::AttentionArgs;
+use super::platform::has_lora;
 use crate::catalog::{Model, WeightFormat};
-use crate::engine::vllm::defaults::{FEWEST_SEATS, Limits, SMALLEST_TOKEN_BUDGET};
+use crate::engine::vllm::cache::{self, FP8};
+use crate::engine::vllm::defaults::{self, FEWEST_SEATS};
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::setup::FP8;
-use crate::engine::vllm::{cache, defaults, graphs};
+use crate::engine::vllm::flags::{Flags, KV_SIZE_FLAGS};
+use crate::engine::vllm::graphs;
+use crate::model::memory::{Ledger, Pool};
+use crate::serving::{KvSize, SMALLEST_TOKEN_BUDGET, ServerFacts};
 use crate::units::{Bytes, Tokens};
 
 /// The flags that say which ranks run on this host.
 const PLACEMENT: [Flag; 4] =
     [Flag::DataParallelSizeLocal, Flag::DataParallelRank, Flag::DataParallelStartRank, Flag::Nnodes];
 
-pub struct Config<'a> {
-    pub start: &'a Start<'a>,
+pub struct EngineArgs<'a> {
+    pub server: ServerFacts<'a>,
     pub flags: Flags<'a>,
     /// The flags that get a value and had none.
     pub added: Vec<Flag>,
-    pub scheduler: Scheduler,
-    pub parallel: Parallel,
+    pub scheduler: SchedulerArgs,
+    pub parallel: ParallelArgs,
     pub has_fp8_weights: bool,
-    pub cache: Cache,
+    pub cache: AttentionArgs,
     /// Of a model with recurrent layers.
-    pub state: Option<State>,
+    pub state: Option<RecurrentState>,
     /// `None` where the model or the present pool is not known.
-    pub memory: Option<Memory>,
-    pub sizing: Sizing,
+    pub memory: Option<MemoryUse>,
+    pub kv_size: KvSize,
     pub graph_conflict: Option<String>,
 }
 
 /// A limit that was read, or else the least that it can be.
 #[derive(Clone, Copy)]
-pub struct Limit {
+pub struct Cap {
     pub value: f64,
     pub is_read: bool,
 }
 
-pub struct Scheduler {
-    pub seats: Limit,
+pub struct SchedulerArgs {
+    pub seats: Cap,
     pub seats_are_given: bool,
     pub active_seats: Option<f64>,
-    pub budget: Limit,
+    pub budget: Cap,
     pub budget_is_given: bool,
     pub scheduled_tokens: Option<f64>,
     pub threshold: Option<f64>,
@@ -58,7 +59,7 @@ pub struct Scheduler {
     pub host_lora_slots: Option<f64>,
 }
 
-pub struct Parallel {
+pub struct ParallelArgs {
     pub tensor: u32,
     pub context: u32,
     pub data: u32,
@@ -66,7 +67,7 @@ pub struct Parallel {
     pub placed_by: Option<Flag>,
 }
 
-pub struct State {
+pub struct RecurrentState {
     pub caches_prefixes: bool,
     /// With prefix caching, prompts are cut only between blocks.
     pub is_aligned: bool,
@@ -77,7 +78,7 @@ pub struct State {
 
 /// On each GPU.
 #[derive(Clone, Copy)]
-pub struct Memory {
+pub struct MemoryUse {
     pub weights: Bytes,
     pub pool: Bytes,
     pub longest_request: Option<Bytes>,
@@ -89,101 +90,100 @@ pub struct Memory {
     state_blocks: f64,
 }
 
-impl<'a> Config<'a> {
-    pub fn resolve(start: &'a Start<'a>, flags: Flags<'a>) -> Self {
-        let (scheduler, model) = (Scheduler::resolve(start, flags), start.model_with(flags));
-        let memory = Memory::resolve(start, flags, model.as_deref(), &scheduler);
+impl<'a> EngineArgs<'a> {
+    pub fn resolve(server: ServerFacts<'a>, flags: Flags<'a>) -> Self {
+        let (scheduler, model) = (SchedulerArgs::resolve(server, flags), model_with(server, flags));
+        let memory = MemoryUse::resolve(server, flags, model.as_deref(), &scheduler);
         Self {
-            start,
+            server,
             flags,
-            added: flags.set().map(|(flag, _)| flag).filter(|flag| !flags.was_given(*flag)).collect(),
+            added: flags.assigned().map(|(flag, _)| flag).filter(|flag| !flags.was_given(*flag)).collect(),
             scheduler,
-            parallel: Parallel::resolve(flags),
+            parallel: ParallelArgs::resolve(flags),
             has_fp8_weights: match &model {
                 Some(model) => model.has_weights_in(WeightFormat::Fp8),
                 None => flags.text(Flag::Quantization).is_some_and(|method| method.contains(FP8)),
             },
-            cache: Cache::resolve(start, flags),
-            state: State::resolve(start, flags, memory),
+            cache: AttentionArgs::resolve(server, flags),
+            state: RecurrentState::resolve(server, flags, memory),
             memory,
-            sizing: Sizing::of(flags),
+            kv_size: flags.kv_size(),
             graph_conflict: graphs::conflict(flags),
         }
     }
 
     pub fn gpu_name(&self) -> &str {
-        self.start.gpu.map_or("GPU", |gpu| &gpu.name)
+        self.server.gpu.map_or("GPU", |gpu| &gpu.name)
     }
 }
 
-impl<'a> Start<'a> {
-    /// The model as it would be served.
-    pub fn model_with(&self, flags: Flags) -> Option<Cow<'a, Model>> {
-        let Some(method) = flags.changed(Flag::Quantization) else { return self.model.map(Cow::Borrowed) };
-        let checkpoint = self.checkpoint?;
-        Some(match method.and_then(WeightFormat::named) {
-            Some(format) => Cow::Owned(checkpoint.quantized(format)),
-            None => Cow::Borrowed(checkpoint),
-        })
-    }
-
-    pub fn kv_bytes_with(&self, flags: Flags) -> Option<f64> {
-        let changed = |dtype: Option<&str>| cache::bytes_per_element(dtype.unwrap_or("auto"), self.model);
-        flags.changed(Flag::KvCacheDtype).map_or(self.kv_bytes_per_element, changed)
-    }
-
-    pub fn default_limits(&self) -> Option<Limits> {
-        Some(defaults::limits(self.setup.version?, &self.gpu?.name, self.gpu_memory?))
-    }
-
-    fn layout<'m>(&self, flags: Flags, model: &'m Model, token_budget: Limit) -> Option<Layout<'m>> {
-        let parallel = Parallel::resolve(flags);
-        let offloaded = self.setup.offloaded_weights.map(|bytes| bytes / Bytes::GIB);
-        Some(Layout {
-            model,
-            tensor_parallel: parallel.tensor,
-            context_parallel: parallel.context,
-            kv_bytes_per_element: self.kv_bytes_with(flags)?,
-            token_budget: Tokens(token_budget.value),
-            offloaded: Bytes::GIB * flags.number_or(Flag::CpuOffloadGb, offloaded).unwrap_or(0.0),
-            sizing: Sizing::of(flags),
-        })
-    }
+/// The model as it would be served.
+fn model_with<'a>(server: ServerFacts<'a>, flags: Flags) -> Option<Cow<'a, Model>> {
+    let Some(method) = flags.changed(Flag::Quantization) else { return server.model.map(Cow::Borrowed) };
+    let checkpoint = server.checkpoint?;
+    Some(match method.and_then(WeightFormat::named) {
+        Some(format) => Cow::Owned(checkpoint.quantized(format)),
+        None => Cow::Borrowed(checkpoint),
+    })
 }
 
-impl Limit {
+fn kv_bytes_with(server: ServerFacts, flags: Flags) -> Option<f64> {
+    let changed = |dtype: Option<&str>| cache::kv_type(dtype.unwrap_or("auto"));
+    Some(
+        flags
+            .changed(Flag::KvCacheDtype)
+            .map_or(flags.setup.kv_type, changed)?
+            .bytes_per_element(server.model),
+    )
+}
+
+fn ledger<'m>(server: ServerFacts, flags: Flags, model: &'m Model, token_budget: Cap) -> Option<Ledger<'m>> {
+    let parallel = ParallelArgs::resolve(flags);
+    let offloaded = flags.setup.offloaded_weights.map(|bytes| bytes / Bytes::GIB);
+    Some(Ledger {
+        model,
+        tensor_parallel: parallel.tensor,
+        context_parallel: parallel.context,
+        kv_bytes_per_element: kv_bytes_with(server, flags)?,
+        token_budget: Tokens(token_budget.value),
+        offloaded: Bytes::GIB * flags.number_or(Flag::CpuOffloadGb, offloaded).unwrap_or(0.0),
+        kv_size: flags.kv_size(),
+    })
+}
+
+impl Cap {
     fn new(read: Option<f64>, least: f64) -> Self {
         Self { value: read.unwrap_or(least), is_read: read.is_some() }
     }
 }
 
-impl Scheduler {
-    fn resolve(start: &Start, flags: Flags) -> Self {
-        let (setup, defaults) = (flags.setup, start.default_limits());
+impl SchedulerArgs {
+    fn resolve(server: ServerFacts, flags: Flags) -> Self {
+        let (setup, defaults) = (flags.setup, defaults::limits_of(server));
         let seats_now = setup.seats.map(|seats| seats.value);
         let budget_now = setup.token_budget.map(|budget| budget.value.0);
         // A flag that is not among the known ones may be set, unless it is being taken away.
         let limit = |flag, is_in_force: bool, now: Option<f64>, default: Option<f64>| {
-            let is_unset = flags.moves(flag) || setup.knows_flags();
+            let is_unset = flags.moves(flag) || setup.knows_flags;
             (flags.number(flag).or(now.filter(|_| is_in_force && !flags.moves(flag))))
                 .or(default.filter(|_| is_unset))
         };
         let budget = limit(
             Flag::MaxNumBatchedTokens,
-            setup.budget_flag() == Flag::MaxNumBatchedTokens,
+            flags.launch.budget_flag() == Flag::MaxNumBatchedTokens,
             budget_now,
             defaults.and_then(|limits| Some(limits.token_budget?.0)),
         );
         let least_budget =
             [seats_now, budget_now].into_iter().flatten().fold(SMALLEST_TOKEN_BUDGET.0, f64::max);
-        let budget = Limit::new(budget, least_budget);
+        let budget = Cap::new(budget, least_budget);
         let seats = limit(
             Flag::MaxNumSeqs,
-            setup.seat_flag() == Flag::MaxNumSeqs,
+            flags.launch.seat_flag() == Flag::MaxNumSeqs,
             seats_now,
             defaults.map(|limits| limits.seats),
         );
-        let mut seats = Limit::new(seats, FEWEST_SEATS.max(seats_now.unwrap_or(0.0)));
+        let mut seats = Cap::new(seats, FEWEST_SEATS.max(seats_now.unwrap_or(0.0)));
         let seats_are_given = flags.number(Flag::MaxNumSeqs).is_some();
         if !seats_are_given {
             seats.value = seats.value.min(budget.value);
@@ -205,20 +205,20 @@ impl Scheduler {
             scheduled_tokens: flags.number(Flag::MaxNumScheduledTokens),
             threshold: flags.number(Flag::LongPrefillTokenThreshold),
             longest: match flags.changed(Flag::MaxModelLen) {
-                Some(None) => start.model.and_then(|model| model.max_context).map(f64::from),
-                _ => flags.number_or(Flag::MaxModelLen, setup.max_model_len.map(|length| length.value.0)),
+                Some(None) => server.model.and_then(|model| model.max_context).map(f64::from),
+                _ => flags.number_or(Flag::MaxModelLen, setup.max_context.map(|length| length.value.0)),
             },
             chunks: flags.switch(Flag::EnableChunkedPrefill),
             drafts,
             draft_slots,
-            lora_slots: (flags.switch(Flag::EnableLora).unwrap_or(start.has_lora))
+            lora_slots: (flags.switch(Flag::EnableLora).unwrap_or(has_lora(server)))
                 .then(|| flags.number(Flag::MaxLoras).unwrap_or(defaults::LORA_SLOTS.into())),
             host_lora_slots: flags.number(Flag::MaxCpuLoras),
         }
     }
 }
 
-impl Parallel {
+impl ParallelArgs {
     fn resolve(flags: Flags) -> Self {
         let size = |flag, present: Option<f64>| flags.number_or(flag, present).map_or(1, |size| size as u32);
         Self {
@@ -234,10 +234,10 @@ impl Parallel {
     }
 }
 
-impl State {
-    fn resolve(start: &Start, flags: Flags, memory: Option<Memory>) -> Option<Self> {
-        let (setup, cache) = (flags.setup, &flags.setup.cache);
-        if !start.model.map_or(cache.shows_recurrent_state(), Model::has_recurrent_state) {
+impl RecurrentState {
+    fn resolve(server: ServerFacts, flags: Flags, memory: Option<MemoryUse>) -> Option<Self> {
+        let (setup, cache) = (flags.setup, &flags.launch.cache);
+        if !server.model.map_or(cache.shows_recurrent_state(), Model::has_recurrent_state) {
             return None;
         }
         let caches_prefixes = match flags.changed(Flag::EnablePrefixCaching) {
@@ -245,15 +245,15 @@ impl State {
             None => setup.prefix_caching.is_none_or(|on| on.value),
         };
         // A block grows until it takes as many bytes as one layer's state. Before 0.23 the label may not show it.
-        let bytes = start.kv_bytes_with(flags);
-        let labelled = cache.enlarged_block_size().zip(start.kv_bytes_per_element.zip(bytes));
+        let bytes = kv_bytes_with(server, flags);
+        let labelled = cache.enlarged_block_size().zip(server.kv_bytes_per_element().zip(bytes));
         let labelled = labelled.map(|(block, (was, is))| block * (was / is));
-        let by_shape = || start.model?.block_for_state(bytes?, Parallel::resolve(flags).tensor);
+        let by_shape = || server.model?.block_for_state(bytes?, ParallelArgs::resolve(flags).tensor);
         let block_size =
             if flags.moves(Flag::TensorParallelSize) { by_shape() } else { labelled.or_else(by_shape) };
 
         let moves_pool =
-            Sizing::FLAGS.into_iter().chain([Flag::TensorParallelSize]).any(|flag| flags.moves(flag));
+            KV_SIZE_FLAGS.into_iter().chain([Flag::TensorParallelSize]).any(|flag| flags.moves(flag));
         let growth = memory.map(|memory| memory.state_blocks).or((!moves_pool).then_some(1.0));
         let blocks =
             cache.blocks(setup.data_parallel()).zip(growth).map(|(blocks, growth)| (blocks * growth).round());
@@ -266,32 +266,37 @@ impl State {
     }
 }
 
-impl Memory {
-    fn resolve(start: &Start, flags: Flags, model: Option<&Model>, scheduler: &Scheduler) -> Option<Self> {
-        let (setup, present) = (flags.setup, Flags::of(flags.setup));
-        let before = Scheduler::resolve(start, present);
-        let now = start.layout(present, start.model.filter(|_| start.is_running)?, before.budget)?;
-        let then = start.layout(flags, model?, scheduler.budget)?;
+impl MemoryUse {
+    fn resolve(
+        server: ServerFacts,
+        flags: Flags,
+        model: Option<&Model>,
+        scheduler: &SchedulerArgs,
+    ) -> Option<Self> {
+        let (setup, present) = (flags.setup, flags.with(&[]));
+        let before = SchedulerArgs::resolve(server, present);
+        let now = ledger(server, present, server.model.filter(|_| server.is_running)?, before.budget)?;
+        let then = ledger(server, flags, model?, scheduler.budget)?;
 
         let context = (before.longest.or(now.model.max_context.map(f64::from)).map(Tokens))
             .or(setup.kv_pool.map(|pool| pool.value))?;
-        let gpu_memory = start.gpu_memory.filter(|_| setup.tensor_parallel.is_some());
-        let estimated = || match now.sizing {
-            Sizing::Share(share) => Some(gpu_memory? * share - now.overhead()),
+        let gpu_memory = server.gpu_memory.filter(|_| setup.tensor_parallel.is_some());
+        let estimated = || match now.kv_size {
+            KvSize::Share(share) => Some(gpu_memory? * share - now.overhead()),
             _ => None,
         };
-        let bytes = (setup.cache.fixed_bytes.or(setup.log.kv_memory_per_gpu))
-            .or_else(|| now.counted_pool(setup, context))
+        let bytes = (setup.kv_pool_bytes)
+            .or_else(|| Some(now.pool_of_tokens(setup.kv_pool?.value, context)))
             .or_else(estimated)?;
         let measured = Pool { bytes, gpu_memory, context };
         let pool = then.pool(&now, measured)?;
 
         let whole_gpu =
-            |layout: &Layout| Layout { sizing: Sizing::Share(1.0), ..*layout }.pool(&now, measured);
+            |ledger: &Ledger| Ledger { kv_size: KvSize::Share(1.0), ..*ledger }.pool(&now, measured);
         // The present pool fits, whatever the estimate says.
         let free =
             whole_gpu(&then).zip(whole_gpu(&now)).map(|(then, now)| then + (bytes - now).max(Bytes(0.0)));
-        let state = |layout: &Layout| layout.cache_held(Tokens(0.0)).max(Bytes(1.0));
+        let state = |ledger: &Ledger| ledger.cache_held(Tokens(0.0)).max(Bytes(1.0));
         Some(Self {
             weights: then.weights(),
             pool,
@@ -299,7 +304,7 @@ impl Memory {
             free,
             taken: gpu_memory
                 .map(|memory| ((then.overhead() + pool) / memory, (now.overhead() + bytes) / memory)),
-            state_blocks: if then.sizing == Sizing::Blocks {
+            state_blocks: if then.kv_size == KvSize::Blocks {
                 1.0
             } else {
                 pool / bytes * (state(&now) / state(&then))

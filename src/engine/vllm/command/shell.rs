@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use crate::secrets::split_placeholder;
 use crate::words::is_unprintable;
 
-/// One shell word, with each placeholder as its variable. `None` if a terminal would not show it as it is.
-pub fn quote(word: &str) -> Option<String> {
+/// One shell word, with each placeholder as its variable, which joins `variables`. `None` if a terminal would not
+/// show it as it is.
+pub fn quote(word: &str, variables: &mut Vec<String>) -> Option<String> {
     let word = on_one_line(word);
     if !is_pasteable(&word) {
         return None;
@@ -16,6 +17,9 @@ pub fn quote(word: &str) -> Option<String> {
     while let Some((before, variable, after)) = split_placeholder(rest) {
         // An unset variable must stop the command: with an empty key, vLLM would start open to all.
         quoted += &format!("{}\"${{{variable}:?}}\"", literal(before));
+        if !variables.iter().any(|known| known == variable) {
+            variables.push(variable.to_owned());
+        }
         rest = after;
     }
     quoted += &literal(rest);
@@ -32,27 +36,6 @@ pub fn quote_value(value: &str) -> Option<String> {
 /// The replacement character stands for bytes that were not UTF-8, and are lost.
 fn is_pasteable(word: &str) -> bool {
     !word.contains(|c| is_unprintable(c) || c == char::REPLACEMENT_CHARACTER)
-}
-
-/// The variables that a restart command reads, which must be set before it is pasted.
-pub fn secrets_needed(command: &str) -> Vec<String> {
-    let mut variables = Vec::new();
-    let mut characters = command.chars();
-    while let Some(c) = characters.next() {
-        let mut up_to = |end| characters.by_ref().take_while(|&c| c != end).collect::<String>();
-        match c {
-            '\'' => drop(up_to('\'')),
-            '"' => {
-                let variable = up_to('"').replace(['$', '{', ':', '?', '}'], "");
-                if !variables.contains(&variable) {
-                    variables.push(variable);
-                }
-            }
-            '\\' => drop(characters.next()),
-            _ => {}
-        }
-    }
-    variables
 }
 
 fn literal(text: &str) -> String {

@@ -1,12 +1,13 @@
 //! How long a step takes on a real server, where no kernel reaches the datasheet.
 //!
 //! The constants are what a well-run server reaches; docs/ceiling.md gives their sources.
-//! [`Factors`] bend them to one particular server.
+//! [`Factors`] adjust them to one particular server.
 
 use std::ops::Index;
 
-use super::step::{ALL_REDUCES_PER_LAYER, Demands, Machine};
-use crate::catalog::LinkKind;
+use super::step::{ALL_REDUCES_PER_LAYER, Demands};
+use crate::catalog::{LinkKind, Precision};
+use crate::serving::Config;
 use crate::units::Seconds;
 
 /// Of memory bandwidth, in large matrix products and in decode attention.
@@ -36,7 +37,7 @@ const DRAFTING: f64 = 0.05;
 /// Reading and arithmetic overlap within a kernel, but not wholly where they are alike in size: they
 /// combine as a norm of this order, between a sum (1) and a maximum (infinite).
 const OVERLAP: f64 = 2.0;
-/// Without CUDA graphs, Python dispatches each kernel through PyTorch and vLLM's own wrappers.
+/// Without CUDA graphs, Python dispatches each kernel through PyTorch and the engine's own wrappers.
 const EAGER_LAUNCH: Seconds = Seconds(40e-6);
 
 /// One way in which a server may differ from the typical one.
@@ -79,7 +80,7 @@ impl Index<Factor> for Factors {
     }
 }
 
-/// Turns datasheet times into those of one machine.
+/// Turns datasheet times into those of one server.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     weights: f64,
@@ -97,17 +98,18 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn typical(machine: &Machine) -> Self {
-        Self::new(machine, &Factors::default())
+    pub fn typical(config: &Config) -> Self {
+        Self::new(config, &Factors::default())
     }
 
-    pub fn new(machine: &Machine, factors: &Factors) -> Self {
-        let Machine { gpu, model, .. } = machine;
+    pub fn new(config: &Config, factors: &Factors) -> Self {
+        let Config { gpu, model, .. } = config;
         let own = |factor| f64::exp(factors[factor]);
         let on_gpu = |factor| own(Factor::Speed) * own(factor);
         let quantized = if model.is_quantized() { own(Factor::Quantized) } else { 1.0 };
-        let matmul_reached =
-            if machine.computes_quantized() { QUANTIZED_MATMUL_REACHED } else { MATMUL_REACHED };
+        let is_quantized_unit = |unit| gpu.peak(unit) > gpu.peak(Precision::Bits16);
+        let computes_quantized = model.matmul_flops().into_iter().any(|(unit, _)| is_quantized_unit(unit));
+        let matmul_reached = if computes_quantized { QUANTIZED_MATMUL_REACHED } else { MATMUL_REACHED };
         let (link_reached, round) = match gpu.link.kind {
             LinkKind::Fabric => (FABRIC_REACHED, FABRIC_ROUND),
             LinkKind::Pcie | LinkKind::None => (PCIE_REACHED, PCIE_ROUND),
@@ -115,7 +117,7 @@ impl Pace {
         let layers = f64::from(model.layers);
         let kernels =
             layers * (KERNELS_PER_LAYER + if model.has_experts() { MORE_KERNELS_WITH_EXPERTS } else { 0.0 });
-        let rounds = f64::from(machine.tensor_parallel).log2() * ALL_REDUCES_PER_LAYER * layers;
+        let rounds = f64::from(config.tensor_parallel).log2() * ALL_REDUCES_PER_LAYER * layers;
         Self {
             weights: on_gpu(Factor::Weights) * quantized / BANDWIDTH_REACHED,
             cache: on_gpu(Factor::Cache) / BANDWIDTH_REACHED,

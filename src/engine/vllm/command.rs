@@ -1,0 +1,85 @@
+//! Edits a server's command line, and writes it for a shell.
+
+mod shell;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::shell::quote_value;
+use super::arguments::spelling;
+use super::arguments::syntax::{self, Argument};
+use super::environment::VARIABLES;
+use super::flag::Flag;
+use super::secrets::redact_command;
+use crate::secrets::{keep_apart, variables_in};
+use crate::serving::{Edit, FlagValue, Process, ShellCommand};
+
+/// One line for a POSIX shell that starts the same server with `edits` applied.
+///
+/// The input may come from anybody's recording, so it is redacted and filtered again. `None` if the words
+/// start no vLLM server, or cannot be printed safely.
+pub fn restart_command(words: &[String], process: Option<&Process>, edits: &[Edit]) -> Option<ShellCommand> {
+    let start = syntax::arguments_start(words)?;
+    // A shell, or `env`, would take such a program for an assignment or an option.
+    if words.first().is_some_and(|program| program.contains('=') || program.starts_with('-')) {
+        return None;
+    }
+    let edited = edits.iter().fold(words.to_vec(), |words, edit| apply(words, start, edit));
+    let process = process.cloned().unwrap_or_default().redacted(&[VARIABLES]);
+    let words = keep_apart(&redact_command(edited), &process.variables_apart_from_command());
+
+    let (mut line, mut secrets) = (Vec::new(), Vec::new());
+    let mut quote = |word: &str| shell::quote(word, &mut secrets);
+    // Any text in a flag, a file or a variable may be a relative path, and Python imports from the folder.
+    if let Some(directory) = &process.directory {
+        line.extend(["cd".into(), quote(directory).filter(|_| directory.starts_with('/'))?, "&&".into()]);
+    }
+    for (name, value) in &process.environment {
+        line.push(format!("{name}={}", quote(value)?));
+    }
+    let asked_for = variables_in(&words);
+    let unset: Vec<_> = process.environment_unset.iter().filter(|name| !asked_for.contains(*name)).collect();
+    line.extend((!unset.is_empty()).then(|| "env".to_owned()));
+    line.extend(unset.into_iter().flat_map(|name| ["-u".into(), name.clone()]));
+    if let Some(cpus) = &process.cpus {
+        line.extend(["taskset".into(), "-c".into(), quote_value(cpus)?]);
+    }
+    for word in &words {
+        line.push(quote(word)?);
+    }
+    Some(ShellCommand { words: line, secrets })
+}
+
+/// Puts the new form where the flag first stood, or else at the end, and drops its other occurrences.
+fn apply(mut words: Vec<String>, start: usize, edit: &Edit) -> Vec<String> {
+    let arguments = syntax::split(&words, start);
+    let occurrences: Vec<_> = arguments.iter().filter(|argument| argument.name == edit.flag).collect();
+    for occurrence in occurrences.iter().rev() {
+        words.drain(occurrence.words.clone());
+    }
+    let place = occurrences.first().map_or(words.len(), |first| first.words.start);
+    words.splice(place..place, spell(edit));
+    keep_model_apart(&mut words, start, &arguments);
+    words
+}
+
+fn spell(edit: &Edit) -> Vec<String> {
+    let name = edit.flag.clone();
+    match &edit.to {
+        None => Vec::new(),
+        Some(FlagValue::On) => vec![name],
+        Some(FlagValue::Off) if spelling::is_switch(&name) => vec![name.replacen("--", "--no-", 1)],
+        Some(value) => vec![name, value.to_string()],
+    }
+}
+
+/// Moves the model to the front if the flag that parted it from a list, such as the API keys, is gone.
+fn keep_model_apart(words: &mut [String], start: usize, before: &[Argument]) {
+    let model =
+        before.iter().find(|argument| argument.is(Flag::Model)).and_then(|model| model.values.first());
+    if !syntax::split(words, start).iter().any(|argument| argument.is(Flag::Model))
+        && let Some(index) = words.iter().rposition(|word| Some(word) == model)
+        && let Some(moved) = words.get_mut(start..=index)
+    {
+        moved.rotate_right(1);
+    }
+}

@@ -1,0 +1,210 @@
+//! A server's flags with some of them changed, and what vLLM's parser asks of each new value.
+
+use serde_json::Value;
+
+use super::arguments::syntax::arguments_start;
+use super::arguments::{OFF, parse_number, parse_object};
+use super::cache;
+use super::flag::Flag;
+use super::launch::VllmLaunch;
+use crate::serving::{DTYPES, Edit, FlagValue, KvSize, Obstacle, Setup, Severity, Version};
+use crate::units::Bytes;
+
+/// The flags that size the KV pool, each overriding the next.
+pub const KV_SIZE_FLAGS: [Flag; 3] =
+    [Flag::NumGpuBlocksOverride, Flag::KvCacheMemoryBytes, Flag::GpuMemoryUtilization];
+
+#[derive(Clone, Copy)]
+pub struct Flags<'a> {
+    pub setup: &'a Setup,
+    pub launch: &'a VllmLaunch,
+    pub edits: &'a [Edit],
+}
+
+impl<'a> Flags<'a> {
+    pub fn of(setup: &'a Setup, launch: &'a VllmLaunch) -> Self {
+        Self { setup, launch, edits: &[] }
+    }
+
+    /// With these edits in place of its own.
+    pub fn with(self, edits: &'a [Edit]) -> Self {
+        Self { edits, ..self }
+    }
+
+    /// `flag` from its present value to `to`.
+    pub fn set(self, flag: Flag, to: impl ToString) -> Edit {
+        Edit { to: Some(FlagValue::new(to)), ..self.remove(flag) }
+    }
+
+    pub fn remove(self, flag: Flag) -> Edit {
+        Edit { flag: flag.name().into(), from: self.in_force(flag).map(FlagValue::new), to: None }
+    }
+
+    /// The value that the server runs with, which may be a default or be inferred.
+    pub fn in_force(self, flag: Flag) -> Option<String> {
+        let Self { setup, launch, .. } = self;
+        let resolved = match flag {
+            _ if flag == launch.seat_flag() => setup.seats.map(|seats| seats.value.to_string()),
+            _ if flag == launch.budget_flag() => setup.token_budget.map(|budget| budget.value.0.to_string()),
+            Flag::KvCacheDtype => setup.kv_type_name.as_ref().map(|dtype| dtype.value.clone()),
+            Flag::GpuMemoryUtilization => setup.memory_share.map(|share| share.value.to_string()),
+            Flag::KvCacheMemoryBytes => launch.cache.fixed_bytes.map(|bytes| bytes.0.to_string()),
+            Flag::NumGpuBlocksOverride => launch.cache.fixed_blocks.map(|blocks| blocks.to_string()),
+            Flag::MaxModelLen => setup.max_context.map(|length| length.value.0.to_string()),
+            Flag::ApiServerCount => setup.api_servers.map(|count| count.value.to_string()),
+            Flag::MaxLoras => setup.lora_slots.map(|slots| slots.value.to_string()),
+            Flag::PrefixCacheRetentionInterval => {
+                setup.retention_interval.map(|interval| interval.value.0.to_string())
+            }
+            Flag::EnablePrefixCaching => {
+                return setup.prefix_caching.map(|on| if on.value { "" } else { OFF }.to_owned());
+            }
+            _ => None,
+        };
+        resolved.or_else(|| launch.text(flag).map(|given| given.value))
+    }
+
+    /// Its new value if it changes, which is `None` if it goes.
+    pub fn changed(self, flag: Flag) -> Option<Option<&'a str>> {
+        let edit = self.edits.iter().rfind(|edit| edit.flag == flag.name())?;
+        Some(edit.to.as_ref().map(FlagValue::as_str))
+    }
+
+    pub fn moves(self, flag: Flag) -> bool {
+        self.changed(flag).is_some()
+    }
+
+    pub fn text(self, flag: Flag) -> Option<String> {
+        match self.changed(flag) {
+            Some(value) => value.map(String::from),
+            None => self.launch.text(flag).map(|given| given.value),
+        }
+    }
+
+    /// `None` also for 0, which turns a limit off.
+    pub fn number(self, flag: Flag) -> Option<f64> {
+        parse_number(&self.text(flag)?).filter(|number| *number > 0.0)
+    }
+
+    /// As [`Self::number`], with a better source than the flags for the present value.
+    pub fn number_or(self, flag: Flag, present: Option<f64>) -> Option<f64> {
+        if self.moves(flag) { self.number(flag) } else { present }
+    }
+
+    pub fn switch(self, flag: Flag) -> Option<bool> {
+        self.text(flag).map(|value| value != OFF)
+    }
+
+    /// `Null` where it is not given.
+    pub fn object(self, flag: Flag) -> Value {
+        self.text(flag).and_then(|text| parse_object(&text)).unwrap_or_default()
+    }
+
+    /// The tokens that speculation adds to each request in a step.
+    pub fn drafts(self) -> f64 {
+        self.object(Flag::SpeculativeConfig)["num_speculative_tokens"].as_f64().unwrap_or(0.0)
+    }
+
+    pub fn context_parallel(self) -> u32 {
+        self.number(Flag::DecodeContextParallelSize).map_or(1, |size| size as u32).max(1)
+    }
+
+    pub fn kv_size(self) -> KvSize {
+        let (setup, cache) = (self.setup, &self.launch.cache);
+        let is_read = cache.block_size.is_some()
+            || self.launch.arguments.is_some()
+            || KV_SIZE_FLAGS.into_iter().any(|flag| self.moves(flag));
+        let share = (self.number_or(Flag::GpuMemoryUtilization, setup.memory_share.map(|share| share.value)))
+            .or(is_read.then_some(setup.default_memory_share));
+        match self.number_or(Flag::KvCacheMemoryBytes, cache.fixed_bytes.map(|bytes| bytes.0)) {
+            _ if self.number_or(Flag::NumGpuBlocksOverride, cache.fixed_blocks).is_some() => KvSize::Blocks,
+            Some(bytes) => KvSize::Bytes(Bytes(bytes)),
+            None => share.map_or(KvSize::Unread, KvSize::Share),
+        }
+    }
+
+    /// By `python -m …api_server`, which takes the flags of `vllm serve` and acts on only some.
+    pub fn is_started_as_module(self) -> bool {
+        let is_module =
+            |words: &[String]| Some(words.get(arguments_start(words)?.checked_sub(1)?)? != "serve");
+        !self.setup.is_shared && self.launch.command.as_deref().and_then(is_module).unwrap_or(false)
+    }
+
+    /// By the operator, to the server that runs.
+    pub fn was_given(self, flag: Flag) -> bool {
+        self.launch.arguments.as_ref().is_some_and(|given| given.value.text(flag).is_some())
+    }
+
+    /// The version, or else the oldest that has the server's cache labels and the flags that it was given.
+    pub fn earliest_version(self) -> Option<Version> {
+        // Older releases have other flags that are read as these two.
+        let is_dated = |flag: &Flag| !matches!(flag, Flag::OptimizationLevel | Flag::SpeculativeConfig);
+        let given = Flag::ALL.iter().copied().filter(is_dated).filter(|flag| self.was_given(*flag));
+        let bounds = given.filter_map(Flag::since).chain(self.launch.cache.earliest_version());
+        self.launch.release.version().or_else(|| bounds.max())
+    }
+
+    pub fn variable(self, name: &str) -> Option<&'a str> {
+        self.setup.process.as_ref()?.variable(name)
+    }
+
+    /// `None` where the environment was not read.
+    pub fn is_enabled_by_variable(self, name: &str) -> Option<bool> {
+        self.setup.process.as_ref().filter(|process| !process.environment_hidden)?;
+        Some(
+            self.variable(name)
+                .is_some_and(|value| matches!(value.trim().to_lowercase().as_str(), "1" | "true")),
+        )
+    }
+
+    /// The flags that get a value, with it.
+    pub fn assigned(self) -> impl Iterator<Item = (Flag, &'a str)> {
+        self.edits.iter().filter_map(|edit| Some((Flag::named(&edit.flag)?, edit.to.as_ref()?.as_str())))
+    }
+
+    pub fn validate(self) -> Result<(), Obstacle> {
+        self.assigned().try_for_each(|(flag, value)| validate(flag, value))
+    }
+}
+
+fn validate(flag: Flag, value: &str) -> Result<(), Obstacle> {
+    let takes = |is_valid, what: &str| {
+        Severity::Refused.unless(is_valid, || format!("{} takes {what}, not '{value}'", flag.name()))
+    };
+    let one_of =
+        |choices: &[&str]| takes(choices.contains(&value), &format!("one of {}", choices.join(", ")));
+    match flag {
+        Flag::MaxModelLen if matches!(value, "auto" | "-1") => Ok(()),
+        // Sizes take a suffix such as `8k`, and counts of requests or GPUs do not.
+        Flag::MaxModelLen
+        | Flag::MaxNumBatchedTokens
+        | Flag::MaxNumScheduledTokens
+        | Flag::KvCacheMemoryBytes => takes(
+            parse_number(value).is_some_and(|size| size >= 1.0 && size.fract() == 0.0),
+            "a whole number from 1",
+        ),
+        Flag::MaxNumSeqs
+        | Flag::MaxNumActiveSeqs
+        | Flag::TensorParallelSize
+        | Flag::DataParallelSize
+        | Flag::DecodeContextParallelSize
+        | Flag::ApiServerCount
+        | Flag::MaxLoras
+        | Flag::MaxCpuLoras
+        | Flag::MaxCudagraphCaptureSize => {
+            takes(value.parse::<u16>().is_ok_and(|count| count >= 1), "a whole number from 1")
+        }
+        Flag::LongPrefillTokenThreshold => takes(value.parse::<u32>().is_ok(), "a whole number"),
+        Flag::GpuMemoryUtilization => takes(
+            value.parse().is_ok_and(|share: f64| share > 0.0 && share <= 1.0),
+            "a share above 0 and at most 1",
+        ),
+        Flag::OptimizationLevel => takes(matches!(value, "0" | "1" | "2" | "3"), "0 to 3"),
+        Flag::Dtype => one_of(&DTYPES),
+        Flag::PerformanceMode => one_of(&["balanced", "interactivity", "throughput"]),
+        Flag::KvCacheDtype => Severity::Refused.unless(cache::type_since(value).is_some(), || {
+            format!("no version that was checked has a KV cache type {value}. Try auto or fp8")
+        }),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,124 @@
+//! vLLM's side of [`Launch`].
+
+use std::collections::BTreeMap;
+
+use super::arguments::{self, Arguments};
+use super::flag::Flag;
+use super::flags::Flags;
+use super::launch::VllmLaunch;
+use super::secrets::redact_command;
+use super::{bench, defaults, restart, startup, translate};
+use crate::serving::{
+    Change, ConfigFileEdits, DefaultLimits, Edit, FlagValue, Launch, Obstacle, ServerFacts, Setup,
+    ShellCommand, Spelling,
+};
+use crate::units::{Bytes, Tokens};
+
+pub const SPELLING: Spelling = Spelling {
+    engine: "vLLM",
+    model: Flag::Model.name(),
+    seats: Flag::MaxNumSeqs.name(),
+    token_budget: Flag::MaxNumBatchedTokens.name(),
+    prefill_chunk: Flag::LongPrefillTokenThreshold.name(),
+    max_context: Flag::MaxModelLen.name(),
+    queue_limits: ["--max-num-queued-reqs", "--max-num-queued-tokens"],
+    memory_share: Flag::GpuMemoryUtilization.name(),
+    kv_type: Flag::KvCacheDtype.name(),
+    kv_offload: "--kv-offloading-size",
+    kv_metrics: "--kv-cache-metrics",
+    prefix_caching: Flag::EnablePrefixCaching.name(),
+    prefix_retention: Flag::PrefixCacheRetentionInterval.name(),
+    quantization: Flag::Quantization.name(),
+    weight_offload: Flag::CpuOffloadGb.name(),
+    speculation: Flag::SpeculativeConfig.name(),
+    eager: Flag::EnforceEager.name(),
+    optimization_level: Flag::OptimizationLevel.name(),
+    no_optimization: "-O0",
+    compilation: Flag::CompilationConfig.name(),
+    graph_mode: "cudagraph_mode",
+    tensor_parallel: Flag::TensorParallelSize.name(),
+    data_parallel: Flag::DataParallelSize.name(),
+    api_servers: Flag::ApiServerCount.name(),
+    api_servers_condition: "which only `vllm serve` takes, and not with the Rust front end or with LoRA updates at \
+        run time",
+    lora_slots: Flag::MaxLoras.name(),
+    slow_quantizations: "`awq` before 0.24, or `gptq` before 0.22",
+    async_scheduling_since: "0.14",
+};
+
+/// The flags whose values the metrics or `/v1/models` show.
+const VISIBLE: [Flag; 6] = [
+    Flag::KvCacheDtype,
+    Flag::GpuMemoryUtilization,
+    Flag::KvCacheMemoryBytes,
+    Flag::NumGpuBlocksOverride,
+    Flag::MaxModelLen,
+    Flag::EnablePrefixCaching,
+];
+
+impl Launch for VllmLaunch {
+    fn spelling(&self) -> Spelling {
+        Spelling { seats: self.seat_flag().name(), token_budget: self.budget_flag().name(), ..SPELLING }
+    }
+
+    fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits> {
+        let version = self.release.version().filter(|_| self.unset_means_default())?;
+        let DefaultLimits { seats, token_budget } = defaults::limits(version, gpu_name, memory);
+        let for_throughput = self.text(Flag::PerformanceMode).is_some_and(|mode| mode.value == "throughput");
+        let factor = if for_throughput { 2.0 } else { 1.0 };
+        Some(DefaultLimits { seats: seats * factor, token_budget: token_budget.map(|most| most * factor) })
+    }
+
+    fn edits(&self, server: ServerFacts, changes: &[Change]) -> Vec<Edit> {
+        translate::to_edits(server, Flags::of(server.setup, self), changes)
+    }
+
+    fn parse_edits(&self, setup: &Setup, words: Vec<String>) -> Vec<Edit> {
+        let edit = |(flag, to): (String, Option<String>)| {
+            let from = Flag::named(&flag).and_then(|flag| Flags::of(setup, self).in_force(flag));
+            Edit { flag, from: from.map(FlagValue::new), to: to.map(FlagValue::new) }
+        };
+        arguments::overrides(&redact_command(words)).into_iter().map(edit).collect()
+    }
+
+    fn changes(&self, server: ServerFacts, edit: &Edit, among: &[Edit]) -> Result<Vec<Change>, String> {
+        translate::to_changes(server, Flags::of(server.setup, self).with(among), edit)
+    }
+
+    fn obstacle(&self, server: ServerFacts, edits: &[Edit]) -> Option<Obstacle> {
+        startup::obstacle(server, Flags::of(server.setup, self).with(edits))
+    }
+
+    fn smallest_prefill_chunk(&self, server: ServerFacts) -> Option<Tokens> {
+        startup::state_block_size(server, Flags::of(server.setup, self))
+    }
+
+    fn restart_command(&self, setup: &Setup, edits: &[Edit]) -> Option<ShellCommand> {
+        restart::command(Flags::of(setup, self).with(edits))
+    }
+
+    fn rollback_command(&self, setup: &Setup, later: &Setup) -> Option<ShellCommand> {
+        restart::rollback(Flags::of(setup, self), Self::of(later).filter(|_| !later.is_shared))
+    }
+
+    fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand> {
+        bench::load_command(setup, url)
+    }
+
+    fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits> {
+        restart::config_file_edits(Flags::of(setup, self).with(edits))
+    }
+
+    fn visible_flags(&self, setup: &Setup, other: &Setup) -> BTreeMap<String, String> {
+        let Some(launch) = Self::of(other) else { return BTreeMap::new() };
+        let (own, others) = (Flags::of(setup, self), Flags::of(other, launch));
+        let both_export_cache = setup.kv_block.is_some() && other.kv_block.is_some();
+        let read_in_both = |flag| own.in_force(flag).is_some() && others.in_force(flag).is_some();
+        let reported = self.reported.as_ref().filter(|_| launch.reported.is_some()).map(Arguments::settings);
+        let shown = (VISIBLE.into_iter())
+            .filter(|flag| read_in_both(*flag) || (both_export_cache && *flag != Flag::MaxModelLen))
+            .chain(Some(Flag::MaxNumSeqs).filter(|flag| read_in_both(*flag)))
+            .filter_map(|flag| Some((flag.name().to_owned(), own.in_force(flag)?)));
+        reported.into_iter().flatten().chain(shown).collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! The commands that start a server again, with regard to its `--config` file.
+
+use super::command::restart_command;
+use super::config_file::{self, Configured};
+use super::flag::Flag;
+use super::flags::Flags;
+use super::launch::VllmLaunch;
+use crate::serving::{ConfigFileEdits, Edit, ShellCommand};
+
+/// It keeps naming the `--config` file, unless a line of that has to go which no flag takes back.
+pub fn command(flags: Flags) -> Option<ShellCommand> {
+    let Flags { setup, launch, edits } = flags;
+    let (command, process) =
+        (launch.command.as_deref().filter(|_| !setup.is_shared)?, setup.process.as_ref());
+    let Some(configured) = &launch.configured else {
+        // An unread file may set the flag that is to go, also where the command line does.
+        let may_stay = |edit: &Edit| edit.to.is_none() && launch.unread_config_file().is_some();
+        return restart_command(command, process, edits).filter(|_| !edits.iter().any(may_stay));
+    };
+    match overriding(flags, configured) {
+        Some(overrides) => restart_command(command, process, &overrides),
+        None => restart_command(&configured.spelled_out(), process, edits),
+    }
+}
+
+/// The command from before a `later` start, whose file may differ.
+pub fn rollback(flags: Flags, later: Option<&VllmLaunch>) -> Option<ShellCommand> {
+    let file_now = later.and_then(|later| later.configured.as_ref());
+    match configured(flags) {
+        Some(then) if file_now.is_none_or(|now| !now.has_file_of(then)) => {
+            restart_command(&then.spelled_out(), flags.setup.process.as_ref(), &[])
+        }
+        _ => command(flags),
+    }
+}
+
+pub fn config_file_edits(flags: Flags) -> Option<ConfigFileEdits> {
+    let configured = configured(flags)?;
+    let in_file = flags.edits.iter().filter_map(|edit| flag_in_file(edit, configured));
+    let keys: Vec<_> = in_file.map(|flag| flag.name().trim_start_matches('-')).collect();
+    let path = flags.launch.text(Flag::Config).filter(|_| !keys.is_empty())?.value;
+    Some(ConfigFileEdits { path, keys, is_spelled_out: overriding(flags, configured).is_none() })
+}
+
+fn configured(flags: Flags<'_>) -> Option<&Configured> {
+    flags.launch.configured.as_ref().filter(|_| !flags.setup.is_shared)
+}
+
+fn flag_in_file(edit: &Edit, configured: &Configured) -> Option<Flag> {
+    Flag::named(&edit.flag).filter(|flag| configured.file_sets(*flag))
+}
+
+fn overriding(flags: Flags, configured: &Configured) -> Option<Vec<Edit>> {
+    let holding = |edit: &Edit| match flag_in_file(edit, configured) {
+        Some(_) => config_file::overriding(edit, flags.launch.release),
+        None => Some(edit.clone()),
+    };
+    flags.edits.iter().map(holding).collect()
+}

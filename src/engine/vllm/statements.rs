@@ -1,0 +1,53 @@
+//! What each source said about a server, parsed, before the sources are weighed against each other.
+
+use super::arguments::Arguments;
+use super::cache::CacheConfig;
+use super::config_file::ConfigFile;
+use super::log::{self, StartupLog};
+use super::secrets::redact_command;
+use super::{endpoints, server_info};
+use crate::secrets::redact_line;
+use crate::serving::{Process, RawSetup, Scrape, ServedModel};
+
+#[derive(Clone, Debug, Default)]
+pub struct Statements {
+    pub version: Option<String>,
+    pub has_rust_front_end: bool,
+    pub served: Option<ServedModel>,
+    pub model_label: Option<String>,
+    pub cache: CacheConfig,
+    pub command: Option<Vec<String>>,
+    pub config_file: Option<ConfigFile>,
+    pub process: Option<Process>,
+    pub log: StartupLog,
+    /// By `/server_info`.
+    pub reported: Option<Arguments>,
+}
+
+impl Statements {
+    pub fn parse(raw: RawSetup, scrape: &Scrape) -> Self {
+        Self {
+            version: raw.version.as_deref().and_then(endpoints::version),
+            has_rust_front_end: raw.version.as_deref().is_some_and(endpoints::is_from_rust_front_end),
+            served: raw.models.as_deref().and_then(ServedModel::from_reply),
+            model_label: scrape.model_name.clone(),
+            cache: scrape.settings.as_ref().map(CacheConfig::from_labels).unwrap_or_default(),
+            command: raw.command,
+            config_file: raw.config_file.and_then(|body| serde_json::from_str(&body).ok()),
+            process: raw.process,
+            log: raw.log.as_deref().map(log::parse).unwrap_or_default(),
+            reported: raw.server_info.as_deref().and_then(server_info::parse),
+        }
+    }
+
+    /// A model may be named by a URL with a password, and another tool's recording may hold a raw command line.
+    pub fn redacted(mut self) -> Self {
+        let served =
+            self.served.iter_mut().flat_map(|served| [&mut served.id].into_iter().chain(&mut served.root));
+        for name in served.chain(&mut self.version).chain(&mut self.model_label).chain(&mut self.cache.dtype)
+        {
+            *name = redact_line(name);
+        }
+        Self { command: self.command.map(redact_command), ..self }
+    }
+}

@@ -1,0 +1,161 @@
+//! Between [`Change`]s and vLLM's flags, in both directions.
+
+use super::flag::Flag;
+use super::flags::Flags;
+use super::{cache, defaults, graphs, startup};
+use crate::catalog::WeightFormat;
+use crate::serving::{Change, Edit, FlagValue, KvSize, SMALLEST_TOKEN_BUDGET, ServerFacts};
+use crate::units::Tokens;
+
+pub fn to_edits(server: ServerFacts, flags: Flags, changes: &[Change]) -> Vec<Edit> {
+    let starts = |edits: &[Edit]| startup::obstacle(server, flags.with(edits)).is_none();
+    let mut edits: Vec<_> = changes.iter().flat_map(|change| own_edits(server, flags, *change)).collect();
+    for companion in changes.iter().filter_map(|change| companion(flags, *change)) {
+        let accompanied = [&edits[..], &[companion]].concat();
+        if !edits.is_empty() && !starts(&edits) && starts(&accompanied) {
+            edits = accompanied;
+        }
+    }
+    edits
+}
+
+/// None where no flag is known to make the change.
+fn own_edits(server: ServerFacts, flags: Flags, change: Change) -> Vec<Edit> {
+    let launch = flags.launch;
+    let set_or_remove =
+        |flag, to: Option<String>| to.map_or_else(|| flags.remove(flag), |to| flags.set(flag, to));
+    let edit = match change {
+        Change::Seats(seats) => set_or_remove(launch.seat_flag(), seats.map(|seats| seats.to_string())),
+        Change::TokenBudget(tokens) => flags.set(launch.budget_flag(), tokens.0),
+        Change::StepCapacity(tokens) => flags.set(Flag::MaxNumBatchedTokens, tokens.0),
+        Change::PrefillChunk(tokens) => flags.set(Flag::LongPrefillTokenThreshold, tokens.0),
+        Change::MaxContext(most) => set_or_remove(Flag::MaxModelLen, most.map(|tokens| tokens.0.to_string())),
+        Change::KvSize(size) => return kv_size(flags, size),
+        Change::KvType(kv_type) => flags.set(Flag::KvCacheDtype, cache::dtype(kv_type)),
+        Change::PrefixCaching(true) => flags.set(Flag::EnablePrefixCaching, FlagValue::On),
+        Change::PrefixCaching(false) => flags.set(Flag::EnablePrefixCaching, FlagValue::Off),
+        Change::Quantization(format) => {
+            set_or_remove(Flag::Quantization, format.map(|format| format.to_string()))
+        }
+        Change::NoWeightOffload => flags.remove(Flag::CpuOffloadGb),
+        // Other flags than this one may have turned it on.
+        Change::NoSpeculation
+            if launch.arguments.is_some() && flags.text(Flag::SpeculativeConfig).is_none() =>
+        {
+            return Vec::new();
+        }
+        Change::NoSpeculation => flags.remove(Flag::SpeculativeConfig),
+        Change::CudaGraphs(true) => {
+            return graphs::disabling_flags(flags).map(|flag| flags.remove(flag)).collect();
+        }
+        Change::CudaGraphs(false) => flags.set(Flag::EnforceEager, FlagValue::On),
+        Change::LargestGraph(Some(batch)) => {
+            return graphs::capturing(flags, server.gpu, batch, server.drafts);
+        }
+        Change::LargestGraph(None) => return graphs::removals(flags, &graphs::SIZE_FLAGS).collect(),
+        Change::TensorParallel(gpus) => flags.set(Flag::TensorParallelSize, gpus),
+        Change::ContextParallel(1) => flags.remove(Flag::DecodeContextParallelSize),
+        Change::ContextParallel(gpus) => flags.set(Flag::DecodeContextParallelSize, gpus),
+        Change::DataParallel(engines) => flags.set(Flag::DataParallelSize, engines),
+        Change::ApiServers(count) => flags.set(Flag::ApiServerCount, count),
+        Change::LoraSlots(slots) => {
+            Edit { from: server.lora_slots.map(FlagValue::new), ..flags.set(Flag::MaxLoras, slots) }
+        }
+    };
+    vec![edit]
+}
+
+fn kv_size(flags: Flags, size: KvSize) -> Vec<Edit> {
+    let present = flags.setup.memory_share.map(|share| share.value);
+    let share = match size {
+        KvSize::Share(share) => share,
+        KvSize::Bytes(bytes) => return vec![flags.set(Flag::KvCacheMemoryBytes, bytes.0.round())],
+        KvSize::Blocks | KvSize::Unread => return Vec::new(),
+    };
+    let cache = &flags.launch.cache;
+    let fixed = (cache.fixed_bytes.map(|_| Flag::KvCacheMemoryBytes))
+        .or(cache.fixed_blocks.map(|_| Flag::NumGpuBlocksOverride));
+    let new_share = match () {
+        () if share == present.unwrap_or(flags.setup.default_memory_share) => None,
+        // A share of 1 must all be free, where no flag takes just what is.
+        () if share == 1.0 && flags.launch.can_extend_cache() => {
+            Some(flags.remove(Flag::GpuMemoryUtilization))
+        }
+        () => Some(flags.set(Flag::GpuMemoryUtilization, share)),
+    };
+    fixed.map(|flag| flags.remove(flag)).into_iter().chain(new_share).collect()
+}
+
+/// The edit that `change` may need in order to start.
+fn companion(flags: Flags, change: Change) -> Option<Edit> {
+    Some(match change {
+        Change::Seats(Some(seats)) if flags.launch.seat_flag() != Flag::MaxNumSeqs => {
+            flags.set(Flag::MaxNumSeqs, seats)
+        }
+        // Graphs need a Mamba block for each seat. A request holds one for attention too, so half are never taken.
+        Change::CudaGraphs(true) => flags
+            .set(Flag::MaxNumSeqs, (flags.launch.cache.blocks(flags.setup.data_parallel())? / 2.0).floor()),
+        // Each engine would get an API server, and not every setup allows several.
+        Change::DataParallel(_) => flags.set(Flag::ApiServerCount, 1),
+        Change::LoraSlots(slots) => flags.set(Flag::MaxCpuLoras, slots),
+        _ => return None,
+    })
+}
+
+/// What `edit`, which is one of the edits of `flags`, changes. The error says why that cannot be known.
+pub fn to_changes(server: ServerFacts, flags: Flags, edit: &Edit) -> Result<Vec<Change>, String> {
+    let not_modelled = || format!("the effect of {} is not modelled", edit.flag);
+    let flag = Flag::named(&edit.flag).ok_or_else(not_modelled)?;
+    let (value, number) = (edit.to.as_ref().map(FlagValue::as_str), flags.number(flag));
+    let (seat_flag, defaults) = (flags.launch.seat_flag(), defaults::limits_of(server));
+    let largest_graph = Change::LargestGraph(graphs::captured_requests(flags));
+    let size = number.unwrap_or(1.0) as u32;
+    let change = match flag {
+        Flag::MaxNumSeqs if seat_flag != flag => return Ok(Vec::new()),
+        Flag::MaxNumSeqs | Flag::MaxNumActiveSeqs => {
+            Change::Seats(number.or(defaults.map(|limits| limits.seats)))
+        }
+        Flag::MaxNumBatchedTokens | Flag::MaxNumScheduledTokens => {
+            let default = defaults.and_then(|limits| limits.token_budget);
+            Change::TokenBudget(number.map(Tokens).or(default).unwrap_or(SMALLEST_TOKEN_BUDGET))
+        }
+        Flag::MaxModelLen => Change::MaxContext(number.map(Tokens)),
+        Flag::NumGpuBlocksOverride if value.is_some() => return Err(not_modelled()),
+        Flag::GpuMemoryUtilization | Flag::KvCacheMemoryBytes | Flag::NumGpuBlocksOverride => {
+            Change::KvSize(flags.kv_size())
+        }
+        Flag::KvCacheDtype => {
+            let dtype = value.unwrap_or("auto");
+            Change::KvType(
+                cache::kv_type(dtype).ok_or_else(|| format!("the size of a {dtype} cache is not known"))?,
+            )
+        }
+        Flag::Quantization
+            if value == flags.setup.quantization.as_ref().map(|method| method.value.as_str()) =>
+        {
+            return Ok(Vec::new());
+        }
+        Flag::Quantization => Change::Quantization(
+            value.map(|method| WeightFormat::named(method).ok_or_else(not_modelled)).transpose()?,
+        ),
+        Flag::TensorParallelSize => Change::TensorParallel(size),
+        Flag::DataParallelSize => Change::DataParallel(size),
+        Flag::EnforceEager | Flag::OptimizationLevel => Change::CudaGraphs(graphs::are_on(flags)),
+        Flag::SpeculativeConfig if value.is_none() => return Ok(vec![Change::NoSpeculation, largest_graph]),
+        Flag::SpeculativeConfig => return Err("how many drafts would be accepted depends on the text".into()),
+        Flag::EnablePrefixCaching => Change::PrefixCaching(edit.to != Some(FlagValue::Off)),
+        // These follow another flag, so that it starts and does what it says.
+        Flag::DecodeContextParallelSize if flags.moves(Flag::TensorParallelSize) => {
+            Change::ContextParallel(flags.context_parallel())
+        }
+        Flag::ApiServerCount if flags.moves(Flag::DataParallelSize) => return Ok(Vec::new()),
+        Flag::CompilationConfig
+            if flags.moves(seat_flag) && graphs::differ_in_sizes(flags, flags.with(&[])) =>
+        {
+            largest_graph
+        }
+        _ if flags.moves(seat_flag) && graphs::SIZE_FLAGS.contains(&flag) => largest_graph,
+        _ => return Err(not_modelled()),
+    };
+    Ok(vec![change])
+}

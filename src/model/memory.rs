@@ -1,0 +1,139 @@
+//! The one account of a GPU's memory: the weights, the engine's own work, and the KV pool.
+
+use crate::catalog::{Gpu, Model};
+use crate::serving::{Config, KvSize};
+use crate::units::{Bytes, Tokens};
+
+/// What an engine needs on a GPU besides weights and cache: its CUDA context, activations and graphs.
+/// Servers' start-up logs put it between 1 and 5 GiB; a model that leaves less than this cannot start.
+const WORKING_MEMORY: Bytes = Bytes(1.5 * Bytes::GIB.0);
+/// The most of unified memory that an engine should take. The rest is for the system, its own host processes
+/// and the compilers that they start, none of which it counts.
+pub const UNIFIED_SHARE: f64 = 0.8;
+
+/// A token's activations, in bytes per hidden unit: chiefly the MLP's three 16-bit buffers, each
+/// about four times the hidden size, beside the residual stream and attention's own.
+const ACTIVATION_BYTES_PER_HIDDEN: f64 = 32.0;
+
+/// What one engine puts on each of its GPUs.
+#[derive(Clone, Copy)]
+pub struct Ledger<'a> {
+    pub model: &'a Model,
+    pub tensor_parallel: u32,
+    pub context_parallel: u32,
+    pub kv_bytes_per_element: f64,
+    pub token_budget: Tokens,
+    pub offloaded: Bytes,
+    pub kv_size: KvSize,
+}
+
+/// The pool that was measured, on each GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool {
+    pub bytes: Bytes,
+    /// One GPU's memory, where it and the model are known, so that bytes can be moved between uses.
+    pub gpu_memory: Option<Bytes>,
+    /// The length of the request by which blocks are turned into bytes.
+    pub context: Tokens,
+}
+
+/// The host keeps a part of unified memory.
+pub fn usable_memory(gpu: &Gpu) -> Bytes {
+    gpu.memory * if gpu.unified_memory { UNIFIED_SHARE } else { 1.0 }
+}
+
+pub fn weights_on_each(model: &Model, gpus: u32) -> Bytes {
+    model.weight_bytes() / f64::from(gpus)
+}
+
+/// Whether tensor parallelism can give each of `gpus` whole heads. With too few KV heads it copies them.
+pub fn splits_heads(model: &Model, gpus: u32) -> bool {
+    model.attention_heads.is_multiple_of(gpus)
+        && model.kv_heads().all(|heads| heads.is_multiple_of(gpus) || gpus.is_multiple_of(heads))
+}
+
+impl<'a> Ledger<'a> {
+    pub fn of(config: &'a Config) -> Self {
+        Self {
+            model: &config.model,
+            tensor_parallel: config.tensor_parallel,
+            context_parallel: config.context_parallel,
+            kv_bytes_per_element: config.kv_bytes_per_element,
+            token_budget: config.token_budget,
+            offloaded: Bytes(0.0),
+            kv_size: config.kv_size,
+        }
+    }
+
+    pub fn weights(&self) -> Bytes {
+        (weights_on_each(self.model, self.tensor_parallel) - self.offloaded).max(Bytes(0.0))
+    }
+
+    /// By one request. Context parallelism divides what tensor parallelism would copy, and no more.
+    pub fn cache_held(&self, context: Tokens) -> Bytes {
+        let held = |gpus| self.model.cache_held(context, self.kv_bytes_per_element, gpus);
+        match self.context_parallel {
+            1 => held(self.tensor_parallel),
+            parts => {
+                (held(self.tensor_parallel) / f64::from(parts)).max(held(1) / f64::from(self.tensor_parallel))
+            }
+        }
+    }
+
+    /// What each GPU holds besides the weights and the pool.
+    pub fn working_memory(&self) -> Bytes {
+        let activations = self.token_budget.0 * f64::from(self.model.hidden) * ACTIVATION_BYTES_PER_HIDDEN;
+        Bytes(activations / f64::from(self.tensor_parallel)) + WORKING_MEMORY
+    }
+
+    /// What each GPU holds besides the pool.
+    pub fn overhead(&self) -> Bytes {
+        self.weights() + self.working_memory()
+    }
+
+    /// The pool that `gpu` would have, by this estimate alone. Negative where the model does not fit.
+    pub fn estimated_pool(&self, gpu: &Gpu) -> Bytes {
+        match self.kv_size {
+            KvSize::Bytes(bytes) => bytes,
+            KvSize::Share(share) => usable_memory(gpu).min(gpu.memory * share) - self.overhead(),
+            KvSize::Blocks | KvSize::Unread => usable_memory(gpu) - self.overhead(),
+        }
+    }
+
+    /// The requests of length `context` that `pool` holds.
+    pub fn requests_in(&self, pool: Bytes, context: Tokens) -> f64 {
+        (pool / self.cache_held(context).max(Bytes(1.0))).max(0.0)
+    }
+
+    /// An upper bound: the requests that would fit if all that the weights leave of `gpu` were cache.
+    pub fn most_requests(&self, gpu: &Gpu, context: Tokens) -> f64 {
+        self.requests_in(usable_memory(gpu) - self.weights(), context)
+    }
+
+    /// The bytes of a pool that is counted in `tokens` of requests of length `longest`, as engines count it.
+    pub fn pool_of_tokens(&self, tokens: Tokens, longest: Tokens) -> Bytes {
+        self.cache_held(longest) * (tokens / longest)
+    }
+
+    /// This ledger's pool, given the one that `measured` had. `None` where it changes by an unknown amount.
+    pub fn pool(&self, measured: &Self, pool: Pool) -> Option<Bytes> {
+        let freed = measured.overhead() - self.overhead();
+        match (measured.kv_size, self.kv_size, pool.gpu_memory) {
+            (_, KvSize::Bytes(bytes), _) => Some(bytes),
+            (_, KvSize::Blocks, _) => {
+                Some(pool.bytes * (self.cache_held(pool.context) / measured.cache_held(pool.context)))
+            }
+            (KvSize::Share(was), KvSize::Share(share), Some(memory)) => {
+                Some(pool.bytes + memory * (share - was) + freed)
+            }
+            (_, KvSize::Share(share), Some(memory)) => Some(memory * share - self.overhead()),
+            (KvSize::Share(was), KvSize::Share(share), None) => {
+                // The pool is what the rest leaves of the share, and so that share is the two together.
+                let taken = pool.bytes + measured.overhead();
+                Some(pool.bytes + taken * (share / was - 1.0) + freed)
+            }
+            (KvSize::Bytes(_) | KvSize::Blocks | KvSize::Unread, KvSize::Share(_), None) => None,
+            (_, KvSize::Unread, _) => Some(pool.bytes),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A change of one setting, in no engine's words.
+
+use super::config::{KvSize, KvType};
+use crate::catalog::WeightFormat;
+use crate::units::Tokens;
+
+/// What a rule proposes and a forecast applies. An engine translates it to and from its flags.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    /// The most requests that an engine runs at once. `None` is a default that is not known.
+    Seats(Option<f64>),
+    /// The most tokens that the scheduler puts in a step.
+    TokenBudget(Tokens),
+    /// The most tokens that a step can hold. The seats and the token budget must fit it.
+    StepCapacity(Tokens),
+    /// The most tokens of a step that one prompt may take.
+    PrefillChunk(Tokens),
+    /// The longest request that is accepted. `None` is the model's own limit.
+    MaxContext(Option<Tokens>),
+    KvSize(KvSize),
+    KvType(KvType),
+    PrefixCaching(bool),
+    /// At load time. `None` serves the checkpoint as it is stored.
+    Quantization(Option<WeightFormat>),
+    NoWeightOffload,
+    NoSpeculation,
+    CudaGraphs(bool),
+    /// The largest decoding batch that has a CUDA graph. `None` leaves it to the engine.
+    LargestGraph(Option<f64>),
+    TensorParallel(u32),
+    ContextParallel(u32),
+    /// The engines of one replica.
+    DataParallel(u32),
+    ApiServers(u32),
+    LoraSlots(f64),
+}

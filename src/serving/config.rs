@@ -1,0 +1,93 @@
+//! A server as the model sees it.
+
+use crate::catalog::{Gpu, Model};
+use crate::units::{Bytes, Tokens};
+
+/// The smallest token budget that any engine chooses by default. It stands in for one that was not read.
+pub const SMALLEST_TOKEN_BUDGET: Tokens = Tokens(2048.0);
+
+/// The hardware, the model, and each setting that bears on speed or memory. The server need not exist.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub gpu: Gpu,
+    /// As served, with any quantization at load time.
+    pub model: Model,
+    /// Of all replicas together.
+    pub engines: usize,
+    /// The GPUs of one engine.
+    pub tensor_parallel: u32,
+    /// How many of those share one request's KV cache.
+    pub context_parallel: u32,
+    pub kv_bytes_per_element: f64,
+    pub kv_size: KvSize,
+    /// The most requests that one engine runs at once. `None` where no cap is known.
+    pub seats: Option<f64>,
+    /// The most tokens in one step.
+    pub token_budget: Tokens,
+    pub has_cuda_graphs: bool,
+    /// The largest decoding batch that has a CUDA graph. `None` where the engine chooses it.
+    pub largest_graph: Option<f64>,
+}
+
+/// What decides the size of the KV pool.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KvSize {
+    /// What the weights and the engine's own work leave of this share of the GPU's memory.
+    Share(f64),
+    Bytes(Bytes),
+    /// As many tokens as were measured, whatever each of them takes.
+    Blocks,
+    Unread,
+}
+
+/// The number format of the KV cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KvType {
+    /// The one that the model declares.
+    Auto,
+    Bits16,
+    Bits8,
+    Bits4,
+}
+
+impl Config {
+    /// One engine on one GPU, with a 16-bit cache in all free memory and no cap on its requests.
+    pub fn new(gpu: Gpu, model: Model) -> Self {
+        Self {
+            gpu,
+            model,
+            engines: 1,
+            tensor_parallel: 1,
+            context_parallel: 1,
+            kv_bytes_per_element: 2.0,
+            kv_size: KvSize::Share(1.0),
+            seats: None,
+            token_budget: SMALLEST_TOKEN_BUDGET,
+            has_cuda_graphs: true,
+            largest_graph: None,
+        }
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.tensor_parallel.saturating_mul(self.engines as u32)
+    }
+}
+
+impl KvSize {
+    pub fn is_fixed(self) -> bool {
+        matches!(self, Self::Bytes(_) | Self::Blocks)
+    }
+}
+
+impl KvType {
+    /// Of a key or a value, scales aside. An unread model is taken for a 16-bit one.
+    pub fn bytes_per_element(self, model: Option<&Model>) -> f64 {
+        match self {
+            Self::Auto if model.is_some_and(Model::declares_fp8_kv) => 1.0,
+            Self::Auto => model.map_or(2.0, Model::element_bytes),
+            Self::Bits16 => 2.0,
+            Self::Bits8 => 1.0,
+            Self::Bits4 => 0.5,
+        }
+    }
+}

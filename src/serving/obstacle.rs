@@ -1,0 +1,53 @@
+//! Why flags must not be used.
+
+use std::fmt;
+
+/// What keeps a server from starting with some flags, or from doing what they say.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub severity: Severity,
+    pub reason: String,
+}
+
+/// How bad an obstacle is, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Refused,
+    /// It would take memory that the host needs.
+    Unsafe,
+    /// It would start, and not do what the flag says.
+    Futile,
+    /// Something that decides was not read.
+    Unsure,
+}
+
+impl Severity {
+    pub fn because(self, reason: impl Into<String>) -> Obstacle {
+        Obstacle { severity: self, reason: reason.into() }
+    }
+
+    pub fn unless(self, holds: bool, reason: impl FnOnce() -> String) -> Result<(), Obstacle> {
+        if holds { Ok(()) } else { Err(self.because(reason())) }
+    }
+}
+
+impl Obstacle {
+    /// Whether the flags must not be used, whatever was left unread.
+    pub fn forbids(&self) -> bool {
+        matches!(self.severity, Severity::Refused | Severity::Unsafe)
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let consequence = match self.severity {
+            Severity::Refused => "vLLM would not start",
+            Severity::Unsafe => "the host could freeze",
+            Severity::Futile => "it would not work as meant",
+            Severity::Unsure => "vLLM may not start",
+        };
+        write!(f, "{consequence}: {}", self.reason)
+    }
+}
+
+impl std::error::Error for Obstacle {}

@@ -1,0 +1,255 @@
+//! How a running server is set up: its settings in no engine's words, and the [`Launch`] that knows its flags.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::change::Change;
+use super::command::ShellCommand;
+use super::config::{KvSize, KvType, SMALLEST_TOKEN_BUDGET};
+use super::edit::Edit;
+use super::obstacle::Obstacle;
+use super::process::Process;
+use super::spelling::Spelling;
+use super::version::{Release, Version};
+use crate::catalog::{Gpu, Model};
+use crate::units::{Bytes, Known, Tokens};
+
+/// What was read about a server beside its metrics. The texts are for its engine's folder to parse.
+#[derive(Clone, Debug, Default)]
+pub struct RawSetup {
+    pub version: Option<String>,
+    pub models: Option<String>,
+    pub server_info: Option<String>,
+    pub config_file: Option<String>,
+    pub log: Option<String>,
+    pub command: Option<Vec<String>>,
+    pub process: Option<Process>,
+}
+
+/// A server's settings, each with where it was read. `None` is unread unless noted.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub launch: Arc<dyn Launch>,
+    pub release: Release,
+    /// As the server spells it, which may be no release number.
+    pub release_name: Option<String>,
+    /// The oldest and the newest release whose flags were checked, if this is none of them.
+    pub checked_releases: Option<[Version; 2]>,
+    /// The hub id where there is one, else the folder or the served name.
+    pub model: Option<String>,
+    /// `model` is what was loaded, and not just an alias or a folder's name.
+    pub is_model_certain: bool,
+    pub served_name: Option<String>,
+    /// Of all replicas together.
+    pub engines: usize,
+    /// The servers that have this setup.
+    pub replicas: usize,
+    /// The most requests that one engine runs at once.
+    pub seats: Option<Known<f64>>,
+    pub token_budget: Option<Known<Tokens>>,
+    /// The most of a step that one prompt may take. `None` also where there is no limit.
+    pub prefill_chunk: Option<Known<Tokens>>,
+    pub max_context: Option<Known<Tokens>>,
+    pub lacks_async_scheduling: bool,
+    pub api_servers: Option<Known<u32>>,
+    /// The most adapters in one batch. `None` also where LoRA is off.
+    pub lora_slots: Option<Known<u32>>,
+    pub tensor_parallel: Option<Known<u32>>,
+    pub pipeline_parallel: u32,
+    pub context_parallel: u32,
+    /// False only where they are known to be off.
+    pub has_cuda_graphs: bool,
+    /// The largest decoding batch that has a CUDA graph, where the operator chose it.
+    pub largest_graph: Option<f64>,
+    pub dtype: Option<String>,
+    pub quantization: Option<Known<String>>,
+    pub slow_kernel: SlowKernel,
+    /// By the log.
+    pub weights_per_gpu: Option<Bytes>,
+    pub offloaded_weights: Option<Bytes>,
+    /// `None` for a type whose size is not known.
+    pub kv_type: Option<KvType>,
+    pub kv_type_name: Option<Known<String>>,
+    pub kv_size: KvSize,
+    /// One engine's.
+    pub kv_pool: Option<Known<Tokens>>,
+    /// The same on each GPU, where a flag or the log gives it.
+    pub kv_pool_bytes: Option<Bytes>,
+    pub kv_block: Option<Tokens>,
+    /// Of each GPU. `None` also where the engine `takes_free_memory`.
+    pub memory_share: Option<Known<f64>>,
+    /// The metrics say that the pool takes whatever memory is free.
+    pub takes_free_memory: bool,
+    /// The share with no flag for it. At 1 the engine takes only what is free.
+    pub default_memory_share: f64,
+    pub prefix_caching: Option<Known<bool>>,
+    /// How far apart the cached checkpoints of sliding-window and recurrent layers lie.
+    pub retention_interval: Option<Known<Tokens>>,
+    pub unjudged: Option<Unjudged>,
+    /// The operator's flags that bear on speed, each value in one form, so that two starts compare.
+    pub given_flags: Option<BTreeMap<String, String>>,
+    /// The settings that no metric shows were read, as given or as the engine runs.
+    pub knows_flags: bool,
+    pub unread_flags: Option<UnreadFlags>,
+    /// Why the log was not used.
+    pub log_mismatches: Vec<Mismatch>,
+    pub process: Option<Process>,
+    /// It stands for several servers, so no one command line or process is its own.
+    pub is_shared: bool,
+    /// It was read for an earlier time (`--at`), so its requests in flight are long gone.
+    pub is_past: bool,
+}
+
+/// A kind of server that the rules were not made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unjudged {
+    Pooling,
+    PipelineParallel,
+    SplitPrefill,
+}
+
+/// The signs that naming a quantization method keeps the engine from the Marlin kernel.
+#[derive(Clone, Debug)]
+pub struct SlowKernel {
+    /// The method that the operator named.
+    pub method: Option<String>,
+    /// In this release, that method rules Marlin out on any GPU.
+    pub is_ruled_out: bool,
+    /// The log says that Marlin would have run without the flag.
+    pub is_logged: bool,
+}
+
+/// Why some of a server's flags were not read.
+#[derive(Clone, Debug, PartialEq)]
+pub enum UnreadFlags {
+    NoSource,
+    LogIsCut,
+    /// They are in the file at this path.
+    InFile(String),
+}
+
+/// One thing, as a log has it and as the server does.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mismatch {
+    pub logged: String,
+    pub actual: String,
+}
+
+/// The limits that an engine chooses where no flag sets them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DefaultLimits {
+    pub seats: f64,
+    /// `None` where it follows other settings.
+    pub token_budget: Option<Tokens>,
+}
+
+/// The edits that are to settings in the server's config file.
+pub struct ConfigFileEdits {
+    pub path: String,
+    pub keys: Vec<&'static str>,
+    /// No flag overrides one of them, so the restart command has the file's flags in place of its name.
+    pub is_spelled_out: bool,
+}
+
+/// All that is known of a server that bears on whether other flags would start.
+#[derive(Clone, Copy)]
+pub struct ServerFacts<'a> {
+    pub setup: &'a Setup,
+    pub gpu: Option<&'a Gpu>,
+    pub gpu_memory: Option<Bytes>,
+    /// The GPU's memory is the host's.
+    pub has_unified_memory: bool,
+    /// As served.
+    pub model: Option<&'a Model>,
+    /// As stored.
+    pub checkpoint: Option<&'a Model>,
+    /// As the metrics show them, for a server whose flags were not read.
+    pub lora_slots: Option<f64>,
+    pub drafts: f64,
+    /// A server that runs disproves each constraint that its present flags seem to break.
+    pub is_running: bool,
+}
+
+/// How one server was started. It translates between [`Change`]s and its engine's flags.
+pub trait Launch: Any + Debug + Send + Sync {
+    fn spelling(&self) -> Spelling;
+
+    /// On this GPU. `None` where it is not known that no flag sets them.
+    fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits>;
+
+    /// The edits that make `changes`, with any that must come along for the server to start.
+    fn edits(&self, server: ServerFacts, changes: &[Change]) -> Vec<Edit>;
+
+    /// The edits that flags on a command line would make.
+    fn parse_edits(&self, setup: &Setup, words: Vec<String>) -> Vec<Edit>;
+
+    /// What `edit` changes when it is made `among` these, or why its effect cannot be known.
+    fn changes(&self, server: ServerFacts, edit: &Edit, among: &[Edit]) -> Result<Vec<Change>, String>;
+
+    /// The worst obstacle to a start with `edits`.
+    fn obstacle(&self, server: ServerFacts, edits: &[Edit]) -> Option<Obstacle>;
+
+    /// The shortest piece that a prompt can be cut into, where the model sets one.
+    fn smallest_prefill_chunk(&self, server: ServerFacts) -> Option<Tokens>;
+
+    /// The command that starts the server again with `edits`, where its own was read.
+    fn restart_command(&self, setup: &Setup, edits: &[Edit]) -> Option<ShellCommand>;
+
+    /// The command that starts the server again after `later` replaced it.
+    fn rollback_command(&self, setup: &Setup, later: &Setup) -> Option<ShellCommand>;
+
+    /// A command that puts load on the server at `url`.
+    fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand>;
+
+    fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits>;
+
+    /// The flags that show without a command line, as far as they do in `other` too.
+    fn visible_flags(&self, setup: &Setup, other: &Setup) -> BTreeMap<String, String>;
+}
+
+impl Setup {
+    /// The engines of one replica.
+    pub fn data_parallel(&self) -> usize {
+        self.engines / self.replicas.max(1)
+    }
+
+    pub fn gpu_count(&self) -> Option<u32> {
+        let per_engine = self.tensor_parallel?.value.saturating_mul(self.pipeline_parallel);
+        Some(per_engine.saturating_mul(u32::try_from(self.engines).ok()?))
+    }
+
+    /// Small chunks of prefill cost the least beside the weights, so an unread budget keeps the floor low.
+    pub fn token_budget_or_smallest(&self) -> Tokens {
+        self.token_budget.map_or(SMALLEST_TOKEN_BUDGET, |budget| budget.value)
+    }
+
+    pub fn restart_command(&self, edits: &[Edit]) -> Option<ShellCommand> {
+        self.launch.restart_command(self, edits)
+    }
+
+    /// The flags that can be held against `other`'s: the operator's where both were read, else the visible ones.
+    pub fn comparable_flags(&self, other: &Self) -> BTreeMap<String, String> {
+        let given = self.given_flags.clone().filter(|_| other.given_flags.is_some());
+        given.unwrap_or_else(|| self.launch.visible_flags(self, other))
+    }
+
+    pub fn share(&mut self) {
+        (self.is_shared, self.process) = (true, None);
+    }
+}
+
+impl ServerFacts<'_> {
+    pub fn edits(self, changes: &[Change]) -> Vec<Edit> {
+        self.setup.launch.edits(self, changes)
+    }
+
+    pub fn obstacle(self, edits: &[Edit]) -> Option<Obstacle> {
+        self.setup.launch.obstacle(self, edits)
+    }
+
+    pub fn kv_bytes_per_element(self) -> Option<f64> {
+        Some(self.setup.kv_type?.bytes_per_element(self.model))
+    }
+}

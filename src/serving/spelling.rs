@@ -1,0 +1,38 @@
+//! An engine's own words, for messages and for the manual.
+
+/// How one kind of engine spells the settings that messages name. All but `engine` are flags unless noted.
+#[derive(Clone, Copy, Debug)]
+pub struct Spelling {
+    pub engine: &'static str,
+    pub model: &'static str,
+    pub seats: &'static str,
+    pub token_budget: &'static str,
+    pub prefill_chunk: &'static str,
+    pub max_context: &'static str,
+    pub queue_limits: [&'static str; 2],
+    pub memory_share: &'static str,
+    pub kv_type: &'static str,
+    pub kv_offload: &'static str,
+    pub kv_metrics: &'static str,
+    pub prefix_caching: &'static str,
+    pub prefix_retention: &'static str,
+    pub quantization: &'static str,
+    pub weight_offload: &'static str,
+    pub speculation: &'static str,
+    pub eager: &'static str,
+    pub optimization_level: &'static str,
+    pub no_optimization: &'static str,
+    pub compilation: &'static str,
+    /// The key of `compilation` that turns CUDA graphs off.
+    pub graph_mode: &'static str,
+    pub tensor_parallel: &'static str,
+    pub data_parallel: &'static str,
+    pub api_servers: &'static str,
+    /// A phrase: which servers can have several API servers.
+    pub api_servers_condition: &'static str,
+    pub lora_slots: &'static str,
+    /// A phrase: the values of `quantization` that rule out the Marlin kernel.
+    pub slow_quantizations: &'static str,
+    /// The first release that schedules the next step while the GPU runs this one.
+    pub async_scheduling_since: &'static str,
+}
