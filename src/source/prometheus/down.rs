@@ -6,9 +6,7 @@ use super::selector::Selector;
 use super::series::StoredSeries;
 use super::target::{ScrapeTarget, is_of_scraper};
 use crate::engine;
-
-/// As many as a message names.
-const MOST_NAMED: usize = 3;
+use crate::words::some_of;
 
 /// For a target's highest `up`.
 fn is_down(ever_up: &StoredSeries) -> bool {
@@ -51,10 +49,7 @@ fn reaches(target: &ScrapeTarget, server: &ScrapeTarget) -> bool {
 pub fn why_no_series(selector: &Selector, ever_up: &[StoredSeries]) -> String {
     let down: Vec<_> = ever_up.iter().filter(|series| is_down(series)).collect();
     let names: BTreeSet<_> = down.iter().map(|series| ScrapeTarget::of(series).short_name()).collect();
-    let mut named = Vec::from_iter(names.iter().take(MOST_NAMED).cloned()).join(", ");
-    if names.len() > MOST_NAMED {
-        named += &format!(" and {} more", names.len() - MOST_NAMED);
-    }
+    let named = some_of(&Vec::from_iter(names.iter().map(String::as_str)));
     let (is, it) = if names.len() == 1 { ("is", "it") } else { ("are", "them") };
     let none = format!("no vLLM series match {selector} in that window");
     if ever_up.is_empty() {
