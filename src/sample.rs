@@ -1,6 +1,7 @@
 //! What was read from the outside, raw and timed. A recording is a list of these.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,30 @@ pub struct Sample {
     pub source: Source,
     pub target: String,
     /// The body, or why there is none.
-    pub reply: Result<String, String>,
+    pub reply: Result<String, ReadError>,
+}
+
+/// Why a read failed, as a recording stores it: the cause, and after a full stop perhaps the next step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadError(pub String);
+
+impl ReadError {
+    /// Without the next step.
+    pub fn cause(&self) -> &str {
+        self.0.split_once(". ").map_or(&self.0, |(cause, _)| cause)
+    }
+}
+
+impl<Text: Into<String>> From<Text> for ReadError {
+    fn from(text: Text) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
 }
 
 /// Stands between a target and the name of one of several servers behind it.

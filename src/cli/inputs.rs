@@ -9,7 +9,7 @@ use super::args::HintArgs;
 use super::exit::Failure;
 use super::output;
 use crate::catalog;
-use crate::sample::{Hints, Sample, Source, USER};
+use crate::sample::{Hints, ReadError, Sample, Source, USER};
 use crate::source::model_files::{self, ModelConfigs};
 use crate::source::server_log;
 use crate::units::Seconds;
@@ -96,7 +96,7 @@ impl Given {
             time,
             source,
             target: USER.into(),
-            reply,
+            reply: reply.map_err(ReadError),
         })
     }
 }

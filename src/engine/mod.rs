@@ -6,7 +6,7 @@ pub mod vllm;
 
 use std::collections::BTreeMap;
 
-use crate::sample::{Sample, server_name, servers_at};
+use crate::sample::{ReadError, Sample, server_name, servers_at};
 use crate::serving::{EngineKind, MetricNames, Scrape, ServerCommand};
 
 /// Every kind of engine that can be read.
@@ -39,8 +39,8 @@ pub fn metric_names() -> impl Iterator<Item = &'static MetricNames> {
 }
 
 /// Each server in a sample of the metrics, by name.
-pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, String> {
-    let text = sample.reply.as_ref()?;
+pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, ReadError> {
+    let text = sample.reply.as_ref().map_err(Clone::clone)?;
     let kind = place_of_scrape(text);
     let named = |(own, scrape): (String, _)| (server_name(&sample.target, &own), Scrape { kind, ..scrape });
     Ok(KINDS[kind].parse_scrape(text)?.into_iter().map(named).collect())
@@ -50,7 +50,7 @@ pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, String> {
 pub fn scrapes_among<T>(
     sample: &Sample,
     known: &BTreeMap<String, T>,
-) -> Vec<(String, Result<Scrape, String>)> {
+) -> Vec<(String, Result<Scrape, ReadError>)> {
     match scrapes(sample) {
         Ok(scrapes) => scrapes.into_iter().map(|(name, scrape)| (name, Ok(scrape))).collect(),
         Err(error) => {

@@ -27,7 +27,7 @@ use self::host::HostLoad;
 use self::measured::Measured;
 use self::traffic::Traffic;
 use self::window::Activity;
-use crate::sample::{POD, Source};
+use crate::sample::{POD, ReadError, Source};
 use crate::serving::{Counter, ServerFacts, Setup, ShellCommand};
 use crate::span::Span;
 use crate::units::Seconds;
@@ -81,7 +81,7 @@ pub struct Reception {
     /// Since the last good one.
     pub failures_in_a_row: usize,
     /// The latest failure of each source.
-    pub errors: BTreeMap<Source, String>,
+    pub errors: BTreeMap<Source, ReadError>,
 }
 
 impl Series {

@@ -11,7 +11,7 @@ use super::timeline::Timeline;
 use super::traffic::Traffic;
 use super::window::Window;
 use super::{Observation, Reception, Series};
-use crate::sample::{Sample, Source};
+use crate::sample::{ReadError, Sample, Source};
 use crate::serving::{Latency, Scrape};
 use crate::units::Seconds;
 
@@ -65,7 +65,7 @@ impl ServerObserver {
         }
     }
 
-    pub fn push_scrape(&mut self, time: Seconds, scrape: Result<Scrape, String>) {
+    pub fn push_scrape(&mut self, time: Seconds, scrape: Result<Scrape, ReadError>) {
         match scrape {
             Ok(scrape) => self.answer(time, scrape),
             Err(error) => {
@@ -126,7 +126,7 @@ impl ServerObserver {
     }
 
     /// Without one good scrape there is no record, only the reason.
-    pub(super) fn finish(mut self, name: String, is_one_of_several: bool) -> Result<Record, String> {
+    pub(super) fn finish(mut self, name: String, is_one_of_several: bool) -> Result<Record, ReadError> {
         let Some(((last_seen, latest), (first_seen, running_since))) = self.latest.zip(self.first_seen)
         else {
             return Err(self.reception.errors.remove(&Source::Metrics).unwrap_or_else(|| NO_SCRAPE.into()));

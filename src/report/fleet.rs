@@ -69,18 +69,17 @@ pub(super) fn overview(survey: &Survey, last_heading: &str) -> Document {
 /// The replicas that were not there throughout, by what happened to them.
 fn absences(survey: &Survey) -> Vec<Row> {
     const PARTIAL: &str = "counted in the figures for the time seen";
-    let cause = |error: &str| super::notes::cause_of(error).to_owned();
     let mut absent = BTreeMap::<_, Vec<_>>::new();
     for (name, error) in &survey.caveats.unread {
-        absent.entry((0, "Unread", cause(error))).or_default().push(name.as_str());
+        absent.entry((0, "Unread", error.cause())).or_default().push(name.as_str());
     }
     for replica in survey.rounds().iter().flat_map(|round| &round.observation.replicas) {
         let story = match &replica.presence {
             Presence::Throughout => continue,
-            Presence::Silent(error) => (1, "Went down", cause(error)),
-            Presence::Restarted => (2, "Restarted", PARTIAL.into()),
-            Presence::Joined => (3, "Joined", PARTIAL.into()),
-            Presence::Left => (4, "Left", PARTIAL.into()),
+            Presence::Silent(error) => (1, "Went down", error.cause()),
+            Presence::Restarted => (2, "Restarted", PARTIAL),
+            Presence::Joined => (3, "Joined", PARTIAL),
+            Presence::Left => (4, "Left", PARTIAL),
         };
         absent.entry(story).or_default().push(&replica.name);
     }

@@ -52,15 +52,10 @@ fn conflict(conflict: &Conflict, observation: &Observation) -> String {
     }
 }
 
-/// A failed read's message, without the next step that follows its cause.
-pub fn cause_of(error: &str) -> &str {
-    error.split_once(". ").map_or(error, |(cause, _)| cause)
-}
-
 fn reception(observation: &Observation) -> Option<String> {
     let reception = &observation.reception;
     let (failed, error) = (reception.failed_scrapes, reception.errors.get(&Source::Metrics)?);
-    let cause = cause_of(error);
+    let cause = error.cause();
     Some(if reception.server_is_gone() {
         format!("The server stopped answering ({cause}). These figures are from before that.")
     } else {

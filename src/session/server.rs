@@ -2,6 +2,7 @@
 
 use super::wait::{Event, Pulse, Wait};
 use crate::observe::OUTAGE;
+use crate::sample::ReadError;
 use crate::serving::Scrape;
 use crate::units::{Seconds, TokensPerSecond};
 
@@ -55,13 +56,13 @@ impl TrackedServer {
     pub(super) fn push(
         &mut self,
         time: Seconds,
-        scrape: Result<Scrape, String>,
+        scrape: Result<Scrape, ReadError>,
         window: Seconds,
     ) -> ScrapeEffect {
         let (heard_before, is_first) = (self.heard_at, self.latest.is_none() && scrape.is_ok());
         let turn = match scrape {
             Ok(scrape) => self.answer(time, scrape, window),
-            Err(reason) => self.fail(time, &reason, window),
+            Err(reason) => self.fail(time, &reason.0, window),
         };
         let is_new_process = is_first || turn == Some(Turn::Restarted);
         ScrapeEffect { turn, is_new_process, is_settled: self.is_settled(), heard_before }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::server::{ScrapeEffect, TrackedServer};
-use crate::sample::{Sample, servers_at};
+use crate::sample::{ReadError, Sample, servers_at};
 use crate::serving::{EngineScrape, Scrape};
 use crate::source::live::FeedTask;
 use crate::source::pace::POLL;
@@ -31,7 +31,7 @@ impl Servers {
     pub(super) fn push(
         &mut self,
         sample: &Sample,
-        scrapes: &[(String, Result<Scrape, String>)],
+        scrapes: &[(String, Result<Scrape, ReadError>)],
         window: Seconds,
     ) -> Vec<ScrapeEffect> {
         // A router no longer lists a server that was taken out.
@@ -40,7 +40,7 @@ impl Servers {
         for name in known.filter(|name| !listed.contains(name)).cloned().collect::<Vec<_>>() {
             self.by_name.remove(&name);
         }
-        let push = |(name, scrape): &(String, Result<Scrape, String>)| {
+        let push = |(name, scrape): &(String, Result<Scrape, ReadError>)| {
             let server = self.by_name.entry(name.clone()).or_insert_with(|| TrackedServer::new(sample.time));
             server.push(sample.time, scrape.clone(), window)
         };

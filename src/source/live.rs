@@ -9,7 +9,7 @@ use super::http::Http;
 use super::pace::PollTimer;
 use super::server_info::ServerInfo;
 use crate::engine;
-use crate::sample::{Sample, Source};
+use crate::sample::{ReadError, Sample, Source};
 use crate::serving::{EngineKind, ServedModel};
 use crate::units::Seconds;
 
@@ -124,7 +124,7 @@ fn now() -> Seconds {
 }
 
 fn sample(http: &Http, (source, reply): SampleBody) -> Sample {
-    Sample { time: now(), source, target: http.address.to_string(), reply }
+    Sample { time: now(), source, target: http.address.to_string(), reply: reply.map_err(ReadError) }
 }
 
 async fn scrape(http: &Http) -> Sample {

@@ -20,7 +20,7 @@ use zstd::stream::raw::{self, CParameter};
 use self::file::Packing;
 use self::limits::{LONGEST_LINE, ReadLimits};
 use super::text::GZIP_MAGIC;
-use crate::sample::{Sample, Source};
+use crate::sample::{ReadError, Sample, Source};
 use crate::secrets::redact_line;
 use crate::units::Seconds;
 
@@ -121,8 +121,10 @@ fn check_header(line: &[u8]) -> anyhow::Result<()> {
 impl Line<'_> {
     fn into_sample(self) -> Sample {
         let error = || self.error.map_or_else(|| "no reply was recorded".into(), |error| redact_line(&error));
-        let reply =
-            self.body.map(|body| redaction::body_as_read(self.source, body.into_owned())).ok_or_else(error);
+        let reply = self
+            .body
+            .map(|body| redaction::body_as_read(self.source, body.into_owned()))
+            .ok_or_else(|| ReadError(error()));
         Sample {
             time: self.t,
             source: self.source,
@@ -176,7 +178,7 @@ pub(super) fn line(sample: &Sample) -> io::Result<Vec<u8>> {
         source: sample.source,
         target: Cow::from(&sample.target),
         body: sample.reply.as_deref().ok().map(|body| redaction::body(sample.source, body).into()),
-        error: sample.reply.as_ref().err().map(Cow::from),
+        error: sample.reply.as_ref().err().map(|error| Cow::from(&error.0)),
     })
 }
 

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::observe::Observation;
 use crate::observe::fleet::Observer;
-use crate::sample::{Sample, Source};
+use crate::sample::{ReadError, Sample, Source};
 use crate::serving::{Edit, FlagValue, Scrape};
 use crate::units::Seconds;
 
@@ -38,7 +38,7 @@ pub fn observe(bodies: impl IntoIterator<Item = (u32, Source, String)>) -> Obser
 
 impl Scrape {
     /// The scrape of a reply that holds one server.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, ReadError> {
         crate::engine::of_scrape(text)
             .parse_scrape(text)?
             .remove("")

@@ -16,7 +16,7 @@ use super::gpu::UnderLoad;
 use super::server::{NO_SCRAPE, Record, ServerObserver};
 use super::surroundings::Peers;
 use super::window::Activity;
-use crate::sample::{Hints, Sample, Source, target_of};
+use crate::sample::{Hints, ReadError, Sample, Source, target_of};
 use crate::serving::{Scrape, Setup};
 use crate::units::Seconds;
 
@@ -31,7 +31,7 @@ pub struct Fleet {
 #[derive(Clone, Debug, Default)]
 pub struct Caveats {
     /// The replicas that gave no scrape, each with the reason.
-    pub unread: BTreeMap<String, String>,
+    pub unread: BTreeMap<String, ReadError>,
     /// For each model that is in several groups, what its replicas differ in.
     pub differences: BTreeMap<String, BTreeSet<&'static str>>,
     /// The user described one model, and there are several.
@@ -60,7 +60,7 @@ pub enum Presence {
     /// It is no longer scraped, as after a scale-down.
     Left,
     /// It is scraped and fails, for this reason.
-    Silent(String),
+    Silent(ReadError),
 }
 
 #[derive(Debug, Default)]
@@ -90,7 +90,7 @@ impl Observer {
         }
     }
 
-    pub fn push_scrape(&mut self, target: &str, time: Seconds, scrape: Result<Scrape, String>) {
+    pub fn push_scrape(&mut self, target: &str, time: Seconds, scrape: Result<Scrape, ReadError>) {
         let (first, last) = self.attempts.unwrap_or((time, time));
         self.attempts = Some((first.min(time), last.max(time)));
         let server = self.servers.entry(target.to_owned()).or_insert_with(|| {
@@ -133,7 +133,11 @@ impl Observer {
             }
         }
         let Some(attempts) = self.attempts.filter(|_| !records.is_empty()) else {
-            return Err(caveats.unread.into_values().next().unwrap_or_else(|| NO_SCRAPE.into()));
+            return Err(caveats
+                .unread
+                .into_values()
+                .next()
+                .map_or_else(|| NO_SCRAPE.into(), |error| error.0));
         };
 
         let span = Span::new(attempts, &records);

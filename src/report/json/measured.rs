@@ -251,7 +251,7 @@ pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
         Presence::Joined => ("joined", None),
         Presence::Restarted => ("restarted", None),
         Presence::Left => ("left", None),
-        Presence::Silent(error) => ("silent", Some(error.clone())),
+        Presence::Silent(error) => ("silent", Some(error.to_string())),
     };
     ReplicaJson {
         name: engine.name.to_owned(),

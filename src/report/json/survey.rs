@@ -38,8 +38,12 @@ impl DiagnoseJson {
     fn of(survey: &Survey) -> Self {
         let mut lead = group(survey.lead());
         lead.notes.extend(fleet::notes(survey));
-        let unread =
-            survey.caveats.unread.clone().into_iter().map(|(name, error)| UnreadJson { name, error });
+        let unread = survey
+            .caveats
+            .unread
+            .clone()
+            .into_iter()
+            .map(|(name, error)| UnreadJson { name, error: error.0 });
         let other_groups = survey.rounds()[1..].iter().map(group).collect();
         Self { lead, unread_replicas: unread.collect(), other_groups }
     }

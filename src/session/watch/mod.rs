@@ -13,7 +13,7 @@ use super::Session;
 use super::server::{ScrapeEffect, Turn};
 use super::servers::{JITTER, Servers};
 use crate::engine;
-use crate::sample::{Sample, Source, target_of};
+use crate::sample::{ReadError, Sample, Source, target_of};
 use crate::serving::Scrape;
 use crate::targets::Target;
 use crate::units::Seconds;
@@ -102,7 +102,7 @@ impl Watch {
     fn push_scrape(
         &mut self,
         name: &str,
-        scrape: Result<Scrape, String>,
+        scrape: Result<Scrape, ReadError>,
         effect: ScrapeEffect,
         step: &mut Step,
     ) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::observe::fleet::{Fleet, Observer};
-use crate::sample::Sample;
+use crate::sample::{ReadError, Sample};
 use crate::serving::Scrape;
 use crate::units::Seconds;
 
@@ -39,7 +39,7 @@ impl Window {
         }
     }
 
-    pub fn fail(&mut self, server: &str, time: Seconds, error: String) {
+    pub fn fail(&mut self, server: &str, time: Seconds, error: ReadError) {
         self.observer.push_scrape(server, time, Err(error));
     }
 

@@ -141,10 +141,9 @@ impl Prometheus {
             assign_series(&plan.index, &servers, &gpus, !self.exporters.is_empty()).emit(start, &mut each);
         }
         for target in unseen {
-            let reply = Err(format!(
-                "Prometheus has none of dcgm-exporter's GPU readings from the instance {target}"
-            ));
-            each(Sample { time: plan.end, source: Source::Dcgm, target, reply });
+            let error =
+                format!("Prometheus has none of dcgm-exporter's GPU readings from the instance {target}");
+            each(Sample { time: plan.end, source: Source::Dcgm, target, reply: Err(error.into()) });
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 
-use crate::sample::{Sample, Source};
+use crate::sample::{ReadError, Sample, Source};
 use crate::units::Seconds;
 
 /// Twice the largest body that is ever read, for JSON's escapes.
@@ -50,7 +50,7 @@ impl ReadLimits {
         let is_scraped = self.targets.entry(sample.target.clone()).or_default();
         *is_scraped |= sample.source == Source::Metrics;
         if !*is_scraped && !matches!(sample.source, Source::Dcgm | Source::Unknown) {
-            let (Ok(text) | Err(text)) = &sample.reply;
+            let (Ok(text) | Err(ReadError(text))) = &sample.reply;
             self.waiting_bytes += size_of::<Sample>() + sample.target.len() + text.len();
         }
         ensure!(self.targets.len() <= MOST_TARGETS, "it has over {MOST_TARGETS} targets");
