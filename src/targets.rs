@@ -14,6 +14,7 @@ use crate::words;
 const EXAMPLES: &str =
     "write it as 'ttft.p95<500ms', 'itl.mean<30ms', 'e2e.p99<20s', 'throughput>1000' or 'cost<0.5'";
 
+/// One `--slo`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub subject: Subject,
@@ -22,6 +23,7 @@ pub struct Target {
     text: String,
 }
 
+/// The quantity that a target limits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subject {
     Mean(Latency),
@@ -39,7 +41,7 @@ pub enum Outcome {
     Inconclusive,
 }
 
-/// What a target was held against.
+/// The measured value that a target is compared with.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Basis {
     Value(f64),
@@ -49,6 +51,7 @@ pub enum Basis {
     Unread,
 }
 
+/// A target, what was measured for it, and whether that meets it.
 #[derive(Clone, Debug)]
 pub struct Judged {
     pub target: Target,

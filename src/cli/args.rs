@@ -5,6 +5,7 @@ mod moment;
 mod tests;
 
 use std::ffi::OsStr;
+use std::ops::RangeBounds;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -222,7 +223,7 @@ pub struct TargetArgs {
     slo: Vec<TargetList>,
 }
 
-/// Under a name of its own, which clap takes for one value.
+/// An alias, because clap would take a `Vec<Vec<_>>` for several values of each occurrence.
 type TargetList = Vec<Target>;
 
 impl TargetArgs {
@@ -231,7 +232,7 @@ impl TargetArgs {
     }
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct HintArgs {
     /// The GPU, such as h100; `profile catalog` lists them
     #[arg(long, env = "PROFILE_GPU", value_name = "NAME", help_heading = UNREAD)]
@@ -290,7 +291,7 @@ pub struct CeilingArgs {
     pub output: OutputArgs,
 }
 
-#[derive(Args, Clone, Copy, Default)]
+#[derive(Args, Clone, Copy)]
 pub struct OutputArgs {
     /// The report's format
     #[arg(long, value_enum, default_value_t)]
@@ -319,25 +320,21 @@ fn size(typed: &str) -> Result<ByteSize, String> {
 }
 
 fn count<const MOST: u32>(typed: &str) -> Result<u32, String> {
-    let count = words::ungrouped(typed)?.parse().ok().filter(|count| (1..=MOST).contains(count));
-    count.ok_or_else(|| format!("expected a whole number from 1 to {}", words::count(MOST.into())))
+    number(typed, 1..=MOST, &format!("a whole number from 1 to {}", words::count(MOST.into())))
 }
 
 fn price(typed: &str) -> Result<DollarsPerHour, String> {
-    let dollars = words::ungrouped(typed)?
-        .trim_start_matches('$')
-        .parse()
-        .ok()
-        .filter(|dollars: &f64| (0.0..1e9).contains(dollars));
-    dollars.map(DollarsPerHour).ok_or_else(|| "expected dollars an hour, such as 2.50".into())
+    number(typed.trim().trim_start_matches('$'), 0.0..1e9, "dollars an hour, such as 2.50")
+        .map(DollarsPerHour)
 }
 
 fn length(typed: &str) -> Result<f64, String> {
-    words::ungrouped(typed)?
-        .parse()
-        .ok()
-        .filter(|tokens| (1.0..1e9).contains(tokens))
-        .ok_or_else(|| "expected 1 token or more".into())
+    number(typed, 1.0..1e9, "1 token or more")
+}
+
+fn number<T: FromStr + PartialOrd>(typed: &str, range: impl RangeBounds<T>, what: &str) -> Result<T, String> {
+    let number = words::ungrouped(typed)?.parse().ok();
+    number.filter(|number| range.contains(number)).ok_or_else(|| format!("expected {what}"))
 }
 
 /// Unlike clap's own parsers, it does not repeat a bad value, which may hold a password.

@@ -16,6 +16,7 @@ use crate::report::document::harmless;
 /// The least time between two drawings. Half a poll, so that each round of scrapes is shown once.
 pub const REDRAW: Duration = Duration::from_millis(500);
 
+/// What the user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Enter,
@@ -23,6 +24,7 @@ pub enum Key {
     Quit,
 }
 
+/// Restores the terminal when it is dropped.
 pub struct Console {
     keys: Option<mpsc::UnboundedReceiver<Key>>,
     signals: [Signal; 2],

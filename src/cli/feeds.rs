@@ -23,24 +23,18 @@ pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
 pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
     let (clients, window) = (clients(args)?, args.window());
     let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
-    let mut feeds = Vec::new();
-    for address in &args.url {
-        feeds.push(Feed::server(
-            Http::new(&clients, address, Peer::Server, &credentials),
-            window,
-            !args.gpu_url.is_empty(),
-        ));
-    }
-    for address in &args.gpu_url {
+    let server = |address| {
+        let http = Http::new(&clients, address, Peer::Server, &credentials);
+        Feed::server(http, window, !args.gpu_url.is_empty())
+    };
+    let exporter = |address| {
         // The headers are for the servers' gateway, and no other address gets them.
         let same_gateway = args.url.iter().any(|server| server.shares_origin_with(address));
         let headers = if same_gateway { args.header.clone() } else { Vec::new() };
-        feeds.push(Feed::exporter(
-            Http::new(&clients, address, Peer::Exporter, &Credentials { api_key: None, headers }),
-            window,
-        ));
-    }
-    Ok(feeds)
+        let credentials = Credentials { api_key: None, headers };
+        Feed::exporter(Http::new(&clients, address, Peer::Exporter, &credentials), window)
+    };
+    Ok(args.url.iter().map(server).chain(args.gpu_url.iter().map(exporter)).collect())
 }
 
 pub fn prometheus(address: &Address, args: &ServerArgs) -> anyhow::Result<Http> {

@@ -1,4 +1,4 @@
-//! The fuzzer's way to our own flags: addresses, headers, targets, selectors, times and names.
+//! The fuzz harness for the command line: addresses, headers, targets, selectors, times and names.
 
 use clap::Parser;
 

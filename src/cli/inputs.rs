@@ -14,8 +14,9 @@ use crate::source::model_files::{self, ModelConfigs};
 use crate::source::server_log;
 use crate::units::Seconds;
 
+/// What the user said of the server: the hints, the model's files and the log.
 #[derive(Default)]
-pub struct Given {
+pub struct UserInputs {
     hints: Hints,
     model: Option<ModelConfigs>,
     log: Option<Log>,
@@ -27,12 +28,13 @@ struct Log {
     modified: Option<SystemTime>,
 }
 
+/// What `--model` names.
 pub enum ModelChoice {
     Listed(Box<catalog::Model>),
     Files(ModelConfigs),
 }
 
-impl Given {
+impl UserInputs {
     pub fn read(args: &HintArgs, log: Option<&Path>) -> Result<Self, Failure> {
         let gpu = args.gpu.as_deref().map(catalog::gpu_named).transpose().map_err(Failure::Usage)?;
         let (listed, model) = match args.model.as_deref().map(find_model).transpose()? {
@@ -56,12 +58,12 @@ impl Given {
         Ok(Self { hints, model, log: log.transpose()? })
     }
 
-    pub fn of_the_past(self) -> Self {
+    pub fn marked_as_past(self) -> Self {
         Self { hints: Hints { is_past: true, ..self.hints }, ..self }
     }
 
-    /// The part that holds for an earlier server too.
-    pub fn lasting(&self) -> Self {
+    /// Without the seat cap and the log, which may not hold for an earlier run.
+    pub fn for_baseline(&self) -> Self {
         Self {
             hints: Hints { max_num_seqs: None, ..self.hints.clone() },
             model: self.model.clone(),
@@ -69,7 +71,7 @@ impl Given {
         }
     }
 
-    /// What was said of the old server may not hold for the new one.
+    /// Forgets the old server's seat cap, and reads the log again if it has been written since.
     pub fn server_restarted(&mut self) {
         self.hints.max_num_seqs = None;
         if let Some(log) = &mut self.log {
@@ -104,7 +106,7 @@ impl Given {
 fn read_log(path: &Path) -> anyhow::Result<String> {
     let log = server_log::read(path)?;
     if log.is_followed {
-        output::aside(format!(
+        output::note(format!(
             "The log has not ended, but brought no old lines for {} s. Its newest start so far is used.",
             server_log::CAUGHT_UP.as_secs()
         ));

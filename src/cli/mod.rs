@@ -27,7 +27,7 @@ pub fn run() -> ExitCode {
         Err(Failure::Usage(error)) => (error, Exit::BadUsage),
         Err(Failure::CouldNotMeasure(error)) => (error, Exit::CouldNotMeasure),
     };
-    // With stderr closed there is nobody left to tell.
+    // A failure to write to stderr cannot be reported.
     let _ = writeln!(std::io::stderr(), "error: {}", harmless(&redact_line(&format!("{error:#}"))));
     ExitCode::from(exit as u8)
 }

@@ -42,7 +42,7 @@ pub fn text(document: &Document) -> anyhow::Result<()> {
     write(document.to_text().as_bytes())
 }
 
-/// A reader that has seen enough and closed the pipe is no error.
+/// A closed pipe, as after `| head`, is no error.
 pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -51,14 +51,15 @@ pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-pub fn has_lost_its_reader() -> bool {
+/// Whether the pipe's reader has left. It writes nothing to find out.
+pub fn is_stdout_closed() -> bool {
     let stdout = std::io::stdout();
     let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
     poll(&mut polled, Some(&Timespec::default())).is_ok() && polled[0].revents().contains(PollFlags::ERR)
 }
 
-/// A line for the person who is watching.
-pub fn aside(remark: impl Into<String>) {
-    // Losing an aside must not cost the report.
+/// A line of progress, or a warning, on standard error.
+pub fn note(remark: impl Into<String>) {
+    // Losing a note must not cost the report.
     let _ = anstream::stderr().write_all(Document::remark(remark).to_text().as_bytes());
 }

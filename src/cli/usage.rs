@@ -1,4 +1,4 @@
-//! Refuses a command line without repeating a secret or an escape that it holds.
+//! Refuses a command line without repeating a secret or a terminal escape that it holds.
 
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};

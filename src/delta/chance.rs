@@ -1,24 +1,29 @@
-//! How much of a difference the traffic's own chance explains.
+//! How much of a difference between two runs random variation in the traffic explains.
 //!
-//! A measurement's error is taken from its own seconds, which cannot show what wanders more slowly than
-//! they do: the load, the answers' lengths, and above all a queue. So those are held against the other run's.
+//! A run's standard error comes from its one-second intervals, which miss what varies more slowly: the load,
+//! the answers' lengths and above all the queue. So those are compared between the two runs.
 
 use crate::observe::Observation;
 use crate::observe::traffic::Kind;
 use crate::observe::window::Activity;
 use crate::serving::{Counter, Latency};
-use crate::stats::{Estimate, NOISE_FLOOR, Trend};
+use crate::stats::{Estimate, Trend};
 use crate::units::ratio;
 
-/// Two runs, by which has the higher value of a figure. Each method gives the factor between the two
-/// values that one and the same server could have shown.
+/// A client is between two of its requests for an instant only, so a true count hardly varies.
+const CLIENTS_TOLERANCE: f64 = 0.025;
+/// Two starts with the same flags get KV pools that differ by less, as the free memory varies little.
+pub const CAPACITY_TOLERANCE: f64 = 0.05;
+
+/// Two runs, ordered by which has the higher value of a figure. Each `in_` method gives the factor
+/// between the two values that an unchanged server could have shown.
 #[derive(Clone, Copy)]
-pub struct Chance<'a> {
+pub struct TrafficNoise<'a> {
     low: &'a Observation,
     high: &'a Observation,
 }
 
-impl<'a> Chance<'a> {
+impl<'a> TrafficNoise<'a> {
     pub fn between(before: &'a Observation, after: &'a Observation, rose: bool) -> Self {
         if rose { Self { low: before, high: after } } else { Self { low: after, high: before } }
     }
@@ -27,7 +32,7 @@ impl<'a> Chance<'a> {
         Self { low: self.high, high: self.low }
     }
 
-    /// A server that was ever short of requests delivers up to that much more with more of them.
+    /// Unless requests always waited, throughput can grow in proportion to the requests in flight.
     pub fn in_throughput(self) -> f64 {
         let total = &self.low.server.total;
         let was_full = total.queue.waiting.count() >= total.in_flight.count();
@@ -44,52 +49,56 @@ impl<'a> Chance<'a> {
         self.growth(|run| Some(run.measured.throughput?.value)).max(by_batch)
     }
 
-    pub fn in_life(self) -> f64 {
+    pub fn in_end_to_end(self) -> f64 {
         let length = |pick: fn(&Observation) -> Option<Estimate>| self.growth(|run| Some(pick(run)?.value));
         let lengths = length(|run| run.measured.output_tokens).max(length(|run| run.measured.prompt_tokens));
-        let queue = if self.may_be_queue() { self.growth(|run| ratio(1.0, 1.0 - delay(run))) } else { 1.0 };
+        let queue =
+            if self.has_chance_queue() { self.growth(|run| ratio(1.0, 1.0 - queue_share(run))) } else { 1.0 };
         lengths * self.in_step_time() * queue
     }
 
-    /// Whether such a queue is most of what `high`'s first tokens took longer.
-    pub fn is_in_first_token(self) -> bool {
+    /// Whether a chance queue accounts for most of `high`'s longer time to the first token.
+    pub fn explains_first_token(self) -> bool {
         let mean = |run: &Observation, latency| run.measured.mean(latency).map_or(0.0, |mean| mean.value);
-        let wait = |run| delay(run) * mean(run, Latency::EndToEnd);
+        let wait = |run| queue_share(run) * mean(run, Latency::EndToEnd);
         let longer = mean(self.high, Latency::FirstToken) - mean(self.low, Latency::FirstToken);
-        self.may_be_queue() && wait(self.high) - wait(self.low) > longer / 2.0
+        self.has_chance_queue() && wait(self.high) - wait(self.low) > longer / 2.0
     }
 
-    /// Whether `high` had a queue that the other may merely have been spared. Near saturation one comes and
+    /// Whether `high` had a longer queue that may be chance. Near saturation a queue comes and
     /// goes over minutes, and is as often empty as several times its mean.
-    fn may_be_queue(self) -> bool {
-        delay(self.high) > delay(self.low) && !self.has_same_clients() && !self.low_has_more_room()
+    fn has_chance_queue(self) -> bool {
+        queue_share(self.high) > queue_share(self.low)
+            && !self.has_same_clients()
+            && !self.low_has_more_capacity()
     }
 
     fn has_same_clients(self) -> bool {
         let clients = |run: &Observation| Some(run.traffic.filter(|it| it.kind == Kind::Clients)?.in_flight);
-        // A client is between two of its requests for an instant only, so a true count hardly varies.
         (clients(self.low).zip(clients(self.high)))
-            .is_some_and(|(one, other)| (one - other).abs() <= NOISE_FLOOR / 2.0 * one)
+            .is_some_and(|(one, other)| (one - other).abs() <= CLIENTS_TOLERANCE * one)
     }
 
-    fn low_has_more_room(self) -> bool {
+    fn low_has_more_capacity(self) -> bool {
         // An unread cap is at least as high as the requests that ran.
         let cap = |run: &Observation| Some(run.setup.seats?.value);
         let seats = cap(self.low).or_else(|| self.low.busiest_engine()?.total.running.peak());
-        let rooms: [fn(&Observation) -> Option<f64>; 4] = [
+        let capacities: [fn(&Observation) -> Option<f64>; 4] = [
             |run| Some(run.setup.kv_pool?.value.0),
             |run| Some(run.setup.token_budget.filter(|budget| !budget.origin.is_estimate())?.value.0),
             |run| Some(run.setup.lora_slots?.value.into()),
             |run| Some(run.mean_engines),
         ];
         cap(self.high).is_some_and(|cap| seats > Some(cap))
-            || rooms.into_iter().any(|room| self.reversed().growth(room) > 1.0 + NOISE_FLOOR)
+            || capacities
+                .into_iter()
+                .any(|capacity| self.reversed().growth(capacity) > 1.0 + CAPACITY_TOLERANCE)
     }
 
     /// The slope of a step's time against its batch, both as logarithms, within the two runs. It is taken
-    /// a standard error higher, since a slope that is too low credits the server with the traffic's doing.
+    /// a standard error higher, since a slope that is too low credits the server with the traffic's effect.
     fn share_of_batch_in_step(self) -> f64 {
-        /// Few and long, because the batch follows the arrivals only after a request's life.
+        /// Few and long, because the batch follows the arrivals only after one end-to-end latency.
         const STRETCHES: usize = 5;
         let offsets = [&self.low.server, &self.high.server].into_iter().flat_map(|series| {
             let stretches = series.windows.chunks(series.windows.len().div_ceil(STRETCHES).max(1));
@@ -117,8 +126,8 @@ impl<'a> Chance<'a> {
     }
 }
 
-/// The share of the finished requests' lives that they spent in the queue.
-fn delay(run: &Observation) -> f64 {
+/// The share of the finished requests' end-to-end latency that was spent in the queue.
+fn queue_share(run: &Observation) -> f64 {
     let total = &run.server.total;
     let by_gauges = || ratio(total.waiting.mean()?, total.in_flight.mean()?);
     total.per(Counter::QueueSeconds, Counter::CompletionSeconds).or_else(by_gauges).unwrap_or(0.0)

@@ -1,17 +1,24 @@
 //! Whether two measurements saw the same traffic. If they did not, their difference is not the server's.
 
-use super::Side;
+use super::chance::CAPACITY_TOLERANCE;
 use crate::observe::Observation;
 use crate::observe::traffic::{Kind, Traffic};
-use crate::stats::{Estimate, NOISE_FLOOR};
+use crate::stats::Estimate;
 
 /// Think time moves the requests in flight by a few percent when the server's speed changes.
 const COUNT_TOLERANCE: f64 = 0.1;
 /// Unchanged traffic moves the mean lengths by over a tenth from one window to the next, and a
 /// window soon after a restart holds more than its share of short answers.
 const LENGTH_TOLERANCE: f64 = 0.25;
-/// Ten points of hit rate take a tenth off the prefill, which is past the noise floor where that leads.
+/// Ten points of hit rate take a tenth off the prefill, which is more than noise where prefill dominates.
 const HIT_TOLERANCE: f64 = 0.1;
+
+/// One of the two measurements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Before,
+    After,
+}
 
 /// How the traffic differed, with its figure before and after.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +55,7 @@ fn volume(old: Traffic, new: Traffic) -> Option<Shift> {
         (Draining, Draining) => None,
         (Clients, Clients) => (!alike(old.in_flight, new.in_flight)).then_some(in_flight),
         (Arrivals | Overload, Arrivals | Overload) => arrival_rate(old, new),
-        // The kinds shade into each other: clients that think look like arrivals once the queue is gone.
+        // The kinds overlap: clients that think look like arrivals once the queue is gone.
         _ => {
             let same_rate =
                 old.arrivals.is_some() && new.arrivals.is_some() && arrival_rate(old, new).is_none();
@@ -60,7 +67,7 @@ fn volume(old: Traffic, new: Traffic) -> Option<Shift> {
 }
 
 fn arrival_rate(old: Traffic, new: Traffic) -> Option<Shift> {
-    // A count of independent arrivals is uncertain by its root.
+    // A count of independent arrivals is uncertain by its square root.
     let rate = |traffic: Traffic| {
         let value = traffic.arrivals_per_second?;
         Some(Estimate { value, error: value / traffic.arrivals?.max(1.0).sqrt() })
@@ -76,8 +83,8 @@ fn prefix_hits(before: &Observation, after: &Observation) -> Option<Shift> {
     let pool_growth =
         before.setup.kv_pool.zip(after.setup.kv_pool).map_or(0.0, |(old, new)| new.value / old.value - 1.0);
     // A larger pool keeps prefixes for longer.
-    let explained =
-        caching(before) != caching(after) || pool_growth * (new.value - old.value).signum() > NOISE_FLOOR;
+    let explained = caching(before) != caching(after)
+        || pool_growth * (new.value - old.value).signum() > CAPACITY_TOLERANCE;
     let moved = (new.value - old.value).abs() > HIT_TOLERANCE && old.differs_from(new, 0.0);
     (moved && !explained).then_some(Shift::PrefixHits(old.value, new.value))
 }

@@ -2,17 +2,18 @@
 
 use serde::Serialize;
 
-use super::chance::Chance;
+use super::chance::TrafficNoise;
 use crate::observe::Observation;
 use crate::observe::histogram::Bounds;
 use crate::serving::{Counter, Latency};
 use crate::stats::{Estimate, NOISE_FLOOR};
 
-/// A request enters the end-to-end histogram when it ends. In a window of fewer lives than this,
-/// most of those began before it, and the short ones are over-represented.
-const LIVES_PER_WINDOW: f64 = 3.0;
+/// A request enters the end-to-end histogram when it ends. In a window shorter than this many mean
+/// latencies, most of them began before it, and the short ones are over-represented.
+const LATENCIES_PER_WINDOW: f64 = 3.0;
 const TAIL: f64 = 0.95;
 
+/// A quantity that is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Figure {
     Throughput,
@@ -22,6 +23,7 @@ pub enum Figure {
     Energy,
 }
 
+/// A figure in one run. A percentile is known only to its histogram bucket.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {
     Estimate(Estimate),
@@ -38,6 +40,7 @@ pub enum Movement {
     WindowTooShort,
 }
 
+/// One figure in both runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Line {
     pub figure: Figure,
@@ -84,14 +87,14 @@ impl Figure {
     fn movement(self, before: &Observation, after: &Observation) -> Option<Movement> {
         let rose = match (self, self.read(before)?, self.read(after)?) {
             (Self::Mean(Latency::EndToEnd), Value::Estimate(old), Value::Estimate(new)) => {
-                let spans_lives = |life: Estimate, run: &Observation| {
-                    run.server.total.duration.0 >= LIVES_PER_WINDOW * life.value
+                let is_long_enough = |latency: Estimate, run: &Observation| {
+                    run.server.total.duration.0 >= LATENCIES_PER_WINDOW * latency.value
                 };
-                // A short window understates a life, so a longer one that is far longer still counts.
+                // A short window understates the latency, so one that is more than doubled in it still counts.
                 let (shorter, its_run, longer) =
                     if old.value < new.value { (old, before, new) } else { (new, after, old) };
-                let plain = spans_lives(shorter, its_run) && longer.value > 2.0 * shorter.value;
-                if !(plain || spans_lives(old, before) && spans_lives(new, after)) {
+                let plain = is_long_enough(shorter, its_run) && longer.value > 2.0 * shorter.value;
+                if !(plain || is_long_enough(old, before) && is_long_enough(new, after)) {
                     return Some(Movement::WindowTooShort);
                 }
                 self.rise((before, old), (after, new))
@@ -106,8 +109,10 @@ impl Figure {
         let is_first_token = matches!(self, Self::Mean(Latency::FirstToken) | Self::P95(Latency::FirstToken));
         Some(match rose {
             Some(rose) if is_first_token && is_chance_wait(before, after, rose) => {
-                let life = Self::Mean(Latency::EndToEnd).movement(before, after);
-                life.filter(|life| *life == Movement::WindowTooShort).unwrap_or(Movement::WithinNoise)
+                let latency = Self::Mean(Latency::EndToEnd).movement(before, after);
+                latency
+                    .filter(|latency| *latency == Movement::WindowTooShort)
+                    .unwrap_or(Movement::WithinNoise)
             }
             None => Movement::WithinNoise,
             Some(rose) if rose == (self == Self::Throughput) => Movement::Better,
@@ -115,28 +120,28 @@ impl Figure {
         })
     }
 
-    /// Whether it rose or fell, if it moved by more than its errors and the traffic's chance explain.
+    /// Whether it rose or fell, if it moved by more than its errors and the traffic's noise explain.
     fn rise(
         self,
         (before, old): (&Observation, Estimate),
         (after, new): (&Observation, Estimate),
     ) -> Option<bool> {
         let rose = new.value > old.value;
-        let chance = Chance::between(before, after, rose);
+        let chance = TrafficNoise::between(before, after, rose);
         let explained = match self {
             Self::Throughput => chance.in_throughput(),
             Self::Cost | Self::Energy => chance.reversed().in_throughput(),
-            Self::Mean(Latency::EndToEnd) => chance.in_life(),
+            Self::Mean(Latency::EndToEnd) => chance.in_end_to_end(),
             _ => chance.in_step_time(),
         };
         new.differs_from(old, explained * (1.0 + NOISE_FLOOR) - 1.0).then_some(rose)
     }
 }
 
-/// A first token is little but the wait, so beside a queue of chance it counts only where the whole life does.
+/// The time to the first token is mostly queueing. With a chance queue it counts only if end-to-end latency agrees.
 fn is_chance_wait(before: &Observation, after: &Observation, rose: bool) -> bool {
     let alike = if rose { Movement::Worse } else { Movement::Better };
-    Chance::between(before, after, rose).is_in_first_token()
+    TrafficNoise::between(before, after, rose).explains_first_token()
         && Figure::Mean(Latency::EndToEnd).movement(before, after) != Some(alike)
 }
 

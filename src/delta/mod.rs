@@ -8,6 +8,7 @@ pub mod lines;
 use serde::Serialize;
 
 use self::demand::Shift;
+pub use self::demand::Side;
 pub use self::differences::Difference;
 use self::lines::{Figure, Line, Movement};
 use crate::observe::{Doubt, Observation};
@@ -38,12 +39,6 @@ pub enum Verdict {
     Same,
     TrafficChanged,
     Inconclusive,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Before,
-    After,
 }
 
 /// Why nothing can be credited to the settings.

@@ -15,7 +15,7 @@ pub enum Turn {
     Down {
         reason: String,
     },
-    /// After an outage, and as far as can be told without a restart.
+    /// It answers again after an outage, with no sign of a restart.
     Back,
     Restarted,
     /// Several servers answer at its address.
@@ -71,7 +71,7 @@ impl TrackedServer {
     fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Option<Turn> {
         let earlier = self.failures.take().map_or(0, |(count, _)| count);
         self.failures = Some((earlier.saturating_add(1), reason.to_owned()));
-        // One scrape that hangs can take most of that time by itself.
+        // Two failures at least, as one scrape that hangs can take most of that time by itself.
         let goes_down = !self.is_down && earlier > 0 && time - self.heard_at >= OUTAGE.min(window);
         self.is_down |= goes_down;
         goes_down.then(|| Turn::Down { reason: reason.to_owned() })

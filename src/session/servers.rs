@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::server::{ScrapeEffect, TrackedServer};
+use crate::observe::server::NO_SCRAPE;
 use crate::sample::{ReadError, Sample, servers_at};
 use crate::serving::{EngineScrape, Scrape};
 use crate::source::live::FeedTask;
@@ -57,8 +58,8 @@ impl Servers {
     }
 
     /// Why the first server that fails does so.
-    pub fn failure(&self) -> Option<&str> {
-        self.by_name.values().find_map(TrackedServer::failure)
+    pub fn failure(&self) -> &str {
+        self.by_name.values().find_map(TrackedServer::failure).unwrap_or(NO_SCRAPE)
     }
 
     /// Whether the latest scrape of `target` was good.

@@ -1,13 +1,12 @@
 //! The one judgement of a round. The text, the JSON `status`, the watch and the exit code all follow it.
 
 use super::Round;
-use crate::delta;
 use crate::diagnose::Verdict;
 use crate::observe::{Doubt, OUTAGE};
 use crate::targets::{Judged, Outcome};
 use crate::units::Seconds;
 
-/// In rising need of attention.
+/// How a round is judged, in rising need of attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]
@@ -19,7 +18,7 @@ pub enum Status {
     Bottleneck,
 }
 
-/// What keeps a round from an all-clear, although its own figures may show no fault.
+/// Why a round cannot be called healthy, although its own figures may show no fault.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Gap {
     ServerGone,
@@ -37,13 +36,13 @@ pub enum Gap {
 }
 
 impl Gap {
-    /// It lies outside the group whose round carries it.
+    /// Whether it is about the fleet, and not about the group whose round carries it.
     pub(super) fn is_of_fleet(&self) -> bool {
         matches!(self, Self::ReplicasDown(_) | Self::GroupUndecided(_) | Self::OnlyInBaseline(_))
     }
 }
 
-/// What `check` makes of a round.
+/// The result of `profile check`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Check {
     Passed(Pass),
@@ -51,6 +50,7 @@ pub enum Check {
     Failed(Failure),
 }
 
+/// Why a check passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     NoBottleneck,
@@ -59,6 +59,7 @@ pub enum Pass {
     NoRegressionDespiteBottleneck,
 }
 
+/// Why a check neither passed nor failed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Undecided {
     Gap(Gap),
@@ -68,6 +69,7 @@ pub enum Undecided {
     NoCause,
 }
 
+/// Why a check failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     Outage,
@@ -87,12 +89,12 @@ impl Round {
         }
     }
 
-    /// With targets or a baseline, those decide, and of the causes only an outage: a request that gets no
-    /// answer is in no latency. A certain failure outranks a doubt.
+    /// With targets or a baseline, those decide. The only cause that then fails a check is an outage, as
+    /// unanswered requests are in no latency histogram. A certain failure outranks a doubt.
     pub fn check(&self) -> Check {
         let cause = self.diagnosis.primary();
         let is_judged_by_cause = self.targets.is_empty() && self.delta.is_none();
-        // The requests that wait at the end are in no latency yet.
+        // Requests that still wait at the end are not yet in the latency histograms.
         let ends_badly =
             matches!(self.diagnosis.verdict, Verdict::LateQueue(_) | Verdict::Doubtful(Doubt::NoProgress))
                 || cause.and_then(|found| found.during).is_some_and(|spell| spell.is_ongoing());
@@ -127,19 +129,16 @@ impl Round {
 
     /// `is_against_baseline` where the user named the earlier run, and so asked for the comparison.
     pub(super) fn own_gap(&self, is_against_baseline: bool) -> Option<Gap> {
-        let change = self.delta.as_ref().map(|delta| delta.verdict);
-        let is_comparable =
-            !matches!(change, Some(delta::Verdict::TrafficChanged | delta::Verdict::Inconclusive));
         let replicas = || self.observation.present_replicas();
         if self.observation.reception.server_is_gone() {
             Some(Gap::ServerGone)
-        } else if is_against_baseline && change.is_none() {
+        } else if is_against_baseline && self.delta.is_none() {
             Some(Gap::NotInBaseline)
         } else if let Some(replica) = replicas().find(|replica| replica.restarts > 1) {
             Some(Gap::Restarts(replica.name.clone(), replica.restarts))
         } else if let Some(replica) = replicas().find(|replica| replica.longest_silence >= OUTAGE) {
             Some(Gap::Silence(replica.name.clone(), replica.longest_silence))
-        } else if is_against_baseline && !is_comparable {
+        } else if is_against_baseline && self.delta.iter().any(|delta| delta.obstacle.is_some()) {
             Some(Gap::NotComparable)
         } else {
             self.targets
@@ -149,7 +148,7 @@ impl Round {
         }
     }
 
-    /// Keeps the first gap that it is given. "Room for more traffic" is an all-clear too, so it goes with that.
+    /// Keeps the first gap that it is given. A gap also withholds tuning advice, which implies a healthy server.
     pub(super) fn settle(&mut self, gap: Option<Gap>) {
         self.gap = self.gap.take().or(gap);
         if self.gap.is_some() {

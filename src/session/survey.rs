@@ -7,12 +7,13 @@ use crate::diagnose::Verdict;
 use crate::observe::Observation;
 use crate::observe::fleet::{Caveats, Presence};
 
+/// The rounds of all groups that were measured together.
 #[derive(Clone, Debug)]
 pub struct Survey {
     /// By need of attention. Never empty.
     rounds: Vec<Round>,
     pub caveats: Caveats,
-    /// Models that were in the survey before, and are not in this one.
+    /// Models that were in the measurement before, and are not in this one.
     pub vanished: Vec<String>,
 }
 
@@ -20,7 +21,7 @@ impl Survey {
     pub(super) fn new(mut rounds: Vec<Round>, caveats: Caveats, before: Option<&Self>) -> Self {
         let waiting = |round: &Round| round.observation.server.total.waiting.mean().unwrap_or(0.0);
         rounds.sort_by(|one, other| {
-            standing(one).cmp(&standing(other)).then(waiting(other).total_cmp(&waiting(one)))
+            urgency(one).cmp(&urgency(other)).then(waiting(other).total_cmp(&waiting(one)))
         });
         let mut survey = Self { rounds, caveats, vanished: Vec::new() };
         if let Some(before) = before {
@@ -33,12 +34,12 @@ impl Survey {
         survey
     }
 
-    /// Makes the lead's status that of the whole, so that it is no all-clear while a part is unjudged.
+    /// Gives the lead the fleet's gaps, so that it is not healthy while a part of the fleet is unjudged.
     pub(super) fn into_one(mut self, is_against_baseline: bool) -> Self {
         let replicas = self.rounds.iter().flat_map(|round| &round.observation.replicas);
         let silent = replicas.filter(|one| matches!(one.presence, Presence::Silent(_))).map(|one| &one.name);
         let down: Vec<_> = self.caveats.unread.keys().chain(silent).cloned().collect();
-        let undecided = self.serving().skip(1).find(|round| matches!(round.check(), Check::Undecided(_)));
+        let undecided = self.deciding().skip(1).find(|round| matches!(round.check(), Check::Undecided(_)));
         let gap = ((!down.is_empty()).then_some(Gap::ReplicasDown(down)))
             .or_else(|| Some(Gap::GroupUndecided(undecided?.observation.model().to_owned())))
             .or_else(|| {
@@ -49,24 +50,24 @@ impl Survey {
     }
 
     /// The lead, and the other groups that still have a replica. One that a rollout replaced decides nothing.
-    fn serving(&self) -> impl Iterator<Item = &Round> {
+    fn deciding(&self) -> impl Iterator<Item = &Round> {
         let has_replica = |round: &&Round| round.observation.present_replicas().next().is_some();
         self.rounds[..1].iter().chain(self.rounds[1..].iter().filter(has_replica))
     }
 
-    /// The gravest of its groups', with the model if that is one of several.
+    /// The worst result of any group, with that group's model if there are several.
     pub fn check(&self, ending: Ending) -> (Check, Option<&str>) {
         if ending == Ending::Quit {
             return (Check::Undecided(Undecided::Interrupted), None);
         }
-        let first = |wanted: fn(&Check) -> bool| self.serving().find(|round| wanted(&round.check()));
+        let first = |wanted: fn(&Check) -> bool| self.deciding().find(|round| wanted(&round.check()));
         let is_own_doubt = |check: &Check| match check {
             Check::Undecided(Undecided::Gap(gap)) => !gap.is_of_fleet(),
             other => matches!(other, Check::Undecided(_)),
         };
-        let gravest = first(|check| matches!(check, Check::Failed(_))).or_else(|| first(is_own_doubt));
-        let model = gravest.filter(|_| self.rounds.len() > 1).map(|round| round.observation.model());
-        (gravest.unwrap_or(self.lead()).check(), model)
+        let worst = first(|check| matches!(check, Check::Failed(_))).or_else(|| first(is_own_doubt));
+        let model = worst.filter(|_| self.rounds.len() > 1).map(|round| round.observation.model());
+        (worst.unwrap_or(self.lead()).check(), model)
     }
 
     /// The round that most needs attention.
@@ -88,11 +89,11 @@ impl Survey {
         &self.rounds
     }
 
-    /// Our round for `group`, which is one of `groups` in another survey: that of its model with the most
-    /// of its replicas. One group is held against one whatever their models, as a change of model may be the test.
+    /// The round to compare with `group`, one of `groups` in another measurement: same model, most replicas in
+    /// common. If both have one group, the models may differ, as a change of model may be what is tested.
     pub(super) fn counterpart(&self, group: &Observation, groups: usize) -> Option<&Round> {
         let is_in_group = |name: &String| group.replicas.iter().any(|replica| replica.name == *name);
-        let kinship = |round: &&Round| {
+        let overlap = |round: &&Round| {
             let replicas = &round.observation.replicas;
             (replicas.iter().filter(|replica| is_in_group(&replica.name)).count(), replicas.len())
         };
@@ -100,12 +101,12 @@ impl Survey {
         self.rounds
             .iter()
             .filter(|round| only_pair || round.observation.model() == group.model())
-            .max_by_key(kinship)
+            .max_by_key(overlap)
     }
 }
 
 /// Lower needs attention sooner. Replicas that are gone need none, and a known fault goes before a doubt.
-fn standing(round: &Round) -> (bool, u8) {
+fn urgency(round: &Round) -> (bool, u8) {
     let rank = match (&round.diagnosis.verdict, round.status()) {
         _ if round.has_regressed() => 0,
         _ if round.missed().next().is_some() => 1,

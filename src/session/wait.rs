@@ -18,7 +18,7 @@ pub type LastScrapes = BTreeMap<String, Scrape>;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Wait {
     ForRestart,
-    /// `expected` is false while the silence may be only the network's.
+    /// `expected` is false while the failed scrapes may be a network fault and not a restart.
     ForServer {
         expected: bool,
     },
@@ -68,7 +68,7 @@ impl Pulse {
         }
     }
 
-    /// Of two servers that are scraped at one target.
+    /// The sum of two servers that are scraped at one target.
     fn plus(self, other: Self) -> Self {
         Self {
             time: self.time,
@@ -117,7 +117,7 @@ impl Wait {
 /// The wait for each replica of a group.
 pub struct Waits {
     replicas: BTreeMap<String, Wait>,
-    /// A restart is awaited of each in turn. Load or a sign of life is enough of any one.
+    /// Every replica has to restart. For load, or for a server to come back, any one is enough.
     needs_all: bool,
     pub saw_restart: bool,
     duration: Seconds,
@@ -178,7 +178,7 @@ impl Waits {
         (self.replicas.values().filter(|wait| **wait == Wait::Over).count(), self.replicas.len())
     }
 
-    /// One that is not ready, and if possible one with which something is under way.
+    /// One that is not ready, preferably one whose restart has begun.
     pub fn laggard(&self) -> Option<(&str, Wait)> {
         let unready = self.replicas.iter().filter(|(_, wait)| **wait != Wait::Over);
         unready.map(|(name, wait)| (name.as_str(), *wait)).min_by_key(|(_, wait)| *wait == Wait::ForRestart)

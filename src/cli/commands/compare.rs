@@ -4,7 +4,7 @@ use anyhow::anyhow;
 
 use crate::cli::args::CompareArgs;
 use crate::cli::exit::Failure;
-use crate::cli::inputs::Given;
+use crate::cli::inputs::UserInputs;
 use crate::cli::measure::replay;
 use crate::report::document::Document;
 use crate::report::html::Page;
@@ -12,11 +12,11 @@ use crate::report::{fleet, json, rounds};
 use crate::session::Session;
 
 pub fn run(args: &CompareArgs) -> Result<(), Failure> {
-    let given = Given::read(&args.hints, None)?;
+    let inputs = UserInputs::read(&args.hints, None)?;
     let mut session = Session::new(args.targets.all());
-    session.keep(session.judge(replay::file(&args.before, &given)?));
+    session.keep(session.judge(replay::file(&args.before, &inputs)?));
     for path in [&args.after].into_iter().chain(&args.more) {
-        let survey = session.judge(replay::file(path, &given)?);
+        let survey = session.judge(replay::file(path, &inputs)?);
         if !survey.is_compared() {
             let path = path.display();
             return Err(anyhow!("{path} and the recording before it have no model in common").into());

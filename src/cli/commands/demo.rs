@@ -1,7 +1,7 @@
 //! `profile demo`: two built-in recordings, through the same code as a live server.
 
 use crate::cli::args::OutputArgs;
-use crate::cli::inputs::Given;
+use crate::cli::inputs::UserInputs;
 use crate::cli::measure::replay;
 use crate::report::document::Document;
 use crate::report::html::Page;
@@ -18,10 +18,10 @@ const CLOSING: &str = "Now try `profile diagnose` on a host that runs vLLM.";
 
 pub fn run(output: OutputArgs) -> anyhow::Result<()> {
     let mut session = Session::default();
-    let before = session.judge(replay::observe(BEFORE, &Given::default())?);
+    let before = session.judge(replay::observe(BEFORE, &UserInputs::default())?);
     let first = Document::remark(OPENING).then(report::fleet::diagnosis(&before, false));
     session.keep(before);
-    let after = session.judge(replay::observe(AFTER, &Given::default())?);
+    let after = session.judge(replay::observe(AFTER, &UserInputs::default())?);
     session.keep(after.clone());
     let story = [
         Document::remark(RESTART),

@@ -38,9 +38,9 @@ pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Fa
         .record
         .as_deref()
         .map(|first| if resumes { files::rounds::next(first) } else { first.to_owned() });
-    let (mut session, given) = measure::prepare(args, record.as_deref())?;
+    let (mut session, inputs) = measure::prepare(args, record.as_deref())?;
     let outcome = block_on(async {
-        repeat(args, &mut session, Poller::new(&args.server, given, true)?, record, file.as_mut()).await
+        repeat(args, &mut session, Poller::new(&args.server, inputs, true)?, record, file.as_mut()).await
     });
     // The rounds so far are shown whatever ended them.
     if !session.rounds().is_empty() {
@@ -59,7 +59,7 @@ async fn repeat(
     mut file: Option<&mut PageFile>,
 ) -> anyhow::Result<()> {
     if args.record.is_none() {
-        output::aside(
+        output::note(
             "Nothing is saved. --record run.jsonl.zst keeps each round, and --baseline resumes from one.",
         );
     }
@@ -72,7 +72,7 @@ async fn repeat(
         first_contact = false;
         let waits = match measured {
             None => {
-                output::aside("vLLM restarted or went away in mid-measurement, so this round begins again.");
+                output::note("vLLM restarted or went away in mid-measurement, so this round begins again.");
                 Waits::after_loss(poller.servers(), args.server.window())
             }
             Some((mut fleet, ending)) => {

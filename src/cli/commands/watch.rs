@@ -17,10 +17,9 @@ use crate::cli::args::{WatchArgs, WatchFormat};
 use crate::cli::console::{Console, REDRAW};
 use crate::cli::exit::Failure;
 use crate::cli::files::clashes;
-use crate::cli::inputs::Given;
+use crate::cli::inputs::UserInputs;
 use crate::cli::measure::replay;
 use crate::cli::{feeds, output, runtime};
-use crate::observe::server::NO_SCRAPE;
 use crate::source::live::FeedTask;
 use crate::source::recording;
 use crate::words::some_of;
@@ -33,7 +32,7 @@ pub fn run(args: &WatchArgs) -> Result<(), Failure> {
     if let Some(folder) = &args.capture_dir {
         clashes::check_captures(folder, &args.server, &args.hints)?;
     }
-    let mut watcher = Watcher::new(args, Given::read(&args.hints, args.server.server_log.as_deref())?)?;
+    let mut watcher = Watcher::new(args, UserInputs::read(&args.hints, args.server.server_log.as_deref())?)?;
     runtime::block_on(async {
         match &args.server.from {
             Some(path) => follow_recording(path, &mut watcher)
@@ -57,8 +56,8 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
 
     let mut reads: FuturesUnordered<_> = feeds.iter_mut().map(|feed| feed.run(FeedTask::Poll)).collect();
     let mut drawn_at: Option<Instant> = None;
-    // The next line, whose writing would show that the reader has left, may be weeks away.
-    while !watcher.is_unheard() && !output::has_lost_its_reader() {
+    // A write would also show a closed pipe, but the next one may be weeks away.
+    while !watcher.is_pipe_closed() && !output::is_stdout_closed() {
         let (feed, samples) = tokio::select! {
             Some(read) = reads.next() => read,
             () = console.quit() => break,
@@ -74,13 +73,13 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
 
         let servers = &watcher.watch.servers;
         if servers.are_unreachable(names.len()) {
-            return Err(anyhow!("cannot read vLLM at {whom}: {}", servers.failure().unwrap_or(NO_SCRAPE)));
+            return Err(anyhow!("cannot read vLLM at {whom}: {}", servers.failure()));
         } else if !had_answer && servers.any_has_answered() {
             console.clear_status();
             if has_view {
                 watcher.open_screen();
             } else {
-                output::aside(format!("Watching {whom} in windows of {:.0} s.", watcher.watch.duration.0));
+                output::note(format!("Watching {whom} in windows of {:.0} s.", watcher.watch.duration.0));
             }
         }
         if drawn_at.is_none_or(|then| then.elapsed() >= REDRAW) {
@@ -91,25 +90,25 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The file is read on a thread of its own, so that a signal is heard while a pipe is silent.
+/// The file is read on a thread of its own, so that a signal is handled while a read from a pipe blocks.
 async fn follow_recording(path: &Path, watcher: &mut Watcher) -> anyhow::Result<()> {
     let mut console = Console::open(false)?;
     let (sender, mut samples) = mpsc::channel(READ_AHEAD);
     let path = path.to_owned();
     let reader = tokio::task::spawn_blocking(move || {
-        // Nobody receives only when the process is about to end.
+        // Sending fails only when the process is about to end.
         recording::read(File::open(path)?, |sample| drop(sender.blocking_send(sample)))
     });
     let all = async {
         while let Some(sample) = samples.recv().await {
             watcher.take(&sample);
-            if watcher.is_unheard() {
+            if watcher.is_pipe_closed() {
                 return Ok(());
             }
         }
         let damaged = reader.await??;
         let servers = &watcher.watch.servers;
-        anyhow::ensure!(servers.any_has_answered(), "{}", servers.failure().unwrap_or(NO_SCRAPE));
+        anyhow::ensure!(servers.any_has_answered(), "{}", servers.failure());
         watcher.end_replay();
         replay::mention_damage(damaged);
         Ok(())

@@ -13,13 +13,13 @@ use crate::cli::exit::Failure;
 use crate::source::recording::{self, file};
 use crate::source::{capture, model_files};
 
-/// The kernel gives up after as many.
+/// Linux follows at most this many symbolic links.
 const MOST_LINKS: usize = 40;
 
 /// A file, with what the user would call it.
 type Named = (&'static str, PathBuf);
 
-/// A loop whose baseline is one of its own rounds goes on after the last of them.
+/// Whether `--baseline` is one of the rounds of `--record`. The loop then continues after the last of them.
 pub fn resumes(args: &RoundArgs) -> bool {
     (args.record.as_ref().zip(args.baseline.as_ref()))
         .is_some_and(|(first, baseline)| rounds::names(first).iter().any(|name| is_same(name, baseline)))
@@ -45,7 +45,7 @@ pub fn check_page(page: &Path, args: &RoundArgs) -> Result<(), Failure> {
     refuse(clash.map(|(what, path)| format!("--html would overwrite {}, {what}", path.display())))
 }
 
-/// Such a file may be one that the run has yet to find, as the server's `--config` is.
+/// An existing file that is not HTML may be an input that is found only later, such as the server's `--config`.
 fn holds_no_page(path: &Path) -> bool {
     let is_named_as_page = path.extension().is_some_and(|end| end == "html" || end == "htm");
     let mut first = [0];
@@ -77,7 +77,7 @@ fn recordings(first: &Path) -> Vec<PathBuf> {
 }
 
 fn round_inputs(args: &RoundArgs) -> impl Iterator<Item = Named> {
-    given([("the --baseline", args.baseline.clone()), ("the --spans", args.spans.clone())])
+    present([("the --baseline", args.baseline.clone()), ("the --spans", args.spans.clone())])
         .chain(inputs(&args.server, &args.hints))
 }
 
@@ -85,7 +85,7 @@ fn inputs(server: &ServerArgs, hints: &HintArgs) -> impl Iterator<Item = Named> 
     let log =
         server.server_log.clone().map(|log| if log == Path::new("-") { "/dev/stdin".into() } else { log });
     let model = hints.model.iter().flat_map(|model| model_files::paths(Path::new(model)));
-    given([
+    present([
         ("the --from", server.from.clone()),
         ("the --server-log", log),
         ("the --ca-cert", server.ca_cert.clone()),
@@ -93,11 +93,11 @@ fn inputs(server: &ServerArgs, hints: &HintArgs) -> impl Iterator<Item = Named> 
     .chain(model.filter(|path| path.exists()).map(|path| ("the --model", path)))
 }
 
-fn given<const N: usize>(flags: [(&'static str, Option<PathBuf>); N]) -> impl Iterator<Item = Named> {
+fn present<const N: usize>(flags: [(&'static str, Option<PathBuf>); N]) -> impl Iterator<Item = Named> {
     flags.into_iter().filter_map(|(what, path)| Some((what, path?)))
 }
 
-/// Two names of one regular file, or of one that is still to be made. A device loses nothing by being shared.
+/// Two names of one regular file, or of one that is still to be made. A device or a pipe cannot be overwritten.
 fn is_same(one: &Path, other: &Path) -> bool {
     match (one.metadata(), other.metadata()) {
         (Ok(one), Ok(other)) => one.is_file() && (one.dev(), one.ino()) == (other.dev(), other.ino()),

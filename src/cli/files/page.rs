@@ -1,4 +1,4 @@
-//! The file of `diagnose --html`. A loop writes it after each round, so that it outlives a lost connection too.
+//! The file of `diagnose --html`. A loop writes it after each round, so that a lost SSH session leaves it.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use crate::cli::exit::Failure;
 use crate::cli::output;
 use crate::report::html::Page;
 
+/// The page's path, and whether its last write succeeded.
 pub struct PageFile {
     path: PathBuf,
     is_current: bool,
@@ -33,15 +34,15 @@ impl PageFile {
         fs::write(&self.path, page.to_html()).with_context(|| self.unwritable())
     }
 
-    /// A full disk must not end the loop, which would cost more than the page.
+    /// A failure to write is only noted, so that a full disk does not end the loop.
     pub fn update(&mut self, page: &Page) {
-        let written = self.write(page).inspect_err(|error| output::aside(format!("No page: {error:#}.")));
+        let written = self.write(page).inspect_err(|error| output::note(format!("No page: {error:#}.")));
         self.is_current = written.is_ok();
     }
 
     pub fn announce(&self) {
         if self.is_current {
-            output::aside(format!("The page is in {}.", self.path.display()));
+            output::note(format!("The page is in {}.", self.path.display()));
         }
     }
 

@@ -41,7 +41,7 @@ impl RoundRecording {
             Self::Held(_, held) => held.push(sample.clone()),
             Self::Open(path, writer) => {
                 if let Err(error) = writer.write(&sample) {
-                    output::aside(format!("The recording {} ends here: {error}.", path.display()));
+                    output::note(format!("The recording {} ends here: {error}.", path.display()));
                     *self = Self::Off;
                 }
             }

@@ -8,8 +8,8 @@ use anyhow::Context;
 use crate::cli::output;
 use crate::source::recording::{self, file};
 
-/// Somebody may have deleted a round or two. After a longer gap a number is a name of their own, as in
-/// `seats.64.jsonl`.
+/// Somebody may have deleted a round or two. After a longer gap, a numbered file such as `seats.64.jsonl` is
+/// taken to be unrelated.
 const LONGEST_GAP: usize = 2;
 const UNJUDGED: &str = ".unjudged";
 
@@ -42,18 +42,18 @@ pub fn set_aside(first: &Path) -> anyhow::Result<()> {
     }
     if !kept.is_empty() {
         let names: Vec<_> = kept.iter().map(|name| name.display().to_string()).collect();
-        output::aside(format!("What was recorded before is now in {}.", names.join(", ")));
+        output::note(format!("What was recorded before is now in {}.", names.join(", ")));
     }
     Ok(())
 }
 
-/// Frees the name of a round that begins again. `.old` is not for it, as that may hold the earlier run's.
+/// Frees the name of a round that begins again. It does not use `.old`, which may hold an earlier run's round.
 pub fn abandon(round: &Path) -> anyhow::Result<()> {
     let round = file::behind_link(round);
     if round.is_file() {
         let kept = file::with_ending(&round, UNJUDGED);
         fs::rename(&round, &kept).with_context(|| format!("cannot write {}", kept.display()))?;
-        output::aside(format!("The attempt before is now in {}.", kept.display()));
+        output::note(format!("The attempt before is now in {}.", kept.display()));
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::cli::args::ServerArgs;
 use crate::cli::console::{Console, Key, REDRAW};
 use crate::cli::files::recording::RoundRecording;
-use crate::cli::inputs::Given;
+use crate::cli::inputs::UserInputs;
 use crate::cli::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::report::{fleet, rounds};
@@ -25,15 +25,15 @@ use crate::words::counted;
 pub struct Poller {
     console: Console,
     feeds: Vec<Feed>,
-    given: Given,
+    inputs: UserInputs,
     duration: Seconds,
     last_scrapes: LastScrapes,
 }
 
 impl Poller {
-    pub fn new(args: &ServerArgs, given: Given, interactive: bool) -> anyhow::Result<Self> {
+    pub fn new(args: &ServerArgs, inputs: UserInputs, interactive: bool) -> anyhow::Result<Self> {
         let (feeds, console) = (feeds::all(args)?, Console::open(interactive)?);
-        Ok(Self { console, feeds, given, duration: args.window(), last_scrapes: LastScrapes::new() })
+        Ok(Self { console, feeds, inputs, duration: args.window(), last_scrapes: LastScrapes::new() })
     }
 
     pub fn servers(&self) -> impl Iterator<Item = String> {
@@ -95,12 +95,12 @@ impl Poller {
 
             if started.is_none() && measurement.started.is_some() {
                 self.console.clear_status();
-                for sample in self.given.samples(time) {
+                for sample in self.inputs.samples(time) {
                     measurement.push(recording.pass(sample));
                 }
                 recording.open()?;
                 if !std::io::stderr().is_terminal() {
-                    output::aside(format!("Measuring {whom} for {:.0} s.", self.duration.0));
+                    output::note(format!("Measuring {whom} for {:.0} s.", self.duration.0));
                 }
             } else if let Some(started) = started.filter(|_| shown.elapsed() >= REDRAW) {
                 shown = Instant::now();
@@ -133,7 +133,7 @@ impl Poller {
         }
         self.console.clear_status();
         if waits.saw_restart {
-            self.given.server_restarted();
+            self.inputs.server_restarted();
         }
         waits.is_over()
     }

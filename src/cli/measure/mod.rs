@@ -10,7 +10,7 @@ use self::live::Poller;
 use super::args::RoundArgs;
 use super::exit::Failure;
 use super::files::clashes;
-use super::inputs::Given;
+use super::inputs::UserInputs;
 use super::runtime::block_on;
 use super::{feeds, output};
 use crate::observe::fleet::Fleet;
@@ -21,35 +21,35 @@ use crate::source::otlp;
 use crate::units::Seconds;
 
 pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
-    let (session, given) = prepare(args, args.record.as_deref())?;
+    let (session, inputs) = prepare(args, args.record.as_deref())?;
     let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
-        (Some(path), _) => (replay::file(path, &given)?, Ending::Complete),
-        (_, Some(address)) => (block_on(stored::measure(address, args, &given))?, Ending::Complete),
+        (Some(path), _) => (replay::file(path, &inputs)?, Ending::Complete),
+        (_, Some(address)) => (block_on(stored::measure(address, args, &inputs))?, Ending::Complete),
         _ => block_on(async {
-            Poller::new(&args.server, given, false)?.measure(args.record.as_deref(), false).await
+            Poller::new(&args.server, inputs, false)?.measure(args.record.as_deref(), false).await
         })?,
     };
     add_spans(&mut fleet, args)?;
     Ok((session.judge(fleet), ending))
 }
 
-/// Everything that can be wrong with the arguments shows before the server is measured.
-pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, Given), Failure> {
+/// Checks the arguments and reads the input files, so that no error waits until after the measurement.
+pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, UserInputs), Failure> {
     feeds::refuse_repeats(&args.server)?;
     record.map_or(Ok(()), |record| clashes::check_record(record, args))?;
     if let Some(path) = args.spans.as_ref().filter(|_| args.server.from.is_none()) {
         otlp::read(path, Seconds(0.0)..Seconds(0.0))?;
     }
-    let given = Given::read(&args.hints, args.server.server_log.as_deref())?;
+    let inputs = UserInputs::read(&args.hints, args.server.server_log.as_deref())?;
     let mut session = Session::new(args.targets.all());
     if let Some(path) = &args.baseline {
-        session.keep_baseline(replay::file(path, &given.lasting())?);
+        session.keep_baseline(replay::file(path, &inputs.for_baseline())?);
     }
-    Ok((session, if args.at.is_some() { given.of_the_past() } else { given }))
+    Ok((session, if args.at.is_some() { inputs.marked_as_past() } else { inputs }))
 }
 
-/// Read after the measurement, as the application is still writing them. A file that was sound before
-/// a live run and is cut off now does not cost that run its report.
+/// Read after the measurement, as the application is still writing them. If the file was valid before
+/// a live run and is cut off now, the report is printed without the spans.
 pub fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
     let Some(path) = &args.spans else { return Ok(()) };
     let windows = fleet.groups.iter().map(|group| group.start()..group.end);
@@ -57,7 +57,7 @@ pub fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
     match otlp::read(path, whole.unwrap_or_default()) {
         Ok(spans) => fleet.groups.iter_mut().for_each(|group| group.add_spans(&spans)),
         Err(error) if args.server.from.is_some() => return Err(error),
-        Err(error) => output::aside(format!("The report leaves the spans out: {error:#}.")),
+        Err(error) => output::note(format!("The report leaves the spans out: {error:#}.")),
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::cli::args::RoundArgs;
 use crate::cli::files::recording::RoundRecording;
-use crate::cli::inputs::Given;
+use crate::cli::inputs::UserInputs;
 use crate::cli::{feeds, output};
 use crate::observe::fleet::{Fleet, Observer};
 use crate::observe::gpu::dcgm;
@@ -14,7 +14,7 @@ use crate::source::prometheus::Prometheus;
 use crate::units::Seconds;
 use crate::words::exact_duration;
 
-pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyhow::Result<Fleet> {
+pub async fn measure(address: &Address, args: &RoundArgs, inputs: &UserInputs) -> anyhow::Result<Fleet> {
     let prometheus = Prometheus {
         http: feeds::prometheus(address, &args.server)?,
         selector: args.selector.clone().unwrap_or_default(),
@@ -26,10 +26,10 @@ pub async fn measure(address: &Address, args: &RoundArgs, given: &Given) -> anyh
     let at = args.at.unwrap_or_else(Timestamp::now);
     let end = Seconds(at.as_millisecond() as f64 / 1e3);
     let plan = prometheus.plan(end, args.server.duration).await.map_err(unreadable)?;
-    output::aside(format!("Reading the {} up to {at:.0} from {address}.", exact_duration(plan.duration)));
+    output::note(format!("Reading the {} up to {at:.0} from {address}.", exact_duration(plan.duration)));
 
     let (mut observer, mut recording) = (Observer::default(), RoundRecording::new(args.record.as_deref()));
-    given.samples(end - plan.duration).for_each(|sample| observer.push(recording.pass(sample)));
+    inputs.samples(end - plan.duration).for_each(|sample| observer.push(recording.pass(sample)));
     let mut opened = Ok(());
     let take = |sample| {
         observer.push(recording.pass(sample));

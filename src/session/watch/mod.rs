@@ -1,4 +1,4 @@
-//! Diagnosis without end: samples in, and news out when something changes. Its only time is the samples'.
+//! Continuous diagnosis: samples in, and an event out when something changes. It takes its time from the samples.
 
 pub mod standing;
 mod steady;
@@ -21,14 +21,14 @@ use crate::units::Seconds;
 /// A watch of one or more servers, which judges one window after another.
 #[derive(Default)]
 pub struct Watch {
-    /// Keeps no survey, so that each window is judged by itself.
+    /// Keeps no rounds, so that each window is judged by itself.
     session: Session,
     pub duration: Seconds,
     pub servers: Servers,
     /// What is read once and holds for as long as its server runs.
-    facts: BTreeMap<(String, Source), Sample>,
-    /// What the user said, which goes before a fact.
-    given: Vec<Sample>,
+    static_samples: BTreeMap<(String, Source), Sample>,
+    /// These override what was read.
+    user_inputs: Vec<Sample>,
     window: Window,
     /// By model.
     standings: BTreeMap<String, Standing>,
@@ -36,19 +36,20 @@ pub struct Watch {
     now: Seconds,
 }
 
+/// A change that a watch reports.
 #[derive(Debug)]
 pub enum News {
     Verdict(Ruling),
     Server { name: String, turn: Turn },
 }
 
-/// What one sample brought about.
+/// The effects of one sample on a watch.
 #[derive(Debug, Default)]
 pub struct Step {
     pub news: Vec<News>,
     /// The sample's server has a process whose flags and GPUs have not been read.
     pub is_new_process: bool,
-    /// No server goes on as it was, so what came before cannot be judged together with what follows.
+    /// Every server went down or restarted, so earlier samples cannot be judged together with later ones.
     pub is_break: bool,
     pub ends_window: bool,
     /// A window is open, so the sample belongs in a capture.
@@ -60,9 +61,8 @@ impl Watch {
         Self { session: Session::new(targets), duration, ..Self::default() }
     }
 
-    /// In place of what the user said before.
-    pub fn tell(&mut self, given: impl Iterator<Item = Sample>) {
-        self.given = given.collect();
+    pub fn set_user_inputs(&mut self, user_inputs: impl Iterator<Item = Sample>) {
+        self.user_inputs = user_inputs.collect();
     }
 
     pub fn push(&mut self, sample: &Sample) -> Step {
@@ -72,13 +72,13 @@ impl Watch {
         match (sample.source, &sample.reply) {
             (Source::Metrics, _) => self.push_metrics(sample, &mut step),
             (Source::Unknown, _) => {}
-            // A driver that fails does so once, when it is opened, and that is a fact.
+            // A driver that fails does so once, when it is opened, so its error is static.
             (Source::Dcgm | Source::Host, _) | (Source::Nvml | Source::Amdgpu, Ok(_)) => {
                 if !is_left_out {
                     self.window.push(sample);
                 }
             }
-            _ => drop(self.facts.insert((sample.target.clone(), sample.source), sample.clone())),
+            _ => drop(self.static_samples.insert((sample.target.clone(), sample.source), sample.clone())),
         }
         Step { is_measured: self.elapsed().is_some(), ..step }
     }
@@ -112,7 +112,8 @@ impl Watch {
         step.news.extend(turn.map(|turn| News::Server { name: name.to_owned(), turn }));
 
         if has_restarted {
-            self.facts.retain(|(target, _), fact| target != target_of(name) || fact.time > heard_before);
+            self.static_samples
+                .retain(|(target, _), sample| target != target_of(name) || sample.time > heard_before);
         }
         if (has_restarted || !is_settled) && self.window.has(name) {
             self.window.dismiss(name);
@@ -135,31 +136,19 @@ impl Watch {
     }
 
     fn judge(&mut self) -> Vec<News> {
-        let facts = self.facts.values().chain(&self.given);
-        let Some(fleet) = self.window.close(self.now, facts, |name| self.servers.by_name.contains_key(name))
-        else {
-            return Vec::new();
-        };
+        let samples = self.static_samples.values().chain(&self.user_inputs);
+        let is_server = |name: &str| self.servers.by_name.contains_key(name);
+        let Some(fleet) = self.window.close(self.now, samples, is_server) else { return Vec::new() };
         self.has_judged = true;
         let (mut earlier, mut news) = (std::mem::take(&mut self.standings), Vec::new());
         for round in self.session.judge_each(fleet).rounds() {
             let model = round.observation.model();
             let is_present = round.observation.replicas.iter().any(|replica| self.window.has(&replica.name));
-            // Where a model's replicas differ, the group that most needs attention speaks for it.
+            // Where a model's replicas differ, the group that most needs attention gives its verdict.
             if !is_present || self.standings.contains_key(model) {
                 continue;
             }
-            let round = Rc::new(round.clone());
-            let (standing, ruling) = match earlier.remove(model) {
-                Some(mut standing) => {
-                    let ruling = standing.see(round);
-                    (standing, ruling)
-                }
-                None => {
-                    let (standing, ruling) = Standing::new(round);
-                    (standing, Some(ruling))
-                }
-            };
+            let (standing, ruling) = Standing::after(earlier.remove(model), Rc::new(round.clone()));
             self.standings.insert(model.to_owned(), standing);
             news.extend(ruling.map(News::Verdict));
         }
@@ -184,7 +173,7 @@ impl Watch {
     }
 
     /// All that a recording needs beside the scrapes, for its ceiling and its restart command.
-    pub fn facts(&self) -> impl Iterator<Item = &Sample> {
-        self.facts.values().chain(&self.given)
+    pub fn static_samples(&self) -> impl Iterator<Item = &Sample> {
+        self.static_samples.values().chain(&self.user_inputs)
     }
 }

@@ -1,4 +1,4 @@
-//! The verdict on one model, as it stands over many windows.
+//! The verdict on one model, held steady over many windows.
 
 use std::rc::Rc;
 
@@ -8,15 +8,16 @@ use crate::session::Round;
 use crate::session::status::Status;
 use crate::targets::Target;
 
+/// The verdict that a watch currently reports for one model.
 #[derive(Debug)]
 pub struct Standing {
     steady: Steady<Gist>,
-    /// The last window that bore the verdict out.
+    /// The last window that agreed with the verdict.
     pub basis: Rc<Round>,
     pub latest: Rc<Round>,
 }
 
-/// What of a round is news when it changes.
+/// The parts of a round whose change is reported.
 #[derive(Clone, Debug, PartialEq)]
 struct Gist {
     status: Status,
@@ -26,7 +27,7 @@ struct Gist {
     missed: Vec<Target>,
 }
 
-/// What a new verdict holds that the one before did not.
+/// A problem that a new verdict has and the one before did not. It starts a capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Incident {
     Bottleneck(Cause),
@@ -43,7 +44,7 @@ impl Incident {
     }
 }
 
-/// A verdict that has just come to stand.
+/// A new verdict, with the round that confirmed it.
 #[derive(Debug)]
 pub struct Ruling {
     pub round: Rc<Round>,
@@ -51,24 +52,23 @@ pub struct Ruling {
 }
 
 impl Standing {
-    /// The first window has nothing to contradict, and counts at once.
-    pub fn new(round: Rc<Round>) -> (Self, Ruling) {
-        let gist = Gist::of(&round);
-        let ruling = Ruling { round: Rc::clone(&round), incident: gist.incident_since(None) };
-        (Self { steady: Steady::new(gist), basis: Rc::clone(&round), latest: round }, ruling)
+    /// Adds a window's round to the `earlier` verdict. The first window sets the verdict at once.
+    pub(super) fn after(earlier: Option<Self>, round: Rc<Round>) -> (Self, Option<Ruling>) {
+        let seen = Gist::of(&round);
+        let ruling = |former: Option<&Gist>| Ruling {
+            round: Rc::clone(&round),
+            incident: seen.incident_since(former),
+        };
+        let Some(Self { mut steady, basis, .. }) = earlier else {
+            let first = Some(ruling(None));
+            return (Self { steady: Steady::new(seen), basis: Rc::clone(&round), latest: round }, first);
+        };
+        let ruling = steady.see(seen.clone()).map(|former| ruling(Some(former)));
+        let basis = if *steady.stated() == seen { Rc::clone(&round) } else { basis };
+        (Self { steady, basis, latest: round }, ruling)
     }
 
-    pub fn see(&mut self, round: Rc<Round>) -> Option<Ruling> {
-        let gist = Gist::of(&round);
-        let ruling = (self.steady.see(gist.clone()))
-            .map(|former| Ruling { round: Rc::clone(&round), incident: gist.incident_since(Some(former)) });
-        if *self.steady.stated() == gist {
-            self.basis = Rc::clone(&round);
-        }
-        self.latest = round;
-        ruling
-    }
-
+    /// Whether the latest window agrees with the verdict.
     pub fn is_borne_out(&self) -> bool {
         Rc::ptr_eq(&self.basis, &self.latest)
     }
@@ -100,12 +100,17 @@ impl Gist {
 }
 
 impl Graded for Gist {
-    /// How many things are wrong, then the status. A doubt that shows no harm is no change for the worse.
+    /// How many things are wrong, then the status. Idle or inconclusive with no queue ranks below healthy.
     type Gravity = (usize, bool, Status);
 
     fn gravity(&self) -> Self::Gravity {
-        let tells = self.has_unexplained_wait || !matches!(self.status, Status::Idle | Status::Inconclusive);
-        (self.missed.len() + usize::from(self.cause.is_some_and(Cause::is_bottleneck)), tells, self.status)
+        let is_informative =
+            self.has_unexplained_wait || !matches!(self.status, Status::Idle | Status::Inconclusive);
+        (
+            self.missed.len() + usize::from(self.cause.is_some_and(Cause::is_bottleneck)),
+            is_informative,
+            self.status,
+        )
     }
 
     fn is_certain(&self) -> bool {

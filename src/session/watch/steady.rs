@@ -1,31 +1,34 @@
 //! Hysteresis: a verdict that follows its windows without flapping.
 
-/// Windows do not overlap, so a fluke that shows in one of a hundred shows in two of three some thirty times
-/// less often. Asking for more would delay every real alarm by a window.
+/// A worse verdict takes two windows of three. They do not overlap, so a false alarm in one window of a hundred
+/// becomes some thirty times rarer. Asking for more would delay every real alarm by a window.
 const ALARM: (usize, usize) = (2, 3);
 /// A fault that shows in every other window misses four in a row one time in sixteen.
 const LEAST_PATIENCE: u32 = 4;
 /// One that shows in a fifth of them misses this many one time in a thousand.
 const MOST_PATIENCE: u32 = 32;
 
+/// A verdict that can be better or worse than another.
 pub trait Graded: Clone + PartialEq {
     /// Greater is worse.
     type Gravity: Ord;
     fn gravity(&self) -> Self::Gravity;
 
-    /// No fluke looks like it, so one window is enough.
+    /// It cannot appear by chance, so one window is enough.
     fn is_certain(&self) -> bool {
         false
     }
 }
 
+/// The verdict that is reported, and what the latest windows showed.
 #[derive(Debug)]
 pub struct Steady<T> {
     stated: T,
     /// What was stated before that.
     former: Option<T>,
-    /// In windows, as are the next two.
+    /// Windows since `stated` was set.
     age: u32,
+    /// Windows in a row that showed something else.
     absence: u32,
     /// The absence after which `stated` is given up.
     patience: u32,
@@ -62,7 +65,7 @@ impl<T: Graded> Steady<T> {
 
         let is_alarm = is_worse && self.worse.iter().filter(|worse| **worse).count() >= ALARM.0
             || seen.is_certain() && !self.stated.is_certain();
-        // A successor that will not settle must not keep alive a verdict that is over.
+        // If the windows keep differing from each other, the old verdict still ends, after twice as long.
         let is_over = self.absence >= self.patience * if is_repeated { 1 } else { 2 };
         if !is_alarm && !is_over {
             return None;

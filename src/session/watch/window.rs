@@ -7,13 +7,14 @@ use crate::sample::{ReadError, Sample};
 use crate::serving::Scrape;
 use crate::units::Seconds;
 
+/// The window that is still open.
 #[derive(Debug, Default)]
 pub struct Window {
     observer: Observer,
     start: Option<Seconds>,
     /// Each with its last good scrape, from which the next window starts so that no second is lost.
     members: BTreeMap<String, (Seconds, Scrape)>,
-    /// These wait for the next window, as their counters would bring back what was left out.
+    /// These rejoin in the next window, as their counters would add their warm-up or outage to this one.
     dismissed: BTreeSet<String>,
 }
 
@@ -55,7 +56,7 @@ impl Window {
     pub fn close<'a>(
         &mut self,
         time: Seconds,
-        facts: impl Iterator<Item = &'a Sample>,
+        static_samples: impl Iterator<Item = &'a Sample>,
         is_server: impl Fn(&str) -> bool,
     ) -> Option<Fleet> {
         let Self { mut observer, members, start, .. } =
@@ -65,10 +66,10 @@ impl Window {
             self.admit(&server, time, scrape);
         }
         self.observer.continue_stalls_of(&observer);
-        for fact in facts {
-            // The observer would take an absent server's facts to be everyone's.
-            if observer.servers().contains_key(&fact.target) || !is_server(&fact.target) {
-                observer.push(fact.clone());
+        for sample in static_samples {
+            // The observer would take an absent server's samples to hold for all servers.
+            if observer.servers().contains_key(&sample.target) || !is_server(&sample.target) {
+                observer.push(sample.clone());
             }
         }
         observer.finish().ok()

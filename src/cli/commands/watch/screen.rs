@@ -1,4 +1,4 @@
-//! The terminal's second screen, which the live view is drawn on.
+//! The terminal's alternate screen, which the live view is drawn on.
 
 use std::io::{Write, stdout};
 
@@ -12,12 +12,12 @@ use crate::report::watch::Change;
 use crate::report::watch::view::{self, History};
 use crate::session::watch::Watch;
 
-/// Of a terminal that does not say.
+/// For a terminal that does not report its size.
 const USUAL_HEIGHT: u16 = 24;
 
 pub struct Screen {
     history: History,
-    /// All but the bottom line, kept for as long as it holds.
+    /// All but the bottom line, kept until it changes.
     body: Option<Vec<String>>,
 }
 
@@ -32,8 +32,8 @@ impl Screen {
         self.refresh();
     }
 
-    pub fn amend(&mut self, mishap: String) {
-        self.history.amend(mishap);
+    pub fn amend(&mut self, error: String) {
+        self.history.amend(error);
         self.refresh();
     }
 
@@ -41,7 +41,7 @@ impl Screen {
         self.body = None;
     }
 
-    /// Draws all of it each time, which also mends it after a resize or Ctrl-Z.
+    /// Draws all of it each time, which also repairs it after a resize or Ctrl-Z.
     pub fn draw(&mut self, watch: &Watch) {
         let height = terminal::size().ok().map(|(_, rows)| rows).filter(|rows| *rows > 0);
         let height = usize::from(height.unwrap_or(USUAL_HEIGHT));

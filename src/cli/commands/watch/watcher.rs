@@ -1,46 +1,46 @@
 //! Takes each sample, live or replayed, through the watch and on to the captures and the output.
 
 use std::io::{self, ErrorKind, Write, stdout};
-use std::path::PathBuf;
 
 use anyhow::Context;
 use jiff::tz::TimeZone;
 
 use super::screen::Screen;
 use crate::cli::args::{WatchArgs, WatchFormat};
-use crate::cli::inputs::Given;
+use crate::cli::inputs::UserInputs;
 use crate::cli::output;
 use crate::report::document::harmless_json;
 use crate::report::json;
 use crate::report::watch::Change;
 use crate::sample::Sample;
 use crate::session::server::Turn;
-use crate::session::watch::standing::{Incident, Ruling};
+use crate::session::watch::standing::Ruling;
 use crate::session::watch::{News, Watch};
 use crate::source::capture::Recorder;
 use crate::units::Seconds;
 
+/// A watch with its outputs.
 pub struct Watcher {
     pub watch: Watch,
-    given: Given,
+    inputs: UserInputs,
     recorder: Option<Recorder>,
     format: WatchFormat,
     screen: Option<Screen>,
     zone: TimeZone,
-    /// Why the last line was lost.
+    /// Why the last line could not be written.
     write_error: Option<io::Error>,
 }
 
 impl Watcher {
-    pub fn new(args: &WatchArgs, given: Given) -> anyhow::Result<Self> {
+    pub fn new(args: &WatchArgs, inputs: UserInputs) -> anyhow::Result<Self> {
         let duration = args.server.window();
         let recorder =
             args.capture_dir.as_ref().map(|path| Recorder::new(path, args.capture_limit, duration));
         let mut watch = Watch::new(duration, args.targets.all());
-        watch.tell(given.samples(Seconds::default()));
+        watch.set_user_inputs(inputs.samples(Seconds::default()));
         Ok(Self {
             watch,
-            given,
+            inputs,
             recorder: recorder.transpose()?,
             format: args.format,
             screen: None,
@@ -60,8 +60,7 @@ impl Watcher {
         }
     }
 
-    /// Whoever read the lines has closed the pipe.
-    pub fn is_unheard(&self) -> bool {
+    pub fn is_pipe_closed(&self) -> bool {
         self.write_error.as_ref().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
     }
 
@@ -88,7 +87,7 @@ impl Watcher {
     }
 
     pub fn outcome(&mut self) -> anyhow::Result<()> {
-        if self.is_unheard() {
+        if self.is_pipe_closed() {
             return Ok(());
         }
         self.write_error.take().map_or(Ok(()), Err).context("cannot write the report")
@@ -97,14 +96,16 @@ impl Watcher {
     fn publish(&mut self, news: News) {
         let now = self.watch.now();
         let capture = match &news {
-            News::Verdict(Ruling { incident: Some(incident), .. }) => self.capture(*incident),
+            News::Verdict(Ruling { incident: Some(incident), .. }) => (self.recorder.as_mut())
+                .map(|recorder| recorder.capture(now, &incident.label(), self.watch.static_samples())),
             News::Server { turn: Turn::Restarted, .. } => {
-                self.given.server_restarted();
-                self.watch.tell(self.given.samples(now));
+                self.inputs.server_restarted();
+                self.watch.set_user_inputs(self.inputs.samples(now));
                 None
             }
             _ => None,
         };
+        let capture = capture.map(|saved| saved.map_err(|error| format!("{error:#}")));
         let time = now.timestamp().to_zoned_datetime(self.zone.clone());
         let change = Change { time, news, names_model: self.watch.standings().len() > 1, capture };
         let line = match (&mut self.screen, self.format) {
@@ -114,28 +115,23 @@ impl Watcher {
         };
         let was_writing = self.write_error.is_none();
         self.write_error = stdout().write_all(line.as_bytes()).err();
-        // A log's disk may get room again, so the watch goes on.
-        if let Some(error) = self.write_error.as_ref().filter(|_| was_writing && !self.is_unheard()) {
-            output::aside(format!("Lines are being lost: {error}."));
+        // A full disk may get free space again, so the watch goes on.
+        if let Some(error) = self.write_error.as_ref().filter(|_| was_writing && !self.is_pipe_closed()) {
+            output::note(format!("Lines are being lost: {error}."));
         }
-    }
-
-    fn capture(&mut self, incident: Incident) -> Option<Result<PathBuf, String>> {
-        let saved = self.recorder.as_mut()?.capture(self.watch.now(), &incident.label(), self.watch.facts());
-        Some(saved.map_err(|error| format!("{error:#}")))
     }
 
     /// A full disk ends a capture, not the watch.
     fn record(&mut self, work: impl FnOnce(&mut Recorder) -> anyhow::Result<()>) {
         match (self.recorder.as_mut().map(work), &mut self.screen) {
             (Some(Err(error)), Some(screen)) => screen.amend(format!("{error:#}")),
-            (Some(Err(error)), None) => output::aside(format!("{error:#}.")),
+            (Some(Err(error)), None) => output::note(format!("{error:#}.")),
             _ => {}
         }
     }
 }
 
-/// However the watch ends, its open capture is whole.
+/// Completes the open capture, however the watch ends.
 impl Drop for Watcher {
     fn drop(&mut self) {
         self.record(Recorder::cut);
