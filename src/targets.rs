@@ -17,7 +17,7 @@ const EXAMPLES: &str =
 /// One `--slo`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
-    pub subject: Subject,
+    pub subject: TargetMetric,
     /// In seconds, tokens per second or dollars per million tokens.
     pub limit: f64,
     text: String,
@@ -25,17 +25,18 @@ pub struct Target {
 
 /// The quantity that a target limits.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Subject {
+pub enum TargetMetric {
     Mean(Latency),
     Quantile(Latency, f64),
     Throughput,
     Cost,
 }
 
+/// Whether a target was met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum TargetOutcome {
     Met,
     Missed,
     Inconclusive,
@@ -43,7 +44,7 @@ pub enum Outcome {
 
 /// The measured value that a target is compared with.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Basis {
+pub enum TargetReading {
     Value(f64),
     Bucket(Bounds),
     /// The requests that will miss it are still waiting, and in no histogram yet.
@@ -53,10 +54,10 @@ pub enum Basis {
 
 /// A target, what was measured for it, and whether that meets it.
 #[derive(Clone, Debug)]
-pub struct Judged {
+pub struct TargetResult {
     pub target: Target,
-    pub basis: Basis,
-    pub outcome: Outcome,
+    pub basis: TargetReading,
+    pub outcome: TargetOutcome,
 }
 
 impl Target {
@@ -76,40 +77,44 @@ impl Target {
         targets.iter().map(|target| target.parse()).collect()
     }
 
-    pub fn judge(&self, observation: &Observation) -> Judged {
+    pub fn judge(&self, observation: &Observation) -> TargetResult {
         let basis = self.basis(observation);
         let outcome = match basis {
-            _ if observation.doubt().is_some() => Outcome::Inconclusive,
-            Basis::Value(value) if self.is_met_by(value) => Outcome::Met,
-            Basis::Bucket(bounds) if bounds.high.0 <= self.limit => Outcome::Met,
-            Basis::Bucket(bounds) if bounds.low.0 < self.limit => Outcome::Inconclusive,
-            Basis::Value(_) | Basis::Bucket(_) | Basis::GrowingQueue => Outcome::Missed,
-            Basis::Unread => Outcome::Inconclusive,
+            _ if observation.doubt().is_some() => TargetOutcome::Inconclusive,
+            TargetReading::Value(value) if self.is_met_by(value) => TargetOutcome::Met,
+            TargetReading::Bucket(bounds) if bounds.high.0 <= self.limit => TargetOutcome::Met,
+            TargetReading::Bucket(bounds) if bounds.low.0 < self.limit => TargetOutcome::Inconclusive,
+            TargetReading::Value(_) | TargetReading::Bucket(_) | TargetReading::GrowingQueue => {
+                TargetOutcome::Missed
+            }
+            TargetReading::Unread => TargetOutcome::Inconclusive,
         };
-        Judged { target: self.clone(), basis, outcome }
+        TargetResult { target: self.clone(), basis, outcome }
     }
 
     pub fn is_met_by(&self, value: f64) -> bool {
-        if self.subject == Subject::Throughput { value >= self.limit } else { value <= self.limit }
+        if self.subject == TargetMetric::Throughput { value >= self.limit } else { value <= self.limit }
     }
 
-    fn basis(&self, observation: &Observation) -> Basis {
+    fn basis(&self, observation: &Observation) -> TargetReading {
         let measured = &observation.measured;
         let overloaded = observation.traffic.is_some_and(|traffic| traffic.kind == Kind::Overload);
         let estimate = match self.subject {
-            Subject::Mean(latency) | Subject::Quantile(latency, _)
+            TargetMetric::Mean(latency) | TargetMetric::Quantile(latency, _)
                 if overloaded && latency != Latency::BetweenTokens =>
             {
-                return Basis::GrowingQueue;
+                return TargetReading::GrowingQueue;
             }
-            Subject::Quantile(latency, share) => {
-                return measured.quantile(latency, share).map_or(Basis::Unread, Basis::Bucket);
+            TargetMetric::Quantile(latency, share) => {
+                return measured
+                    .quantile(latency, share)
+                    .map_or(TargetReading::Unread, TargetReading::Bucket);
             }
-            Subject::Mean(latency) => measured.mean(latency),
-            Subject::Throughput => measured.throughput,
-            Subject::Cost => measured.dollars_per_million_tokens,
+            TargetMetric::Mean(latency) => measured.mean(latency),
+            TargetMetric::Throughput => measured.throughput,
+            TargetMetric::Cost => measured.dollars_per_million_tokens,
         };
-        estimate.map_or(Basis::Unread, |estimate| Basis::Value(estimate.value))
+        estimate.map_or(TargetReading::Unread, |estimate| TargetReading::Value(estimate.value))
     }
 }
 
@@ -124,12 +129,12 @@ impl FromStr for Target {
             Some(_) => format!("say which {name}: {name}.mean, {name}.p50, {name}.p95 or {name}.p99"),
             None => EXAMPLES.into(),
         })?;
-        let sign = if subject == Subject::Throughput { '>' } else { '<' };
+        let sign = if subject == TargetMetric::Throughput { '>' } else { '<' };
         let amount = rest.strip_prefix(sign).ok_or_else(|| format!("a target for {name} takes {sign}"))?;
         let amount = &words::ungrouped(amount.trim_start_matches('='))?;
         let limit = match subject {
-            Subject::Throughput => amount.trim_end_matches("tok/s").parse().ok(),
-            Subject::Cost => amount.trim_start_matches('$').parse().ok(),
+            TargetMetric::Throughput => amount.trim_end_matches("tok/s").parse().ok(),
+            TargetMetric::Cost => amount.trim_start_matches('$').parse().ok(),
             _ if amount.parse::<f64>().is_ok() => {
                 return Err(format!("give the unit: {amount}ms or {amount}s"));
             }
@@ -149,14 +154,14 @@ fn latency(name: &str) -> Option<Latency> {
     }
 }
 
-fn subject(name: &str) -> Option<Subject> {
+fn subject(name: &str) -> Option<TargetMetric> {
     Some(match name.split_once('.').unwrap_or((name, "")) {
-        ("throughput", "") => Subject::Throughput,
-        ("cost", "") => Subject::Cost,
-        (name, "mean") => Subject::Mean(latency(name)?),
-        (name, "p50") => Subject::Quantile(latency(name)?, 0.5),
-        (name, "p95") => Subject::Quantile(latency(name)?, 0.95),
-        (name, "p99") => Subject::Quantile(latency(name)?, 0.99),
+        ("throughput", "") => TargetMetric::Throughput,
+        ("cost", "") => TargetMetric::Cost,
+        (name, "mean") => TargetMetric::Mean(latency(name)?),
+        (name, "p50") => TargetMetric::Quantile(latency(name)?, 0.5),
+        (name, "p95") => TargetMetric::Quantile(latency(name)?, 0.95),
+        (name, "p99") => TargetMetric::Quantile(latency(name)?, 0.99),
         _ => return None,
     })
 }
@@ -174,10 +179,10 @@ mod tests {
     #[test]
     fn targets_are_read_as_people_type_them() {
         let read = |text: &str| text.parse::<Target>().map(|target| (target.subject, target.limit));
-        assert_eq!(read("ttft.p95<500ms"), Ok((Subject::Quantile(Latency::FirstToken, 0.95), 0.5)));
-        assert_eq!(read("E2E.mean <= 1.5s"), Ok((Subject::Mean(Latency::EndToEnd), 1.5)));
-        assert_eq!(read("throughput>1000"), Ok((Subject::Throughput, 1000.0)));
-        assert_eq!(read("cost<$0.50"), Ok((Subject::Cost, 0.5)));
+        assert_eq!(read("ttft.p95<500ms"), Ok((TargetMetric::Quantile(Latency::FirstToken, 0.95), 0.5)));
+        assert_eq!(read("E2E.mean <= 1.5s"), Ok((TargetMetric::Mean(Latency::EndToEnd), 1.5)));
+        assert_eq!(read("throughput>1000"), Ok((TargetMetric::Throughput, 1000.0)));
+        assert_eq!(read("cost<$0.50"), Ok((TargetMetric::Cost, 0.5)));
         assert_eq!(read("itl.p99<30"), Err("give the unit: 30ms or 30s".into()));
         assert_eq!(read("throughput<5"), Err("a target for throughput takes >".into()));
         assert!(read("ttft<1s").unwrap_err().starts_with("say which ttft: ttft.mean"));

@@ -41,9 +41,9 @@ pub fn spans(input: &[u8]) {
     };
     let mut fleet = observe(&samples(BURSTS)).expect("it has scrapes");
     fleet.groups[0].add_spans(&spans);
-    let survey = Session::default().judge(fleet);
-    print(report::fleet::diagnosis(&survey, true), &report::json::diagnose(&survey));
-    Page::of_survey(&survey, true).to_html();
+    let judged = Session::default().judge(fleet);
+    print(report::fleet::diagnosis(&judged, true), &report::json::diagnose(&judged));
+    Page::of_fleet_round(&judged, true).to_html();
 }
 
 /// As `diagnose`, as `compare` of its first half with the whole, and as `watch`.
@@ -51,14 +51,14 @@ pub fn judge(samples: &[Sample]) {
     let targets: Vec<_> = ["ttft.p95<1s", "cost<1"].iter().filter_map(|target| target.parse().ok()).collect();
     let mut session = Session::new(targets.clone());
     for fleet in [&samples[..samples.len() / 2], samples].into_iter().filter_map(observe) {
-        let survey = session.judge(fleet);
-        print(report::fleet::diagnosis(&survey, true), &report::json::diagnose(&survey));
-        session.keep(survey);
+        let judged = session.judge(fleet);
+        print(report::fleet::diagnosis(&judged, true), &report::json::diagnose(&judged));
+        session.keep(judged);
     }
     Page::of_session(&session, true).to_html();
 
     let mut watch = Watch::new(Seconds(SECONDS.into()), targets);
-    let news: Vec<_> = samples.iter().flat_map(|sample| watch.push(sample).news).collect();
+    let news: Vec<_> = samples.iter().flat_map(|sample| watch.push(sample).events).collect();
     let mut history = report::watch::view::History::default();
     for news in news.into_iter().chain(watch.finish()) {
         let time = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);

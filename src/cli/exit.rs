@@ -16,12 +16,12 @@ pub enum Exit {
 }
 
 /// Why a run stopped early. Its message is one line, with the cause and the next step.
-pub enum Failure {
+pub enum RunError {
     Usage(anyhow::Error),
     CouldNotMeasure(anyhow::Error),
 }
 
-impl From<anyhow::Error> for Failure {
+impl From<anyhow::Error> for RunError {
     fn from(error: anyhow::Error) -> Self {
         Self::CouldNotMeasure(error)
     }

@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use anyhow::anyhow;
 
 use super::args::ServerArgs;
-use super::exit::Failure;
+use super::exit::RunError;
 use crate::source::access::{Authorities, Credentials};
 use crate::source::address::Address;
 use crate::source::http::{Clients, Http, Peer};
 use crate::source::live::Feed;
 
-pub fn refuse_repeats(args: &ServerArgs) -> Result<(), Failure> {
+pub fn refuse_repeats(args: &ServerArgs) -> Result<(), RunError> {
     let mut seen = BTreeSet::new();
     if let Some(again) = args.url.iter().find(|address| !seen.insert(address.to_string())) {
-        return Err(Failure::Usage(anyhow!("--url {again} is given twice. Give each replica once")));
+        return Err(RunError::Usage(anyhow!("--url {again} is given twice. Give each replica once")));
     }
     Ok(())
 }

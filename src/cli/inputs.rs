@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, anyhow};
 
 use super::args::HintArgs;
-use super::exit::Failure;
+use super::exit::RunError;
 use super::output;
 use crate::catalog;
 use crate::sample::{Hints, ReadError, Sample, Source, USER};
@@ -35,8 +35,8 @@ pub enum ModelChoice {
 }
 
 impl UserInputs {
-    pub fn read(args: &HintArgs, log: Option<&Path>) -> Result<Self, Failure> {
-        let gpu = args.gpu.as_deref().map(catalog::gpu_named).transpose().map_err(Failure::Usage)?;
+    pub fn read(args: &HintArgs, log: Option<&Path>) -> Result<Self, RunError> {
+        let gpu = args.gpu.as_deref().map(catalog::gpu_named).transpose().map_err(RunError::Usage)?;
         let (listed, model) = match args.model.as_deref().map(find_model).transpose()? {
             Some(ModelChoice::Listed(model)) => (Some(model.name), None),
             Some(ModelChoice::Files(files)) => (None, Some(files)),
@@ -119,7 +119,7 @@ fn modified(path: &Path) -> Option<SystemTime> {
 }
 
 /// A path if there is one, else the catalog, else the Hugging Face cache.
-pub fn find_model(typed: &str) -> Result<ModelChoice, Failure> {
+pub fn find_model(typed: &str) -> Result<ModelChoice, RunError> {
     let path = Path::new(typed);
     if path.exists() || typed.ends_with(".json") {
         return Ok(ModelChoice::Files(model_files::read(path)?));
@@ -129,7 +129,7 @@ pub fn find_model(typed: &str) -> Result<ModelChoice, Failure> {
         let similar = Some(catalog::similar_models(typed).join(", ")).filter(|names| !names.is_empty());
         let choices =
             similar.map_or("see `profile catalog`".to_owned(), |names| format!("did you mean {names}?"));
-        Failure::Usage(anyhow!(
+        RunError::Usage(anyhow!(
             "no model {typed} in the catalog or on this host. Give its config.json, or {choices}"
         ))
     })

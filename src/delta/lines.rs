@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::chance::TrafficNoise;
+use super::noise::TrafficNoise;
 use crate::observe::Observation;
 use crate::observe::histogram::Bounds;
 use crate::serving::{Counter, Latency};
@@ -25,11 +25,12 @@ pub enum Figure {
 
 /// A figure in one run. A percentile is known only to its histogram bucket.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
+pub enum FigureValue {
     Estimate(Estimate),
     Bucket(Bounds),
 }
 
+/// Which way a figure moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
@@ -42,15 +43,15 @@ pub enum Movement {
 
 /// One figure in both runs.
 #[derive(Clone, Copy, Debug)]
-pub struct Line {
+pub struct FigureChange {
     pub figure: Figure,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
+    pub before: Option<FigureValue>,
+    pub after: Option<FigureValue>,
     /// `None` where a side is unread, or the traffic was not the same.
     pub movement: Option<Movement>,
 }
 
-pub fn between(before: &Observation, after: &Observation) -> Vec<Line> {
+pub fn between(before: &Observation, after: &Observation) -> Vec<FigureChange> {
     use {Figure::*, Latency::*};
     [
         Throughput,
@@ -62,7 +63,7 @@ pub fn between(before: &Observation, after: &Observation) -> Vec<Line> {
         Cost,
         Energy,
     ]
-    .map(|figure| Line {
+    .map(|figure| FigureChange {
         figure,
         before: figure.read(before),
         after: figure.read(after),
@@ -72,21 +73,21 @@ pub fn between(before: &Observation, after: &Observation) -> Vec<Line> {
 }
 
 impl Figure {
-    fn read(self, observation: &Observation) -> Option<Value> {
+    fn read(self, observation: &Observation) -> Option<FigureValue> {
         let measured = &observation.measured;
         let estimate = match self {
-            Self::P95(latency) => return measured.quantile(latency, TAIL).map(Value::Bucket),
+            Self::P95(latency) => return measured.quantile(latency, TAIL).map(FigureValue::Bucket),
             Self::Throughput => measured.throughput,
             Self::Mean(latency) => measured.mean(latency),
             Self::Cost => measured.dollars_per_million_tokens,
             Self::Energy => measured.joules_per_token,
         };
-        estimate.map(Value::Estimate)
+        estimate.map(FigureValue::Estimate)
     }
 
     fn movement(self, before: &Observation, after: &Observation) -> Option<Movement> {
         let rose = match (self, self.read(before)?, self.read(after)?) {
-            (Self::Mean(Latency::EndToEnd), Value::Estimate(old), Value::Estimate(new)) => {
+            (Self::Mean(Latency::EndToEnd), FigureValue::Estimate(old), FigureValue::Estimate(new)) => {
                 let is_long_enough = |latency: Estimate, run: &Observation| {
                     run.server.total.duration.0 >= LATENCIES_PER_WINDOW * latency.value
                 };
@@ -99,7 +100,9 @@ impl Figure {
                 }
                 self.rise((before, old), (after, new))
             }
-            (_, Value::Estimate(old), Value::Estimate(new)) => self.rise((before, old), (after, new)),
+            (_, FigureValue::Estimate(old), FigureValue::Estimate(new)) => {
+                self.rise((before, old), (after, new))
+            }
             (Self::P95(latency), ..) => {
                 let (old, new) = (plausible_tail(before, latency)?, plausible_tail(after, latency)?);
                 (new.low >= old.high || new.high <= old.low).then_some(new.low >= old.high)
@@ -127,12 +130,12 @@ impl Figure {
         (after, new): (&Observation, Estimate),
     ) -> Option<bool> {
         let rose = new.value > old.value;
-        let chance = TrafficNoise::between(before, after, rose);
+        let noise = TrafficNoise::between(before, after, rose);
         let explained = match self {
-            Self::Throughput => chance.in_throughput(),
-            Self::Cost | Self::Energy => chance.reversed().in_throughput(),
-            Self::Mean(Latency::EndToEnd) => chance.in_end_to_end(),
-            _ => chance.in_step_time(),
+            Self::Throughput => noise.in_throughput(),
+            Self::Cost | Self::Energy => noise.reversed().in_throughput(),
+            Self::Mean(Latency::EndToEnd) => noise.in_end_to_end(),
+            _ => noise.in_step_time(),
         };
         new.differs_from(old, explained * (1.0 + NOISE_FLOOR) - 1.0).then_some(rose)
     }

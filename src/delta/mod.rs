@@ -1,38 +1,40 @@
 //! What changed between two measurements, and whether the change can be credited to the server.
 
-mod chance;
-pub mod demand;
 mod differences;
 pub mod lines;
+mod noise;
+pub mod traffic;
 
 use serde::Serialize;
 
-use self::demand::Shift;
-pub use self::demand::Side;
 pub use self::differences::Difference;
-use self::lines::{Figure, Line, Movement};
+use self::lines::{Figure, FigureChange, Movement};
+pub use self::traffic::Side;
+use self::traffic::TrafficShift;
 use crate::observe::{Doubt, Observation};
 use crate::serving::{Latency, ShellCommand};
-use crate::targets::{Outcome, Target};
+use crate::targets::{Target, TargetOutcome};
 
+/// The comparison of two measurements.
 #[derive(Clone, Debug)]
 pub struct Delta {
-    pub verdict: Verdict,
-    pub lines: Vec<Line>,
+    pub verdict: DeltaVerdict,
+    pub lines: Vec<FigureChange>,
     pub settings: Vec<Difference>,
     /// Whether both runs' flags were read in full, so that no listed change means no change.
     pub settings_complete: bool,
-    pub obstacle: Option<Obstacle>,
+    pub confounder: Option<Confounder>,
     /// Targets that were met before and are missed now.
     pub broken: Vec<Target>,
     /// The command that ran before, after a regression.
     pub rollback: Option<ShellCommand>,
 }
 
+/// How the later run compares with the earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum DeltaVerdict {
     Better,
     Worse,
     Mixed,
@@ -43,12 +45,12 @@ pub enum Verdict {
 
 /// Why nothing can be credited to the settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Obstacle {
+pub enum Confounder {
     Doubt(Side, Doubt),
-    Traffic(Shift),
+    Traffic(TrafficShift),
 }
 
-impl Verdict {
+impl DeltaVerdict {
     pub fn is_regression(self) -> bool {
         matches!(self, Self::Worse | Self::Mixed)
     }
@@ -56,20 +58,21 @@ impl Verdict {
 
 pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) -> Delta {
     let doubt =
-        |side, observation: &Observation| observation.doubt().map(|doubt| Obstacle::Doubt(side, doubt));
-    let obstacle = (doubt(Side::Before, before).or(doubt(Side::After, after)))
-        .or_else(|| demand::shift(before, after).map(Obstacle::Traffic));
+        |side, observation: &Observation| observation.doubt().map(|doubt| Confounder::Doubt(side, doubt));
+    let confounder = (doubt(Side::Before, before).or(doubt(Side::After, after)))
+        .or_else(|| traffic::shift(before, after).map(Confounder::Traffic));
     let mut lines = lines::between(before, after);
     let breaks = |target: &&Target| {
-        target.judge(before).outcome == Outcome::Met && target.judge(after).outcome == Outcome::Missed
+        target.judge(before).outcome == TargetOutcome::Met
+            && target.judge(after).outcome == TargetOutcome::Missed
     };
     let broken: Vec<_> = targets.iter().filter(breaks).cloned().collect();
-    let verdict = match obstacle {
-        Some(Obstacle::Doubt(..)) => Verdict::Inconclusive,
-        Some(Obstacle::Traffic(_)) => Verdict::TrafficChanged,
+    let verdict = match confounder {
+        Some(Confounder::Doubt(..)) => DeltaVerdict::Inconclusive,
+        Some(Confounder::Traffic(_)) => DeltaVerdict::TrafficChanged,
         None => verdict(&lines, !broken.is_empty()),
     };
-    if obstacle.is_some() {
+    if confounder.is_some() {
         lines.iter_mut().for_each(|line| line.movement = None);
     }
     let settings = differences::between(before, after);
@@ -77,7 +80,7 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
         verdict,
         lines,
         settings_complete: before.setup.given_flags.is_some() && after.setup.given_flags.is_some(),
-        obstacle,
+        confounder,
         broken,
         rollback: before
             .setup
@@ -88,14 +91,15 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
     }
 }
 
-fn verdict(lines: &[Line], broke_a_target: bool) -> Verdict {
-    let decisive = |line: &&Line| matches!(line.figure, Figure::Throughput | Figure::Mean(Latency::EndToEnd));
+fn verdict(lines: &[FigureChange], broke_a_target: bool) -> DeltaVerdict {
+    let decisive =
+        |line: &&FigureChange| matches!(line.figure, Figure::Throughput | Figure::Mean(Latency::EndToEnd));
     let moved = |way| lines.iter().filter(decisive).any(|line| line.movement == Some(way));
     match (moved(Movement::Better), moved(Movement::Worse)) {
-        (false, true) => Verdict::Worse,
-        (true, true) => Verdict::Mixed,
-        _ if broke_a_target => Verdict::Mixed,
-        (true, false) => Verdict::Better,
-        (false, false) => Verdict::Same,
+        (false, true) => DeltaVerdict::Worse,
+        (true, true) => DeltaVerdict::Mixed,
+        _ if broke_a_target => DeltaVerdict::Mixed,
+        (true, false) => DeltaVerdict::Better,
+        (false, false) => DeltaVerdict::Same,
     }
 }

@@ -12,7 +12,7 @@ use crate::observe::Observation;
 use crate::observe::traffic::{Kind, Traffic};
 use crate::serving::{Counter, Demand, Edit, Latency, Workload};
 use crate::stats::{Estimate, NOISE_FLOOR};
-use crate::targets::{Subject, Target};
+use crate::targets::{Target, TargetMetric};
 use crate::units::TokensPerSecond;
 
 /// What the server would deliver with other flags, under the traffic that was measured.
@@ -170,15 +170,19 @@ impl<'a> Forecaster<'a> {
                 Latency::EndToEnd => Some(state.first_token?.0 + streaming?),
             };
             match target.subject {
-                Subject::Throughput => Some(measured.throughput?.value * faster),
-                Subject::Cost => Some(measured.dollars_per_million_tokens?.value * more_gpus / faster),
-                Subject::Mean(latency) => mean(latency),
-                Subject::Quantile(Latency::BetweenTokens, share) if state.share_stalled > 1.0 - share => {
+                TargetMetric::Throughput => Some(measured.throughput?.value * faster),
+                TargetMetric::Cost => Some(measured.dollars_per_million_tokens?.value * more_gpus / faster),
+                TargetMetric::Mean(latency) => mean(latency),
+                TargetMetric::Quantile(Latency::BetweenTokens, share)
+                    if state.share_stalled > 1.0 - share =>
+                {
                     Some(state.between_tokens_stalled.0 * slower)
                 }
-                Subject::Quantile(Latency::BetweenTokens, _) => mean(Latency::BetweenTokens),
+                TargetMetric::Quantile(Latency::BetweenTokens, _) => mean(Latency::BetweenTokens),
                 // An exponential tail, which is about the widest that lengths and waits have.
-                Subject::Quantile(latency, share) => Some(mean(latency)? * (-(1.0 - share).ln()).max(1.0)),
+                TargetMetric::Quantile(latency, share) => {
+                    Some(mean(latency)? * (-(1.0 - share).ln()).max(1.0))
+                }
             }
         };
         let missed: Vec<_> = self

@@ -3,7 +3,7 @@
 use super::forecaster::Forecaster;
 use crate::model::{Bound, solve};
 use crate::serving::Edit;
-use crate::targets::{Subject, Target};
+use crate::targets::{Target, TargetMetric};
 
 /// Further than this from what was measured, the model is not trusted.
 const FURTHEST: f64 = 100.0;
@@ -38,7 +38,7 @@ impl Forecaster<'_> {
             let (before, state) = self.states(&scenario, &self.model.belief.mean, growth);
             // More traffic only helps throughput and cost.
             let is_latency =
-                |target: &&Target| !matches!(target.subject, Subject::Throughput | Subject::Cost);
+                |target: &&Target| !matches!(target.subject, TargetMetric::Throughput | TargetMetric::Cost);
             let missed = self.missed(&before, &state, 1.0).find(is_latency).cloned().map(Until::Missed);
             missed.or((state.delay >= QUEUEING).then_some(Until::Queue(state.bound)))
         };

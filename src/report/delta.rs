@@ -3,9 +3,9 @@
 use super::document::{Block, Cell, Document, Row, Tone};
 use super::figures::{self, or_unread};
 use super::{fix, forecast, status};
-use crate::delta::demand::Shift;
-use crate::delta::lines::{Figure, Line, Movement, Value};
-use crate::delta::{Delta, Difference, Obstacle, Side, Verdict};
+use crate::delta::lines::{Figure, FigureChange, FigureValue, Movement};
+use crate::delta::traffic::TrafficShift;
+use crate::delta::{Confounder, Delta, DeltaVerdict, Difference, Side};
 use crate::observe::histogram::Bounds;
 use crate::serving::Latency;
 use crate::session::Round;
@@ -55,14 +55,14 @@ pub fn section(round: &Round, with_command: bool) -> Document {
     document
 }
 
-pub fn verdict(verdict: Verdict) -> (Tone, &'static str) {
+pub fn verdict(verdict: DeltaVerdict) -> (Tone, &'static str) {
     match verdict {
-        Verdict::Better => (Tone::Good, "Better"),
-        Verdict::Worse => (Tone::Bad, "Worse"),
-        Verdict::Mixed => (Tone::Bad, "Mixed"),
-        Verdict::Same => (Tone::Advice, "Within noise"),
-        Verdict::TrafficChanged => (Tone::Plain, "Traffic changed"),
-        Verdict::Inconclusive => (Tone::Plain, "Not comparable"),
+        DeltaVerdict::Better => (Tone::Good, "Better"),
+        DeltaVerdict::Worse => (Tone::Bad, "Worse"),
+        DeltaVerdict::Mixed => (Tone::Bad, "Mixed"),
+        DeltaVerdict::Same => (Tone::Advice, "Within noise"),
+        DeltaVerdict::TrafficChanged => (Tone::Plain, "Traffic changed"),
+        DeltaVerdict::Inconclusive => (Tone::Plain, "Not comparable"),
     }
 }
 
@@ -75,11 +75,11 @@ pub fn settings(settings: &[Difference]) -> Vec<String> {
 
 pub fn caveat(delta: &Delta) -> Option<String> {
     let side = |side| if side == Side::Before { "earlier" } else { "later" };
-    let shift = match delta.obstacle {
-        Some(Obstacle::Doubt(which, doubt)) => {
+    let shift = match delta.confounder {
+        Some(Confounder::Doubt(which, doubt)) => {
             return Some(format!("In the {} run: {}", side(which), status::doubt(doubt)));
         }
-        Some(Obstacle::Traffic(shift)) => shift,
+        Some(Confounder::Traffic(shift)) => shift,
         None if !delta.broken.is_empty() => {
             let broken: Vec<_> = delta.broken.iter().map(ToString::to_string).collect();
             return Some(format!("Met before and missed now: {}.", broken.join(", ")));
@@ -91,14 +91,14 @@ pub fn caveat(delta: &Delta) -> Option<String> {
     };
     let moved = |what: &str, from: String, to: String| format!("{what} went from {from} to {to}");
     let what = match shift {
-        Shift::MidWindow(which) => {
+        TrafficShift::MidWindow(which) => {
             format!("The load started, drained or moved in the middle of the {} run", side(which))
         }
-        Shift::InFlight(from, to) => moved("Requests in flight", count(from), count(to)),
-        Shift::ArrivalRate(from, to) => moved("Requests per second", figure(from), figure(to)),
-        Shift::PromptLength(from, to) => moved("The mean prompt", count(from), count(to)) + " tokens",
-        Shift::OutputLength(from, to) => moved("The mean answer", count(from), count(to)) + " tokens",
-        Shift::PrefixHits(from, to) => {
+        TrafficShift::InFlight(from, to) => moved("Requests in flight", count(from), count(to)),
+        TrafficShift::ArrivalRate(from, to) => moved("Requests per second", figure(from), figure(to)),
+        TrafficShift::PromptLength(from, to) => moved("The mean prompt", count(from), count(to)) + " tokens",
+        TrafficShift::OutputLength(from, to) => moved("The mean answer", count(from), count(to)) + " tokens",
+        TrafficShift::PrefixHits(from, to) => {
             moved("Prefix hits", percent(from), percent(to))
                 + " with no flag to explain it (a repeated benchmark seed does that)"
         }
@@ -106,7 +106,7 @@ pub fn caveat(delta: &Delta) -> Option<String> {
     Some(format!("{what}, so nothing below is credited to a setting. Measure both under the same load."))
 }
 
-fn row(line: &Line, price_mark: &str) -> [Cell; 5] {
+fn row(line: &FigureChange, price_mark: &str) -> [Cell; 5] {
     let label = match line.figure {
         Figure::Throughput => "Throughput".to_owned(),
         Figure::Mean(Latency::FirstToken) => "First token".to_owned(),
@@ -118,14 +118,14 @@ fn row(line: &Line, price_mark: &str) -> [Cell; 5] {
     };
     let show = |value| {
         or_unread(value, |value| match (value, line.figure) {
-            (Value::Bucket(bounds), _) => bucket(bounds),
-            (Value::Estimate(estimate), Figure::Throughput) => rate(TokensPerSecond(estimate.value)),
-            (Value::Estimate(estimate), Figure::Cost | Figure::Energy) => figure(estimate.value),
-            (Value::Estimate(estimate), _) => duration(Seconds(estimate.value)),
+            (FigureValue::Bucket(bounds), _) => bucket(bounds),
+            (FigureValue::Estimate(estimate), Figure::Throughput) => rate(TokensPerSecond(estimate.value)),
+            (FigureValue::Estimate(estimate), Figure::Cost | Figure::Energy) => figure(estimate.value),
+            (FigureValue::Estimate(estimate), _) => duration(Seconds(estimate.value)),
         })
     };
     let size = match (line.before, line.after) {
-        (Some(Value::Estimate(old)), Some(Value::Estimate(new))) if old.value > 0.0 => {
+        (Some(FigureValue::Estimate(old)), Some(FigureValue::Estimate(new))) if old.value > 0.0 => {
             match new.value / old.value {
                 factor if factor >= 2.0 => format!(" ×{}", count(factor)),
                 factor if factor > 0.0 && factor <= 0.1 => format!(" ÷{}", count(1.0 / factor)),

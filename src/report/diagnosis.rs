@@ -9,8 +9,8 @@ use crate::diagnose::{Diagnosis, Found, Verdict};
 use crate::observe::{Doubt, Observation};
 use crate::serving::Counter;
 use crate::session::status::Status;
-use crate::session::{Next, Round};
-use crate::targets::{Basis, Judged, Outcome, Subject};
+use crate::session::{NextStep, Round};
+use crate::targets::{TargetMetric, TargetOutcome, TargetReading, TargetResult};
 use crate::units::{Known, Origin, Seconds, TokensPerSecond};
 use crate::words::{UNREAD, count, duration, figure, rate, round_duration, some_of};
 
@@ -37,7 +37,7 @@ pub fn round(round: &Round, verbose: bool) -> Document {
     }
     // A report has one command to paste: the fix or the way back.
     let document =
-        document.then(delta::section(round, round.next() != Next::Restart)).then(verdict(round, verbose));
+        document.then(delta::section(round, round.next() != NextStep::Restart)).then(verdict(round, verbose));
     document.then(trace::capture::section(observation, diagnosis))
 }
 
@@ -94,7 +94,7 @@ fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
     let mut rows = vec![Row::new("Threshold", &finding.threshold)];
     rows.extend(diagnosis.limit.map(|cap| Row::new("Capped by", limit(cap))));
     rows.extend(held(diagnosis));
-    if let Some(later) = diagnosis.fix().filter(|_| round.next() == Next::GoBack) {
+    if let Some(later) = diagnosis.fix().filter(|_| round.next() == NextStep::GoBack) {
         let changes = fix::edits(&later.edits).join(", ");
         rows.push(Row::new(
             "Next",
@@ -149,20 +149,22 @@ fn limit(limit: Limit) -> &'static str {
     }
 }
 
-pub(super) fn target(judged: &Judged) -> Row {
+pub(super) fn target(judged: &TargetResult) -> Row {
     let basis = match (judged.basis, judged.target.subject) {
-        (Basis::Value(value), Subject::Throughput) => rate(TokensPerSecond(value)),
-        (Basis::Value(value), Subject::Cost) => format!("${} per 1M output tokens", figure(value)),
-        (Basis::Value(value), _) => duration(Seconds(value)),
-        (Basis::Bucket(bounds), _) => delta::bucket(bounds),
-        (Basis::GrowingQueue, _) => "the queue keeps growing".to_owned(),
-        (Basis::Unread, _) => UNREAD.to_owned(),
+        (TargetReading::Value(value), TargetMetric::Throughput) => rate(TokensPerSecond(value)),
+        (TargetReading::Value(value), TargetMetric::Cost) => {
+            format!("${} per 1M output tokens", figure(value))
+        }
+        (TargetReading::Value(value), _) => duration(Seconds(value)),
+        (TargetReading::Bucket(bounds), _) => delta::bucket(bounds),
+        (TargetReading::GrowingQueue, _) => "the queue keeps growing".to_owned(),
+        (TargetReading::Unread, _) => UNREAD.to_owned(),
     };
     let outcome = match (judged.outcome, judged.basis) {
-        (Outcome::Met, _) => "met",
-        (Outcome::Missed, _) => "missed",
-        (Outcome::Inconclusive, Basis::Bucket(_)) => "cannot be told from vLLM's buckets",
-        (Outcome::Inconclusive, _) => "cannot be told",
+        (TargetOutcome::Met, _) => "met",
+        (TargetOutcome::Missed, _) => "missed",
+        (TargetOutcome::Inconclusive, TargetReading::Bucket(_)) => "cannot be told from vLLM's buckets",
+        (TargetOutcome::Inconclusive, _) => "cannot be told",
     };
     Row::new("Target", format!("{} {outcome}: {basis}", judged.target))
 }

@@ -1,4 +1,4 @@
-//! The report of a survey: its most pressing group in full, a line for each other, and who is missing.
+//! The report of a fleet: its most pressing group in full, a line for each other, and who is missing.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use super::{delta, diagnosis, fix, replicas, rounds, status};
 use crate::observe::Observation;
 use crate::observe::fleet::Presence;
 use crate::session::Round;
-use crate::session::survey::Survey;
-use crate::session::wait::Waits;
+use crate::session::fleet_round::FleetRound;
+use crate::session::wait::GroupWait;
 use crate::source::prometheus::INTERVALS_WANTED;
 use crate::units::{Seconds, ratio};
 use crate::words::{count, exact_duration, some_of};
@@ -20,25 +20,25 @@ const MODEL_WIDTH: usize = 26;
 const COARSE_SECONDS: f64 = 5.0;
 
 /// With `verbose`, every group in full. The most pressing comes last, next to the prompt.
-pub fn diagnosis(survey: &Survey, verbose: bool) -> Document {
-    let in_full = if verbose { survey.rounds() } else { &survey.rounds()[..1] };
-    let groups = in_full.iter().rev().map(|round| group(survey, round, verbose));
-    groups.fold(overview(survey, "Verdict (-v shows each in full)"), Document::then)
+pub fn diagnosis(fleet: &FleetRound, verbose: bool) -> Document {
+    let in_full = if verbose { fleet.rounds() } else { &fleet.rounds()[..1] };
+    let groups = in_full.iter().rev().map(|round| group(fleet, round, verbose));
+    groups.fold(overview(fleet, "Verdict (-v shows each in full)"), Document::then)
 }
 
-/// The most pressing one also says what holds for the whole survey.
-pub(super) fn group(survey: &Survey, round: &Round, verbose: bool) -> Document {
-    let in_fleet = survey.rounds().len() > 1 || !survey.caveats.unread.is_empty();
+/// The most pressing one also says what holds for the whole fleet.
+pub(super) fn group(fleet: &FleetRound, round: &Round, verbose: bool) -> Document {
+    let in_fleet = fleet.rounds().len() > 1 || !fleet.caveats.unread.is_empty();
     let has_rows = in_fleet || round.observation.replicas.iter().flat_map(|one| &one.engines).count() > 1;
     let mut details = if has_rows { replicas::table(round) } else { Document::default() };
-    if std::ptr::eq(round, survey.lead()) {
-        let notes = notes(survey).into_iter().map(|note| Row::new("Note", note));
-        details.push(Block::Rows(absences(survey).into_iter().chain(notes).collect()));
+    if std::ptr::eq(round, fleet.lead()) {
+        let notes = notes(fleet).into_iter().map(|note| Row::new("Note", note));
+        details.push(Block::Rows(absences(fleet).into_iter().chain(notes).collect()));
     }
     diagnosis::round(round, verbose).with_before_verdict(details).then(replicas::restarts(round))
 }
 
-pub(super) fn overview(survey: &Survey, last_heading: &str) -> Document {
+pub(super) fn overview(fleet: &FleetRound, last_heading: &str) -> Document {
     let row = |round: &Round| {
         let observation = &round.observation;
         let verdict = match round.diagnosis.primary() {
@@ -57,23 +57,21 @@ pub(super) fn overview(survey: &Survey, last_heading: &str) -> Document {
         ]
     };
     let mut document = Document::default();
-    if survey.rounds().len() > 1 {
-        document.push(Block::table(
-            ["Model", "Replicas", "tok/s", last_heading],
-            survey.rounds().iter().map(row),
-        ));
+    if fleet.rounds().len() > 1 {
+        document
+            .push(Block::table(["Model", "Replicas", "tok/s", last_heading], fleet.rounds().iter().map(row)));
     }
     document
 }
 
 /// The replicas that were not there throughout, by what happened to them.
-fn absences(survey: &Survey) -> Vec<Row> {
+fn absences(fleet: &FleetRound) -> Vec<Row> {
     const PARTIAL: &str = "counted in the figures for the time seen";
     let mut absent = BTreeMap::<_, Vec<_>>::new();
-    for (name, error) in &survey.caveats.unread {
+    for (name, error) in &fleet.caveats.unread {
         absent.entry((0, "Unread", error.cause())).or_default().push(name.as_str());
     }
-    for replica in survey.rounds().iter().flat_map(|round| &round.observation.replicas) {
+    for replica in fleet.rounds().iter().flat_map(|round| &round.observation.replicas) {
         let story = match &replica.presence {
             Presence::Throughout => continue,
             Presence::Silent(error) => (1, "Went down", error.cause()),
@@ -88,20 +86,18 @@ fn absences(survey: &Survey) -> Vec<Row> {
         .collect()
 }
 
-pub(super) fn notes(survey: &Survey) -> Vec<String> {
-    let differences = survey.caveats.differences.iter().map(|(model, settings)| {
+pub(super) fn notes(fleet: &FleetRound) -> Vec<String> {
+    let differences = fleet.caveats.differences.iter().map(|(model, settings)| {
         let settings = Vec::from_iter(settings.iter().copied()).join(" and ");
         format!("The replicas of {model} differ in {settings}, so each kind is judged by itself.")
     });
-    let unused = survey.caveats.description_unused.then(|| {
+    let unused = fleet.caveats.description_unused.then(|| {
         "--model and --server-log were not used, as there are several models. Measure one at a time."
             .to_owned()
     });
-    let vanished = survey
-        .vanished
-        .iter()
-        .map(|model| format!("{model} was in the earlier run, and is not in this one."));
-    differences.chain(unused).chain(vanished).chain(few_scrapes(&survey.lead().observation)).collect()
+    let vanished =
+        fleet.vanished.iter().map(|model| format!("{model} was in the earlier run, and is not in this one."));
+    differences.chain(unused).chain(vanished).chain(few_scrapes(&fleet.lead().observation)).collect()
 }
 
 fn few_scrapes(observation: &Observation) -> Option<String> {
@@ -116,7 +112,7 @@ fn few_scrapes(observation: &Observation) -> Option<String> {
     })
 }
 
-pub fn comparison(after: &Survey) -> Document {
+pub fn comparison(after: &FleetRound) -> Document {
     let (compared, new): (Vec<_>, Vec<_>) = after.rounds().iter().partition(|round| round.delta.is_some());
     let mut document =
         compared.into_iter().rev().map(delta::comparison).fold(Document::default(), Document::then);
@@ -127,10 +123,10 @@ pub fn comparison(after: &Survey) -> Document {
 }
 
 /// Which replicas a forecast is not for.
-pub fn forecast_scope(survey: &Survey) -> Document {
-    let mut rows = absences(survey);
-    if survey.rounds().len() > 1 {
-        let names: Vec<_> = survey.lead().observation.replicas.iter().map(|one| one.name.as_str()).collect();
+pub fn forecast_scope(fleet: &FleetRound) -> Document {
+    let mut rows = absences(fleet);
+    if fleet.rounds().len() > 1 {
+        let names: Vec<_> = fleet.lead().observation.replicas.iter().map(|one| one.name.as_str()).collect();
         let scope =
             format!("This is for {}. The other replicas differ: measure them apart.", some_of(&names));
         rows.push(Row::new("Note", scope));
@@ -140,7 +136,7 @@ pub fn forecast_scope(survey: &Survey) -> Document {
     document
 }
 
-pub fn waiting(waits: &Waits) -> String {
+pub fn waiting(waits: &GroupWait) -> String {
     match (waits.laggard(), waits.ready()) {
         (Some((name, _)), (ready @ 1.., all)) => {
             format!("{ready} of {all} ready; waiting for {name}. Enter measures now, q quits.")

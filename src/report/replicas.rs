@@ -6,7 +6,7 @@ use super::fix;
 use crate::observe::fleet::Replica;
 use crate::observe::window::Activity;
 use crate::serving::{Counter, ShellCommand};
-use crate::session::{Next, Round};
+use crate::session::{NextStep, Round};
 use crate::units::Seconds;
 use crate::words::{count, duration, percent, span};
 
@@ -124,7 +124,7 @@ fn choose<'a>(
 pub fn restarts(round: &Round) -> Document {
     let mut document = Document::default();
     let replicas = &round.observation.replicas;
-    if !(2..=MOST_COMMANDS).contains(&replicas.len()) || round.next() == Next::GoBack {
+    if !(2..=MOST_COMMANDS).contains(&replicas.len()) || round.next() == NextStep::GoBack {
         return document;
     }
     for replica in round.observation.present_replicas() {

@@ -6,7 +6,7 @@ use super::{delta, status};
 use crate::serving::Latency;
 use crate::session::servers::CurrentLoad;
 use crate::session::wait::Wait;
-use crate::session::{Next, Round};
+use crate::session::{NextStep, Round};
 use crate::units::Seconds;
 use crate::words::{count, rate};
 
@@ -31,14 +31,14 @@ pub fn waiting(wait: Wait) -> &'static str {
     }
 }
 
-pub fn prompt(next: Next) -> &'static str {
+pub fn prompt(next: NextStep) -> &'static str {
     match next {
-        Next::Restart => "Restart vLLM with this change, then press Enter. q quits.",
-        Next::GoBack => "Go back and restart vLLM, then press Enter. q quits.",
-        Next::SendLoad => "The measurement starts again when load comes.",
-        Next::Quiet => "Nothing is left to fix.",
-        Next::Wall => "No flag is left to try.",
-        Next::Undecided => "No cause was named, so there is no flag to try.",
+        NextStep::Restart => "Restart vLLM with this change, then press Enter. q quits.",
+        NextStep::GoBack => "Go back and restart vLLM, then press Enter. q quits.",
+        NextStep::SendLoad => "The measurement starts again when load comes.",
+        NextStep::NothingToFix => "Nothing is left to fix.",
+        NextStep::NoFlagLeft => "No flag is left to try.",
+        NextStep::NoCause => "No cause was named, so there is no flag to try.",
     }
 }
 

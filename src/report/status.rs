@@ -5,7 +5,7 @@ use crate::diagnose::Verdict;
 use crate::observe::Doubt;
 use crate::serving::Unjudged;
 use crate::session::Round;
-use crate::session::status::{Check, Failure, Gap, Pass, Status, Undecided};
+use crate::session::status::{Check, EvidenceGap, FailReason, PassReason, Status, UndecidedReason};
 use crate::words::{counted, round_duration, some_of};
 
 /// As in the JSON.
@@ -94,40 +94,44 @@ pub fn doubt(doubt: Doubt) -> &'static str {
     }
 }
 
-fn gap(gap: &Gap) -> String {
+fn gap(gap: &EvidenceGap) -> String {
     match gap {
-        Gap::ServerGone => "the server stopped answering".into(),
-        Gap::ReplicasDown(names) => format!("{} did not answer", some_of(names)),
-        Gap::Silence(name, time) => format!("{name} did not answer for {}", round_duration(*time)),
-        Gap::Restarts(name, times) => format!("{name} restarted {times} times"),
-        Gap::GroupUndecided(model) => format!("other replicas, of {model}, could not be judged"),
-        Gap::TargetUndecided => "a target can be neither confirmed nor refuted".into(),
-        Gap::NotComparable => "it cannot be compared with the baseline".into(),
-        Gap::NotInBaseline => "the baseline does not hold it".into(),
-        Gap::OnlyInBaseline(model) => format!("{model} is only in the baseline"),
+        EvidenceGap::ServerGone => "the server stopped answering".into(),
+        EvidenceGap::ReplicasDown(names) => format!("{} did not answer", some_of(names)),
+        EvidenceGap::Silence(name, time) => format!("{name} did not answer for {}", round_duration(*time)),
+        EvidenceGap::Restarts(name, times) => format!("{name} restarted {times} times"),
+        EvidenceGap::GroupUndecided(model) => format!("other replicas, of {model}, could not be judged"),
+        EvidenceGap::TargetUndecided => "a target can be neither confirmed nor refuted".into(),
+        EvidenceGap::NotComparable => "it cannot be compared with the baseline".into(),
+        EvidenceGap::NotInBaseline => "the baseline does not hold it".into(),
+        EvidenceGap::OnlyInBaseline(model) => format!("{model} is only in the baseline"),
     }
 }
 
 /// `model` names the group that decided it, in a fleet of several.
 pub fn check(check: &Check, model: Option<&str>) -> String {
     let (outcome, reason) = match check {
-        Check::Passed(Pass::NoBottleneck) => ("passed", "there is no bottleneck".into()),
-        Check::Passed(Pass::TargetsMet) => ("passed", "every target was met".into()),
-        Check::Passed(Pass::NoRegression) => ("passed", "it did not fall behind the baseline".into()),
-        Check::Passed(Pass::NoRegressionDespiteBottleneck) => {
+        Check::Passed(PassReason::NoBottleneck) => ("passed", "there is no bottleneck".into()),
+        Check::Passed(PassReason::TargetsMet) => ("passed", "every target was met".into()),
+        Check::Passed(PassReason::NoRegression) => ("passed", "it did not fall behind the baseline".into()),
+        Check::Passed(PassReason::NoRegressionDespiteBottleneck) => {
             ("passed", "it has a bottleneck, but did not fall behind the baseline".into())
         }
-        Check::Failed(Failure::Outage) => ("failed", "requests get no answer".into()),
-        Check::Failed(Failure::Bottleneck) => ("failed", "there is a bottleneck".into()),
-        Check::Failed(Failure::Missed) => ("failed", "a target was missed".into()),
-        Check::Failed(Failure::Regressed) => ("failed", "it fell behind the baseline".into()),
-        Check::Undecided(Undecided::Gap(reason)) => ("undecided", gap(reason)),
-        Check::Undecided(Undecided::Interrupted) => ("undecided", "it was stopped before its end".into()),
-        Check::Undecided(Undecided::NotUnderLoad) => {
+        Check::Failed(FailReason::Outage) => ("failed", "requests get no answer".into()),
+        Check::Failed(FailReason::Bottleneck) => ("failed", "there is a bottleneck".into()),
+        Check::Failed(FailReason::Missed) => ("failed", "a target was missed".into()),
+        Check::Failed(FailReason::Regressed) => ("failed", "it fell behind the baseline".into()),
+        Check::Undecided(UndecidedReason::Gap(reason)) => ("undecided", gap(reason)),
+        Check::Undecided(UndecidedReason::Interrupted) => {
+            ("undecided", "it was stopped before its end".into())
+        }
+        Check::Undecided(UndecidedReason::NotUnderLoad) => {
             ("undecided", "the server was not measured under load".into())
         }
-        Check::Undecided(Undecided::WaitAtEnd) => ("undecided", "requests are held up at the end".into()),
-        Check::Undecided(Undecided::NoCause) => {
+        Check::Undecided(UndecidedReason::WaitAtEnd) => {
+            ("undecided", "requests are held up at the end".into())
+        }
+        Check::Undecided(UndecidedReason::NoCause) => {
             ("undecided", "no cause can be named; give --slo or --baseline to decide by".into())
         }
     };

@@ -11,8 +11,8 @@ use super::{diagnosis, fix, status};
 use crate::diagnose::Verdict;
 use crate::observe::Doubt;
 use crate::session::Round;
-use crate::session::server::Turn;
-use crate::session::watch::News;
+use crate::session::server::ServerEvent;
+use crate::session::watch::WatchEvent;
 use crate::units::TokensPerSecond;
 use crate::words::rate;
 
@@ -20,7 +20,7 @@ const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";
 
 pub struct Change {
     pub time: ZonedDateTime,
-    pub news: News,
+    pub news: WatchEvent,
     /// Several models are watched, so a verdict has to say whose it is.
     pub names_model: bool,
     /// The file, or why there is none, if this change called for one.
@@ -31,8 +31,8 @@ impl Change {
     /// Not wrapped, so that `grep` finds all of it.
     pub fn line(&self) -> String {
         let details = match &self.news {
-            News::Verdict(ruling) => details(&ruling.round),
-            News::Server { turn, .. } => vec![explanation(turn).to_owned()],
+            WatchEvent::Verdict(verdict) => details(&verdict.round),
+            WatchEvent::Server { event, .. } => vec![explanation(event).to_owned()],
         };
         let parts: Vec<_> = [self.headline()].into_iter().chain(details).chain(self.saved()).collect();
         harmless(&format!("{} {}", self.timestamp(), parts.join(SEPARATOR))) + "\n"
@@ -44,11 +44,11 @@ impl Change {
 
     fn headline(&self) -> String {
         match &self.news {
-            News::Verdict(ruling) if self.names_model => {
-                format!("{} in {}", gist(&ruling.round), ruling.round.observation.model())
+            WatchEvent::Verdict(verdict) if self.names_model => {
+                format!("{} in {}", gist(&verdict.round), verdict.round.observation.model())
             }
-            News::Verdict(ruling) => gist(&ruling.round),
-            News::Server { name, turn } => format!("{} {name}", turn_name(turn)),
+            WatchEvent::Verdict(verdict) => gist(&verdict.round),
+            WatchEvent::Server { name, event } => format!("{} {name}", event_name(event)),
         }
     }
 
@@ -61,9 +61,9 @@ impl Change {
 
     fn tone(&self) -> Tone {
         match &self.news {
-            News::Verdict(ruling) => status::tone(ruling.round.status()),
-            News::Server { turn: Turn::Down { .. }, .. } => Tone::Bad,
-            News::Server { .. } => Tone::Plain,
+            WatchEvent::Verdict(verdict) => status::tone(verdict.round.status()),
+            WatchEvent::Server { event: ServerEvent::Down { .. }, .. } => Tone::Bad,
+            WatchEvent::Server { .. } => Tone::Plain,
         }
     }
 }
@@ -97,20 +97,22 @@ fn summary(round: &Round) -> Option<String> {
     }
 }
 
-pub(super) fn turn_name(turn: &Turn) -> &'static str {
-    match turn {
-        Turn::Down { .. } => "down",
-        Turn::Back => "up",
-        Turn::Restarted => "restarted",
-        Turn::Mixed => "inconclusive",
+pub(super) fn event_name(event: &ServerEvent) -> &'static str {
+    match event {
+        ServerEvent::Down { .. } => "down",
+        ServerEvent::Back => "up",
+        ServerEvent::Restarted => "restarted",
+        ServerEvent::Mixed => "inconclusive",
     }
 }
 
-pub(super) fn explanation(turn: &Turn) -> &str {
-    match turn {
-        Turn::Down { reason } => reason,
-        Turn::Back => "it answers again",
-        Turn::Restarted => "its warm-up is left out",
-        Turn::Mixed => "several servers answer here, as behind a load balancer. Give each its own --url",
+pub(super) fn explanation(event: &ServerEvent) -> &str {
+    match event {
+        ServerEvent::Down { reason } => reason,
+        ServerEvent::Back => "it answers again",
+        ServerEvent::Restarted => "its warm-up is left out",
+        ServerEvent::Mixed => {
+            "several servers answer here, as behind a load balancer. Give each its own --url"
+        }
     }
 }

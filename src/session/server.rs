@@ -1,6 +1,6 @@
 //! One server over time: its outages, restarts and warm-ups.
 
-use super::wait::{Event, Pulse, Wait};
+use super::wait::{ServerState, Wait, WaitEvent};
 use crate::observe::OUTAGE;
 use crate::sample::ReadError;
 use crate::serving::Scrape;
@@ -11,7 +11,7 @@ const IMPOSSIBLE_RESTARTS: u32 = 3;
 
 /// A change in a server's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum ServerEvent {
     Down {
         reason: String,
     },
@@ -24,7 +24,7 @@ pub enum Turn {
 
 /// What one scrape showed of its server.
 pub(super) struct ScrapeEffect {
-    pub turn: Option<Turn>,
+    pub event: Option<ServerEvent>,
     /// Its flags, model and GPUs have to be read, as this process has not answered before.
     pub is_new_process: bool,
     /// It is up and not warming up, so its scrapes can be judged. One that has had no request yet counts.
@@ -60,30 +60,30 @@ impl TrackedServer {
         window: Seconds,
     ) -> ScrapeEffect {
         let (heard_before, is_first) = (self.heard_at, self.latest.is_none() && scrape.is_ok());
-        let turn = match scrape {
+        let event = match scrape {
             Ok(scrape) => self.answer(time, scrape, window),
             Err(reason) => self.fail(time, &reason.0, window),
         };
-        let is_new_process = is_first || turn == Some(Turn::Restarted);
-        ScrapeEffect { turn, is_new_process, is_settled: self.is_settled(), heard_before }
+        let is_new_process = is_first || event == Some(ServerEvent::Restarted);
+        ScrapeEffect { event, is_new_process, is_settled: self.is_settled(), heard_before }
     }
 
-    fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Option<Turn> {
+    fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Option<ServerEvent> {
         let earlier = self.failures.take().map_or(0, |(count, _)| count);
         self.failures = Some((earlier.saturating_add(1), reason.to_owned()));
         // Two failures at least, as one scrape that hangs can take most of that time by itself.
         let goes_down = !self.is_down && earlier > 0 && time - self.heard_at >= OUTAGE.min(window);
         self.is_down |= goes_down;
-        goes_down.then(|| Turn::Down { reason: reason.to_owned() })
+        goes_down.then(|| ServerEvent::Down { reason: reason.to_owned() })
     }
 
-    fn answer(&mut self, time: Seconds, scrape: Scrape, window: Seconds) -> Option<Turn> {
-        let pulse = Pulse::between(self.latest.as_ref(), &scrape, time);
+    fn answer(&mut self, time: Seconds, scrape: Scrape, window: Seconds) -> Option<ServerEvent> {
+        let state = ServerState::between(self.latest.as_ref(), &scrape, time);
         let (was_down, is_first) = (std::mem::take(&mut self.is_down), self.latest.is_none());
         if self.failures.take().is_some() || self.warm_up == Wait::Over {
             self.restarts = 0;
         }
-        self.throughput = (self.latest.as_ref().filter(|_| !pulse.restarted && time > self.heard_at))
+        self.throughput = (self.latest.as_ref().filter(|_| !state.restarted && time > self.heard_at))
             .filter(|earlier| scrape.ends_like(earlier))
             .and_then(|earlier| {
                 Some((scrape.output_tokens()? - earlier.output_tokens()?) / (time - self.heard_at))
@@ -91,16 +91,16 @@ impl TrackedServer {
         (self.latest, self.heard_at) = (Some(scrape), time);
 
         // One that was there at the first scrape is taken to be warm.
-        let has_started = pulse.restarted && (was_down || !is_first);
+        let has_started = state.restarted && (was_down || !is_first);
         if has_started {
             self.warm_up = Wait::ForRestart;
             self.restarts = self.restarts.saturating_add(1);
         }
-        self.warm_up = self.warm_up.step(Event::Answer(pulse), window);
+        self.warm_up = self.warm_up.step(WaitEvent::Answer(state), window);
         match self.restarts {
-            _ if is_first || !has_started => was_down.then_some(Turn::Back),
-            1 => Some(Turn::Restarted),
-            IMPOSSIBLE_RESTARTS => Some(Turn::Mixed),
+            _ if is_first || !has_started => was_down.then_some(ServerEvent::Back),
+            1 => Some(ServerEvent::Restarted),
+            IMPOSSIBLE_RESTARTS => Some(ServerEvent::Mixed),
             _ => None,
         }
     }

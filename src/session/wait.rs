@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Next, Round};
+use super::round::{NextStep, Round};
 use crate::engine;
 use crate::sample::{Sample, target_of};
 use crate::serving::{Counter, Scrape};
@@ -34,15 +34,15 @@ pub enum Wait {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Event {
+pub(super) enum WaitEvent {
     Enter,
     Silence,
-    Answer(Pulse),
+    Answer(ServerState),
 }
 
 /// The server at one scrape.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pulse {
+pub(super) struct ServerState {
     pub time: Seconds,
     /// Since the scrape before.
     pub restarted: bool,
@@ -52,7 +52,7 @@ pub(super) struct Pulse {
     pub finished: f64,
 }
 
-impl Pulse {
+impl ServerState {
     /// With no `earlier` scrape to go by, the server is taken to be new.
     pub fn between(earlier: Option<&Scrape>, now: &Scrape, time: Seconds) -> Self {
         let restarted = earlier.is_none_or(|earlier| now.follows_restart_of(earlier));
@@ -82,8 +82,8 @@ impl Pulse {
 
 impl Wait {
     /// `duration` is that of a measurement, which also scales the warm-up.
-    pub(super) fn step(self, event: Event, duration: Seconds) -> Self {
-        use {Event::*, Wait::*};
+    pub(super) fn step(self, event: WaitEvent, duration: Seconds) -> Self {
+        use {Wait::*, WaitEvent::*};
         match (self, event) {
             (Over, _) => Over,
             (ForRestart | ForServer { .. }, Enter) => ForServer { expected: true },
@@ -93,20 +93,20 @@ impl Wait {
             (ForServer { .. } | WarmUp { .. }, Silence) => self,
             (ForLoad { .. }, Silence) => ForServer { expected: true },
 
-            (_, Answer(pulse)) if pulse.restarted => {
-                ForLoad { warm: false }.step(Answer(Pulse { restarted: false, ..pulse }), duration)
+            (_, Answer(state)) if state.restarted => {
+                ForLoad { warm: false }.step(Answer(ServerState { restarted: false, ..state }), duration)
             }
             (ForRestart | ForServer { expected: false }, Answer(_)) => ForRestart,
             (ForServer { expected: true }, Answer(_)) => ForLoad { warm: true }.step(event, duration),
-            (ForLoad { .. }, Answer(pulse)) if !pulse.loaded => ForLoad { warm: false },
+            (ForLoad { .. }, Answer(state)) if !state.loaded => ForLoad { warm: false },
             (ForLoad { warm: true }, Answer(_)) => Over,
-            (ForLoad { warm: false }, Answer(pulse)) => {
-                WarmUp { since: pulse.time, finished_before: pulse.finished }
+            (ForLoad { warm: false }, Answer(state)) => {
+                WarmUp { since: state.time, finished_before: state.finished }
             }
-            (WarmUp { since, finished_before }, Answer(pulse)) => {
+            (WarmUp { since, finished_before }, Answer(state)) => {
                 // The server is in its steady state once the requests that started together are gone.
-                let turned_over = pulse.finished - finished_before >= pulse.in_flight;
-                let elapsed = pulse.time - since;
+                let turned_over = state.finished - finished_before >= state.in_flight;
+                let elapsed = state.time - since;
                 let settled = turned_over && elapsed >= SHORTEST_WARM_UP.min(duration / 3.0);
                 if settled || elapsed >= duration * 3.0 { Over } else { self }
             }
@@ -115,7 +115,7 @@ impl Wait {
 }
 
 /// The wait for each replica of a group.
-pub struct Waits {
+pub struct GroupWait {
     replicas: BTreeMap<String, Wait>,
     /// Every replica has to restart. For load, or for a server to come back, any one is enough.
     needs_all: bool,
@@ -123,7 +123,7 @@ pub struct Waits {
     duration: Seconds,
 }
 
-impl Waits {
+impl GroupWait {
     fn new(wait: Wait, targets: impl IntoIterator<Item = String>, duration: Seconds) -> Self {
         let replicas = targets.into_iter().map(|target| (target, wait)).collect();
         Self { replicas, needs_all: wait == Wait::ForRestart, saw_restart: false, duration }
@@ -132,9 +132,9 @@ impl Waits {
     /// `None` if the loop ends with this round.
     pub fn after_round(round: &Round, duration: Seconds) -> Option<Self> {
         let wait = match round.next() {
-            Next::Restart | Next::GoBack => Wait::ForRestart,
-            Next::SendLoad => Wait::ForLoad { warm: false },
-            Next::Quiet | Next::Wall | Next::Undecided => return None,
+            NextStep::Restart | NextStep::GoBack => Wait::ForRestart,
+            NextStep::SendLoad => Wait::ForLoad { warm: false },
+            NextStep::NothingToFix | NextStep::NoFlagLeft | NextStep::NoCause => return None,
         };
         let targets = round.observation.present_replicas().map(|replica| target_of(&replica.name).to_owned());
         Some(Self::new(wait, targets, duration))
@@ -151,17 +151,17 @@ impl Waits {
 
     /// Takes a sample of the metrics.
     pub fn push(&mut self, sample: &Sample, last: &mut LastScrapes) {
-        let pulses = engine::scrapes(sample).into_iter().flatten().map(|(name, scrape)| {
-            let pulse = Pulse::between(last.get(&name), &scrape, sample.time);
+        let states = engine::scrapes(sample).into_iter().flatten().map(|(name, scrape)| {
+            let state = ServerState::between(last.get(&name), &scrape, sample.time);
             last.insert(name, scrape);
-            pulse
+            state
         });
-        let pulse = pulses.reduce(Pulse::plus);
-        self.saw_restart |= pulse.is_some_and(|pulse| pulse.restarted);
-        self.step(&sample.target, pulse.map_or(Event::Silence, Event::Answer));
+        let state = states.reduce(ServerState::plus);
+        self.saw_restart |= state.is_some_and(|state| state.restarted);
+        self.step(&sample.target, state.map_or(WaitEvent::Silence, WaitEvent::Answer));
     }
 
-    fn step(&mut self, replica: &str, event: Event) {
+    fn step(&mut self, replica: &str, event: WaitEvent) {
         if let Some(wait) = self.replicas.get_mut(replica) {
             *wait = wait.step(event, self.duration);
         }
@@ -170,7 +170,7 @@ impl Waits {
     /// Once a replica is ready, Enter gives up on the others.
     pub fn enter(&mut self) {
         self.needs_all &= self.ready().0 == 0;
-        self.replicas.values_mut().for_each(|wait| *wait = wait.step(Event::Enter, self.duration));
+        self.replicas.values_mut().for_each(|wait| *wait = wait.step(WaitEvent::Enter, self.duration));
     }
 
     /// How many are ready, of how many.
@@ -194,12 +194,12 @@ impl Waits {
 mod tests {
     use super::*;
 
-    fn after(events: &[Event]) -> Wait {
+    fn after(events: &[WaitEvent]) -> Wait {
         events.iter().fold(Wait::ForRestart, |wait, event| wait.step(*event, Seconds(30.0)))
     }
 
-    fn busy(time: f64, finished: f64) -> Event {
-        Event::Answer(Pulse {
+    fn busy(time: f64, finished: f64) -> WaitEvent {
+        WaitEvent::Answer(ServerState {
             time: Seconds(time),
             loaded: true,
             in_flight: 96.0,
@@ -208,7 +208,7 @@ mod tests {
         })
     }
 
-    const FRESH: Event = Event::Answer(Pulse {
+    const FRESH: WaitEvent = WaitEvent::Answer(ServerState {
         time: Seconds(0.0),
         restarted: true,
         loaded: false,
@@ -218,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_restart_is_noticed_and_its_warm_up_left_out() {
-        let restart = [Event::Silence, FRESH, busy(5.0, 0.0), busy(20.0, 50.0), busy(21.0, 100.0)];
+        let restart = [WaitEvent::Silence, FRESH, busy(5.0, 0.0), busy(20.0, 50.0), busy(21.0, 100.0)];
         assert_eq!(after(&restart[..2]), Wait::ForLoad { warm: false });
         assert!(matches!(after(&restart[..4]), Wait::WarmUp { .. }));
         assert_eq!(after(&restart), Wait::Over);
@@ -226,8 +226,8 @@ mod tests {
 
     #[test]
     fn a_rolling_restart_is_awaited_to_its_end_or_to_enter() {
-        let mut waits = Waits::new(Wait::ForRestart, ["a".into(), "b".into()], Seconds(30.0));
-        waits.step("b", Event::Silence);
+        let mut waits = GroupWait::new(Wait::ForRestart, ["a".into(), "b".into()], Seconds(30.0));
+        waits.step("b", WaitEvent::Silence);
         for event in [FRESH, busy(5.0, 0.0), busy(21.0, 100.0)] {
             waits.step("a", event);
         }
@@ -238,12 +238,12 @@ mod tests {
 
     #[test]
     fn a_dropped_scrape_is_no_restart() {
-        assert_eq!(after(&[Event::Silence, busy(2.0, 0.0)]), Wait::ForRestart);
+        assert_eq!(after(&[WaitEvent::Silence, busy(2.0, 0.0)]), Wait::ForRestart);
     }
 
     #[test]
     fn enter_without_a_restart_measures_the_warm_server_at_once() {
-        assert_eq!(after(&[Event::Enter, busy(1.0, 0.0)]), Wait::Over);
+        assert_eq!(after(&[WaitEvent::Enter, busy(1.0, 0.0)]), Wait::Over);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use super::simulation::{Demand, Server};
-use crate::delta::{self, Verdict};
+use crate::delta::{self, DeltaVerdict};
 use crate::diagnose::{self, History};
 use crate::observe::Observation;
 use crate::observe::fleet::Observer;
@@ -41,14 +41,14 @@ fn share<T>(what: &str, all: impl Iterator<Item = T>, holds: impl Fn(&T) -> bool
 }
 
 /// Each run against the next few of `later`.
-fn verdicts(earlier: &[Observation], later: &[Observation]) -> impl Iterator<Item = Verdict> {
+fn verdicts(earlier: &[Observation], later: &[Observation]) -> impl Iterator<Item = DeltaVerdict> {
     earlier.iter().enumerate().flat_map(move |(at, before)| {
         later.iter().cycle().skip(at + 1).take(5).map(move |after| delta::compare(before, after, &[]).verdict)
     })
 }
 
-fn is_credited(verdict: &Verdict) -> bool {
-    matches!(verdict, Verdict::Better | Verdict::Worse | Verdict::Mixed)
+fn is_credited(verdict: &DeltaVerdict) -> bool {
+    matches!(verdict, DeltaVerdict::Better | DeltaVerdict::Worse | DeltaVerdict::Mixed)
 }
 
 fn has_bottleneck(run: &Observation) -> bool {
@@ -90,9 +90,12 @@ fn a_real_change_is_seen_three_times_in_four_at_least() {
     for (name, server, slowness, seats) in changes {
         let (slow, fast) = (runs(server, 10, 20), runs(Server { slowness, seats, ..server }, 10, 21));
         assert!(
-            share(&format!("better, {name}"), verdicts(&slow, &fast), |it| *it == Verdict::Better) >= 0.75
+            share(&format!("better, {name}"), verdicts(&slow, &fast), |it| *it == DeltaVerdict::Better)
+                >= 0.75
         );
-        assert!(share("worse, the way back", verdicts(&fast, &slow), |it| *it == Verdict::Worse) >= 0.75);
+        assert!(
+            share("worse, the way back", verdicts(&fast, &slow), |it| *it == DeltaVerdict::Worse) >= 0.75
+        );
     }
 }
 

@@ -28,15 +28,15 @@ fn recordings(folder: &Path) -> impl Iterator<Item = (String, Fleet)> {
 }
 
 fn assert_consistent(name: &str, fleet: &Fleet, target: Option<&str>) {
-    let survey = Session::new(Vec::from_iter(target.map(|text| text.parse().unwrap()))).judge(fleet.clone());
-    let text = report::fleet::diagnosis(&survey, false).to_text();
+    let judged = Session::new(Vec::from_iter(target.map(|text| text.parse().unwrap()))).judge(fleet.clone());
+    let text = report::fleet::diagnosis(&judged, false).to_text();
     let text =
         anstream::adapter::strip_str(&text).to_string().split_whitespace().collect::<Vec<_>>().join(" ");
     let context = format!("{name} with {target:?}:\n{text}");
     let find = |pattern: &str| Some(Regex::new(pattern).unwrap().captures(&text)?[1].to_owned());
-    let (status, (check, _)) = (survey.lead().status(), survey.check(Ending::Complete));
+    let (status, (check, _)) = (judged.lead().status(), judged.check(Ending::Complete));
 
-    assert_eq!(report::json::diagnose(&survey)["status"], report::status::name(status), "{context}");
+    assert_eq!(report::json::diagnose(&judged)["status"], report::status::name(status), "{context}");
     assert_eq!(text.contains("✓ Healthy"), status == Status::Healthy, "{context}");
     let follows = match status {
         Status::Healthy | Status::Tuning => matches!(check, Check::Passed(_)),
@@ -56,7 +56,7 @@ fn assert_consistent(name: &str, fleet: &Fleet, target: Option<&str>) {
     if text.contains("stall or preemption") {
         assert_eq!(find(r"(\d+) preemption"), None, "{context}");
     }
-    let claimed = find(r"prefill is about (\d+)%").filter(|_| survey.lead().observation.engines.len() == 1);
+    let claimed = find(r"prefill is about (\d+)%").filter(|_| judged.lead().observation.engines.len() == 1);
     if let Some((claimed, budgeted)) = claimed.zip(find(r"▒ prefill (\d+)%")) {
         assert_eq!(claimed, budgeted, "{context}");
     }

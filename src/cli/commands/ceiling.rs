@@ -5,14 +5,14 @@ use anyhow::Context;
 use crate::catalog::{self, Model};
 use crate::ceiling::planned::{Plan, PlannedLoad};
 use crate::cli::args::CeilingArgs;
-use crate::cli::exit::Failure;
+use crate::cli::exit::RunError;
 use crate::cli::inputs::{self, ModelChoice};
 use crate::serving::PlannedFlags;
 use crate::units::{Origin, Tokens};
 use crate::{engine, report};
 
-pub fn run(args: &CeilingArgs) -> Result<(), Failure> {
-    let gpu = catalog::gpu_named(&args.gpu).map_err(Failure::Usage)?;
+pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
+    let gpu = catalog::gpu_named(&args.gpu).map_err(RunError::Usage)?;
     let model = match inputs::find_model(&args.model)? {
         ModelChoice::Listed(model) => *model,
         ModelChoice::Files(files) => {
@@ -26,7 +26,7 @@ pub fn run(args: &CeilingArgs) -> Result<(), Failure> {
         quantization: args.quantization.as_deref(),
         kv_type: &args.kv_cache_dtype,
     };
-    let config = engine::DEFAULT.planned_config(gpu, model, &flags).map_err(Failure::Usage)?;
+    let config = engine::DEFAULT.planned_config(gpu, model, &flags).map_err(RunError::Usage)?;
     let listed = config.gpu.price.as_ref().map(|price| price.per_hour * f64::from(config.tensor_parallel));
     let price = Origin::Typed.of(args.cost_per_hour).or(Origin::Catalog.of(listed));
     let load = PlannedLoad {

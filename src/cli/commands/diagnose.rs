@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use crate::cli::args::{Format, RoundArgs};
-use crate::cli::exit::Failure;
+use crate::cli::exit::RunError;
 use crate::cli::files::clashes;
 use crate::cli::files::page::PageFile;
 use crate::cli::measure::live::Poller;
@@ -14,21 +14,21 @@ use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};
 use crate::session::Session;
+use crate::session::fleet_round::FleetRound;
 use crate::session::measurement::Ending;
-use crate::session::survey::Survey;
-use crate::session::wait::Waits;
+use crate::session::wait::GroupWait;
 
-pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Failure> {
+pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), RunError> {
     let mut file = html.map(|path| PageFile::new(path, args)).transpose()?;
     let log_is_piped = args.server.server_log.as_deref() == Some(Path::new("-"));
     let is_past = args.server.from.is_some() || args.prometheus.is_some();
     let single = once || is_past || args.output.format != Format::Text || log_is_piped;
     if single || !std::io::stdin().is_terminal() {
-        let (survey, _) = measure::one_round(args)?;
-        let page = || Page::of_survey(&survey, args.verbose);
+        let (judged, _) = measure::one_round(args)?;
+        let page = || Page::of_fleet_round(&judged, args.verbose);
         args.output.print_with_page(
-            || report::fleet::diagnosis(&survey, args.verbose),
-            || report::json::diagnose(&survey),
+            || report::fleet::diagnosis(&judged, args.verbose),
+            || report::json::diagnose(&judged),
             page,
         )?;
         return Ok(file.map_or(Ok(()), |file| file.write(&page()))?);
@@ -70,28 +70,29 @@ async fn repeat(
             measured => measured.ok().filter(|(_, ending)| *ending != Ending::Lost),
         };
         first_contact = false;
-        let waits = match measured {
+        let wait = match measured {
             None => {
                 output::note("vLLM restarted or went away in mid-measurement, so this round begins again.");
-                Waits::after_loss(poller.servers(), args.server.window())
+                GroupWait::after_loss(poller.servers(), args.server.window())
             }
             Some((mut fleet, ending)) => {
                 measure::add_spans(&mut fleet, args)?;
-                let survey = session.judge(fleet);
-                show(&survey, args, record.as_deref(), ending)?;
-                let waits = Waits::after_round(survey.lead(), args.server.window());
-                if survey.is_under_load() {
-                    session.keep(survey);
+                let judged = session.judge(fleet);
+                show(&judged, args, record.as_deref(), ending)?;
+                let wait = GroupWait::after_round(judged.lead(), args.server.window());
+                if judged.is_under_load() {
+                    session.keep(judged);
                     record = args.record.as_deref().map(files::rounds::next);
                     file.iter_mut().for_each(|file| file.update(&Page::of_session(session, args.verbose)));
-                } else if session.surveys().is_empty() {
-                    file.iter_mut().for_each(|file| file.update(&Page::of_survey(&survey, args.verbose)));
+                } else if session.kept().is_empty() {
+                    file.iter_mut()
+                        .for_each(|file| file.update(&Page::of_fleet_round(&judged, args.verbose)));
                 }
-                let Some(waits) = waits.filter(|_| ending == Ending::Complete) else { return Ok(()) };
-                waits
+                let Some(wait) = wait.filter(|_| ending == Ending::Complete) else { return Ok(()) };
+                wait
             }
         };
-        if !poller.wait(waits).await {
+        if !poller.wait(wait).await {
             return Ok(());
         }
         record.as_deref().map_or(Ok(()), files::rounds::abandon)?;
@@ -99,10 +100,10 @@ async fn repeat(
     }
 }
 
-fn show(survey: &Survey, args: &RoundArgs, record: Option<&Path>, ending: Ending) -> anyhow::Result<()> {
+fn show(judged: &FleetRound, args: &RoundArgs, record: Option<&Path>, ending: Ending) -> anyhow::Result<()> {
     let saved = record.map(|path| format!("Saved as {}.", path.display()));
-    let prompt = (ending == Ending::Complete).then(|| rounds::prompt(survey.lead().next()).to_owned());
+    let prompt = (ending == Ending::Complete).then(|| rounds::prompt(judged.lead().next()).to_owned());
     let closing =
         saved.into_iter().chain(prompt).map(Document::remark).fold(Document::default(), Document::then);
-    output::text(&report::fleet::diagnosis(survey, args.verbose).then(closing))
+    output::text(&report::fleet::diagnosis(judged, args.verbose).then(closing))
 }

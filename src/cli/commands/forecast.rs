@@ -1,22 +1,22 @@
 //! `profile forecast`: what the server would deliver with other flags.
 
 use crate::cli::args::ForecastArgs;
-use crate::cli::exit::{Exit, Failure};
+use crate::cli::exit::{Exit, RunError};
 use crate::cli::measure;
 use crate::forecast::WhatIf;
 use crate::report;
 
-pub fn run(args: &ForecastArgs) -> Result<Exit, Failure> {
-    let (survey, _) = measure::one_round(&args.round)?;
-    let round = survey.lead();
+pub fn run(args: &ForecastArgs) -> Result<Exit, RunError> {
+    let (judged, _) = measure::one_round(&args.round)?;
+    let round = judged.lead();
     let (model, targets) = (round.diagnosis.model.as_ref(), args.round.targets.all());
     let answer = WhatIf::new(words(&args.flags), &round.observation, model, &targets)
-        .map_err(|obstacle| Failure::Usage(obstacle.into()))?;
+        .map_err(|obstacle| RunError::Usage(obstacle.into()))?;
     args.round.output.print(
-        || report::forecast::document(round, &answer).then(report::fleet::forecast_scope(&survey)),
+        || report::forecast::document(round, &answer).then(report::fleet::forecast_scope(&judged)),
         || report::json::forecast(&answer.forecast, answer.obstacle.as_ref()),
     )?;
-    Ok(if round.observation.doubt().is_some() { Exit::CouldNotMeasure } else { Exit::Ran })
+    Ok(if judged.is_under_load() { Exit::Ran } else { Exit::CouldNotMeasure })
 }
 
 /// Several flags may come as one word, as from `-- "$FLAGS"`.

@@ -11,9 +11,9 @@ mod trace;
 mod watch;
 
 use super::args::Command;
-use super::exit::{Exit, Failure};
+use super::exit::{Exit, RunError};
 
-pub fn run(command: Command) -> Result<Exit, Failure> {
+pub fn run(command: Command) -> Result<Exit, RunError> {
     match command {
         Command::Diagnose { round, once, html } => diagnose::run(&round, once, html)?,
         Command::Check(round) => return check::run(&round),

@@ -3,10 +3,10 @@
 use anyhow::anyhow;
 
 use crate::cli::args::TraceArgs;
-use crate::cli::exit::Failure;
+use crate::cli::exit::RunError;
 use crate::{report, trace};
 
-pub fn run(args: &TraceArgs) -> Result<(), Failure> {
+pub fn run(args: &TraceArgs) -> Result<(), RunError> {
     let trace = trace::read(&args.file)?;
     let judged = match args.device {
         Some(id) => trace.devices.iter().find(|device| device.id == id),
@@ -14,7 +14,7 @@ pub fn run(args: &TraceArgs) -> Result<(), Failure> {
     };
     let judged = judged.ok_or_else(|| {
         let ids: Vec<_> = trace.devices.iter().map(|device| device.id.to_string()).collect();
-        Failure::Usage(anyhow!("no such --device in this trace. It has {}", ids.join(", ")))
+        RunError::Usage(anyhow!("no such --device in this trace. It has {}", ids.join(", ")))
     })?;
     Ok(args
         .output

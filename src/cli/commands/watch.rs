@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use self::watcher::Watcher;
 use crate::cli::args::{WatchArgs, WatchFormat};
 use crate::cli::console::{Console, REDRAW};
-use crate::cli::exit::Failure;
+use crate::cli::exit::RunError;
 use crate::cli::files::clashes;
 use crate::cli::inputs::UserInputs;
 use crate::cli::measure::replay;
@@ -27,7 +27,7 @@ use crate::words::some_of;
 /// Samples that the reader of a recording may be ahead by.
 const READ_AHEAD: usize = 4;
 
-pub fn run(args: &WatchArgs) -> Result<(), Failure> {
+pub fn run(args: &WatchArgs) -> Result<(), RunError> {
     feeds::refuse_repeats(&args.server)?;
     if let Some(folder) = &args.capture_dir {
         clashes::check_captures(folder, &args.server, &args.hints)?;

@@ -9,7 +9,7 @@ use anyhow::anyhow;
 
 use super::rounds;
 use crate::cli::args::{HintArgs, RoundArgs, ServerArgs};
-use crate::cli::exit::Failure;
+use crate::cli::exit::RunError;
 use crate::source::recording::{self, file};
 use crate::source::{capture, model_files};
 
@@ -26,14 +26,14 @@ pub fn resumes(args: &RoundArgs) -> bool {
 }
 
 /// `record` is the first file that this run writes.
-pub fn check_record(record: &Path, args: &RoundArgs) -> Result<(), Failure> {
-    file::Packing::of(record).map_err(|reason| Failure::Usage(anyhow!("bad --record: {reason}")))?;
+pub fn check_record(record: &Path, args: &RoundArgs) -> Result<(), RunError> {
+    file::Packing::of(record).map_err(|reason| RunError::Usage(anyhow!("bad --record: {reason}")))?;
     let report = ("the report", PathBuf::from("/dev/stdout"));
     let clash = first_among(&recordings(record), round_inputs(args).chain([report]));
     refuse(clash.map(|(what, path)| format!("--record would overwrite {what}, {}", path.display())))
 }
 
-pub fn check_page(page: &Path, args: &RoundArgs) -> Result<(), Failure> {
+pub fn check_page(page: &Path, args: &RoundArgs) -> Result<(), RunError> {
     let recorded =
         args.record.iter().flat_map(|record| recordings(record)).map(|path| ("the --record", path));
     let earlier = if recording::is_recording(page) {
@@ -55,7 +55,7 @@ fn holds_no_page(path: &Path) -> bool {
 }
 
 /// Any capture in `folder` may be removed to make room.
-pub fn check_captures(folder: &Path, server: &ServerArgs, hints: &HintArgs) -> Result<(), Failure> {
+pub fn check_captures(folder: &Path, server: &ServerArgs, hints: &HintArgs) -> Result<(), RunError> {
     let captures = capture::captures(folder).into_iter().flatten().map(|(path, _)| path);
     let written: Vec<_> = captures.chain(folder.is_file().then(|| folder.to_owned())).collect();
     let clash = first_among(&written, inputs(server, hints));
@@ -66,8 +66,8 @@ fn first_among(written: &[PathBuf], mut others: impl Iterator<Item = Named>) -> 
     others.find(|(_, other)| written.iter().any(|path| is_same(path, other)))
 }
 
-fn refuse(clash: Option<String>) -> Result<(), Failure> {
-    clash.map_or(Ok(()), |clash| Err(Failure::Usage(anyhow!("{clash}. Give it another name"))))
+fn refuse(clash: Option<String>) -> Result<(), RunError> {
+    clash.map_or(Ok(()), |clash| Err(RunError::Usage(anyhow!("{clash}. Give it another name"))))
 }
 
 /// Every file that recording to `first` writes, moves or replaces.

@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use super::clashes;
 use crate::cli::args::RoundArgs;
-use crate::cli::exit::Failure;
+use crate::cli::exit::RunError;
 use crate::cli::output;
 use crate::report::html::Page;
 
@@ -19,7 +19,7 @@ pub struct PageFile {
 
 impl PageFile {
     /// Fails before anything is measured, and leaves the path as it found it.
-    pub fn new(path: PathBuf, args: &RoundArgs) -> Result<Self, Failure> {
+    pub fn new(path: PathBuf, args: &RoundArgs) -> Result<Self, RunError> {
         clashes::check_page(&path, args)?;
         let file = Self { path, is_current: false };
         let is_new = file.path.symlink_metadata().is_err();

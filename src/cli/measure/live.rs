@@ -16,7 +16,7 @@ use crate::cli::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::report::{fleet, rounds};
 use crate::session::measurement::{AfterRead, Ending, LiveMeasurement};
-use crate::session::wait::{LastScrapes, Waits};
+use crate::session::wait::{GroupWait, LastScrapes};
 use crate::source::live::{Feed, FeedTask};
 use crate::units::Seconds;
 use crate::words::counted;
@@ -115,26 +115,26 @@ impl Poller {
     }
 
     /// Returns false if the user quit.
-    pub async fn wait(&mut self, mut waits: Waits) -> bool {
-        let awaited = self.feeds.iter_mut().filter(|feed| feed.is_server() && waits.includes(&feed.target()));
+    pub async fn wait(&mut self, mut wait: GroupWait) -> bool {
+        let awaited = self.feeds.iter_mut().filter(|feed| feed.is_server() && wait.includes(&feed.target()));
         let mut reads: FuturesUnordered<_> = awaited.map(|feed| feed.run(FeedTask::Scrape)).collect();
-        while !waits.is_over() {
-            self.console.status(&fleet::waiting(&waits));
+        while !wait.is_over() {
+            self.console.status(&fleet::waiting(&wait));
             tokio::select! {
                 Some((feed, samples)) = reads.next() => {
-                    samples.iter().for_each(|sample| waits.push(sample, &mut self.last_scrapes));
+                    samples.iter().for_each(|sample| wait.push(sample, &mut self.last_scrapes));
                     reads.push(feed.run(FeedTask::Scrape));
                 }
                 key = self.console.key() => match key {
-                    Key::Enter => waits.enter(),
+                    Key::Enter => wait.enter(),
                     Key::Quit => break,
                 },
             }
         }
         self.console.clear_status();
-        if waits.saw_restart {
+        if wait.saw_restart {
             self.inputs.server_restarted();
         }
-        waits.is_over()
+        wait.is_over()
     }
 }

@@ -8,19 +8,19 @@ use std::path::Path;
 
 use self::live::Poller;
 use super::args::RoundArgs;
-use super::exit::Failure;
+use super::exit::RunError;
 use super::files::clashes;
 use super::inputs::UserInputs;
 use super::runtime::block_on;
 use super::{feeds, output};
 use crate::observe::fleet::Fleet;
 use crate::session::Session;
+use crate::session::fleet_round::FleetRound;
 use crate::session::measurement::Ending;
-use crate::session::survey::Survey;
 use crate::source::otlp;
 use crate::units::Seconds;
 
-pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
+pub fn one_round(args: &RoundArgs) -> Result<(FleetRound, Ending), RunError> {
     let (session, inputs) = prepare(args, args.record.as_deref())?;
     let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
         (Some(path), _) => (replay::file(path, &inputs)?, Ending::Complete),
@@ -34,7 +34,7 @@ pub fn one_round(args: &RoundArgs) -> Result<(Survey, Ending), Failure> {
 }
 
 /// Checks the arguments and reads the input files, so that no error waits until after the measurement.
-pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, UserInputs), Failure> {
+pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, UserInputs), RunError> {
     feeds::refuse_repeats(&args.server)?;
     record.map_or(Ok(()), |record| clashes::check_record(record, args))?;
     if let Some(path) = args.spans.as_ref().filter(|_| args.server.from.is_none()) {

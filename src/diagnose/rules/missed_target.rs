@@ -3,7 +3,7 @@ use crate::ceiling::Ceiling;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::limit::Limit;
 use crate::serving::Latency;
-use crate::targets::{Outcome, Subject, Target};
+use crate::targets::{Target, TargetMetric, TargetOutcome};
 use crate::words::duration;
 
 pub const RULE: Rule = Rule {
@@ -22,7 +22,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
-    let is_missed = |target: &&Target| target.judge(evidence.observation).outcome == Outcome::Missed;
+    let is_missed = |target: &&Target| target.judge(evidence.observation).outcome == TargetOutcome::Missed;
     let missed: Vec<_> = evidence.expectations.targets.iter().filter(is_missed).collect();
     require(!missed.is_empty(), || "no target is missed".into())?;
     let names = missed.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
@@ -41,14 +41,17 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 fn advice(evidence: &Evidence, missed: &[&Target]) -> String {
     let ceiling = Ceiling::of(evidence.observation, evidence.model).ok();
     let is_under = |floor: f64| {
-        missed
-            .iter()
-            .any(|target| target.subject == Subject::Mean(Latency::BetweenTokens) && target.limit < floor)
+        missed.iter().any(|target| {
+            target.subject == TargetMetric::Mean(Latency::BetweenTokens) && target.limit < floor
+        })
     };
     if let Some(floor) = ceiling.as_ref().map(|ceiling| ceiling.itl_floor).filter(|floor| is_under(floor.0)) {
         let floor = duration(floor);
         format!("At this load the floor is ~{floor}. It takes less load, a faster GPU or smaller weights.")
-    } else if missed.iter().any(|target| matches!(target.subject, Subject::Mean(_) | Subject::Quantile(..))) {
+    } else if missed
+        .iter()
+        .any(|target| matches!(target.subject, TargetMetric::Mean(_) | TargetMetric::Quantile(..)))
+    {
         "Give each replica less load, or use a faster GPU. `profile forecast` tries a flag first.".into()
     } else if Limit::of(evidence, ceiling.as_ref().map(|ceiling| &ceiling.budget)) == Limit::Traffic {
         "The traffic sets this figure, and not the server. Check the target against the load.".into()

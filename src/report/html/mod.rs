@@ -13,7 +13,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use self::blocks::Outline;
 use super::document::{Document, SEPARATOR, harmless};
 use super::{diagnosis, fleet, rounds};
-use crate::session::survey::Survey;
+use crate::session::fleet_round::FleetRound;
 use crate::session::{Round, Session};
 
 const STYLE: &str = include_str!("page.css");
@@ -40,22 +40,26 @@ impl<'a> Page<'a> {
         Self { preface: Document::default(), chapters: vec![Chapter { document, rounds: Vec::new() }] }
     }
 
-    pub fn of_survey(survey: &'a Survey, verbose: bool) -> Self {
-        Self::of_groups(survey, verbose, |round| vec![round])
+    pub fn of_fleet_round(fleet: &'a FleetRound, verbose: bool) -> Self {
+        Self::of_groups(fleet, verbose, |round| vec![round])
     }
 
     /// Every round that was kept, under the verdict of the last.
     pub fn of_session(session: &'a Session, verbose: bool) -> Self {
         let page = |last| Self::of_groups(last, verbose, |round| session.rounds_up_to(round));
-        session.surveys().last().map(page).unwrap_or_default()
+        session.kept().last().map(page).unwrap_or_default()
     }
 
-    fn of_groups(survey: &'a Survey, verbose: bool, history: impl Fn(&'a Round) -> Vec<&'a Round>) -> Self {
+    fn of_groups(
+        fleet: &'a FleetRound,
+        verbose: bool,
+        history: impl Fn(&'a Round) -> Vec<&'a Round>,
+    ) -> Self {
         let chapter =
-            |round| Chapter { document: fleet::group(survey, round, verbose), rounds: history(round) };
+            |round| Chapter { document: fleet::group(fleet, round, verbose), rounds: history(round) };
         Self {
-            preface: fleet::overview(survey, "Verdict"),
-            chapters: survey.rounds().iter().map(chapter).collect(),
+            preface: fleet::overview(fleet, "Verdict"),
+            chapters: fleet.rounds().iter().map(chapter).collect(),
         }
     }
 

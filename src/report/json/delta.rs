@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::common::{ChangeJson, SCHEMA, SchemaVersion, change};
 use super::forecast::ForecastJson;
-use crate::delta::Verdict;
-use crate::delta::lines::{Figure, Movement, Value};
+use crate::delta::DeltaVerdict;
+use crate::delta::lines::{Figure, FigureValue, Movement};
 use crate::observe::histogram::Bounds;
 use crate::report::delta::caveat;
 use crate::serving::Latency;
@@ -19,7 +19,7 @@ pub struct DeltaJson {
     schema: SchemaVersion,
     /// By throughput and end-to-end latency; `mixed` if they disagree or a target breaks.
     #[cfg_attr(test, schemars(extend("closed" = true)))]
-    verdict: Verdict,
+    verdict: DeltaVerdict,
     /// What qualifies the verdict.
     caveat: Option<String>,
     /// The settings that differ.
@@ -126,10 +126,10 @@ pub fn delta(round: &Round) -> Option<DeltaJson> {
     })
 }
 
-fn reading(value: Option<Value>) -> ReadingJson {
+fn reading(value: Option<FigureValue>) -> ReadingJson {
     match value {
-        Some(Value::Estimate(estimate)) => ReadingJson::Number(estimate.value),
-        Some(Value::Bucket(Bounds { low, high })) => {
+        Some(FigureValue::Estimate(estimate)) => ReadingJson::Number(estimate.value),
+        Some(FigureValue::Bucket(Bounds { low, high })) => {
             ReadingJson::Bucket { low, high: high.0.is_finite().then_some(high) }
         }
         None => ReadingJson::Unread,

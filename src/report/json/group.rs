@@ -20,7 +20,7 @@ use crate::observe::Observation;
 use crate::report::{diagnosis, fix, notes, replicas, status, trace};
 use crate::session::Round;
 use crate::session::status::Status;
-use crate::targets::Outcome;
+use crate::targets::TargetOutcome;
 use crate::units::{Seconds, TokensPerSecond};
 
 /// The diagnosis of the like replicas of one model. A single server is a group of one.
@@ -106,7 +106,7 @@ struct TargetJson {
     target: String,
     /// Whether it held.
     #[cfg_attr(test, schemars(extend("closed" = true)))]
-    outcome: Outcome,
+    outcome: TargetOutcome,
 }
 
 #[derive(Serialize)]

@@ -6,16 +6,16 @@
 mod catalog;
 mod common;
 mod delta;
+mod fleet_round;
 mod forecast;
 mod group;
 mod measured;
 #[cfg(test)]
 mod schema;
-mod survey;
 mod timeline;
 mod trace;
 
 pub use self::catalog::{catalog, ceiling};
+pub use self::fleet_round::{compare, diagnose, watch};
 pub use self::forecast::forecast;
-pub use self::survey::{compare, diagnose, watch};
 pub use self::trace::trace;

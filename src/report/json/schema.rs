@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 
 use super::catalog::{CatalogJson, CeilingJson};
 use super::common::Keyed;
+use super::fleet_round::{CompareJson, DiagnoseJson, WatchJson};
 use super::forecast::ForecastJson;
-use super::survey::{CompareJson, DiagnoseJson, WatchJson};
 use super::trace::TraceJson;
 
 /// Units are in the names, a share runs from 0 to 1, and what was not read is null. Later releases may add

@@ -10,7 +10,7 @@ use crate::report::{diagnosis, figures, fix, notes, rounds, status};
 use crate::session::Round;
 use crate::session::server::TrackedServer;
 use crate::session::watch::Watch;
-use crate::session::watch::standing::Standing;
+use crate::session::watch::verdict::ModelVerdict;
 use crate::words::some_of;
 
 /// What a tall terminal has room for below the rest.
@@ -89,8 +89,8 @@ pub fn screen(watch: &Watch, history: &History, height: usize) -> Vec<String> {
 }
 
 fn body(watch: &Watch, detail: Detail) -> Document {
-    let standings = watch.standings();
-    let Some((lead, others)) = standings.split_first() else { return without_verdict(watch) };
+    let verdicts = watch.verdicts();
+    let Some((lead, others)) = verdicts.split_first() else { return without_verdict(watch) };
     let (basis, Round { observation, diagnosis, targets, .. }) = (&*lead.basis, &*lead.latest);
     let mut document = Document::default();
     document.verdict(status::tone(basis.status()), title(basis), doubt(lead));
@@ -129,11 +129,11 @@ fn title(round: &Round) -> String {
 }
 
 /// The figures are always the last window's, so it is said when that disagrees with the verdict.
-fn doubt(standing: &Standing) -> String {
-    if standing.is_borne_out() {
+fn doubt(verdict: &ModelVerdict) -> String {
+    if verdict.is_confirmed() {
         return String::new();
     }
-    format!("last window, unconfirmed: {}", gist(&standing.latest))
+    format!("last window, unconfirmed: {}", gist(&verdict.latest))
 }
 
 fn without_verdict(watch: &Watch) -> Document {

@@ -1,16 +1,16 @@
 //! Continuous diagnosis: samples in, and an event out when something changes. It takes its time from the samples.
 
-pub mod standing;
-mod steady;
+mod hysteresis;
+pub mod verdict;
 mod window;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use self::standing::{Ruling, Standing};
-use self::window::Window;
-use super::Session;
-use super::server::{ScrapeEffect, Turn};
+use self::verdict::{ModelVerdict, VerdictChange};
+use self::window::OpenWindow;
+use super::fleet_round::FleetRound;
+use super::server::{ScrapeEffect, ServerEvent};
 use super::servers::{JITTER, Servers};
 use crate::engine;
 use crate::sample::{ReadError, Sample, Source, target_of};
@@ -21,32 +21,31 @@ use crate::units::Seconds;
 /// A watch of one or more servers, which judges one window after another.
 #[derive(Default)]
 pub struct Watch {
-    /// Keeps no rounds, so that each window is judged by itself.
-    session: Session,
+    targets: Vec<Target>,
     pub duration: Seconds,
     pub servers: Servers,
     /// What is read once and holds for as long as its server runs.
     static_samples: BTreeMap<(String, Source), Sample>,
     /// These override what was read.
     user_inputs: Vec<Sample>,
-    window: Window,
+    window: OpenWindow,
     /// By model.
-    standings: BTreeMap<String, Standing>,
+    verdicts: BTreeMap<String, ModelVerdict>,
     has_judged: bool,
     now: Seconds,
 }
 
 /// A change that a watch reports.
 #[derive(Debug)]
-pub enum News {
-    Verdict(Ruling),
-    Server { name: String, turn: Turn },
+pub enum WatchEvent {
+    Verdict(VerdictChange),
+    Server { name: String, event: ServerEvent },
 }
 
 /// The effects of one sample on a watch.
 #[derive(Debug, Default)]
-pub struct Step {
-    pub news: Vec<News>,
+pub struct WatchUpdate {
+    pub events: Vec<WatchEvent>,
     /// The sample's server has a process whose flags and GPUs have not been read.
     pub is_new_process: bool,
     /// Every server went down or restarted, so earlier samples cannot be judged together with later ones.
@@ -58,19 +57,19 @@ pub struct Step {
 
 impl Watch {
     pub fn new(duration: Seconds, targets: Vec<Target>) -> Self {
-        Self { session: Session::new(targets), duration, ..Self::default() }
+        Self { targets, duration, ..Self::default() }
     }
 
     pub fn set_user_inputs(&mut self, user_inputs: impl Iterator<Item = Sample>) {
         self.user_inputs = user_inputs.collect();
     }
 
-    pub fn push(&mut self, sample: &Sample) -> Step {
+    pub fn push(&mut self, sample: &Sample) -> WatchUpdate {
         let is_left_out = self.window.is_empty()
             || (self.servers.by_name.contains_key(&sample.target) && !self.window.has(&sample.target));
-        let mut step = Step::default();
+        let mut update = WatchUpdate::default();
         match (sample.source, &sample.reply) {
-            (Source::Metrics, _) => self.push_metrics(sample, &mut step),
+            (Source::Metrics, _) => self.push_metrics(sample, &mut update),
             (Source::Unknown, _) => {}
             // A driver that fails does so once, when it is opened, so its error is static.
             (Source::Dcgm | Source::Host, _) | (Source::Nvml | Source::Amdgpu, Ok(_)) => {
@@ -80,22 +79,22 @@ impl Watch {
             }
             _ => drop(self.static_samples.insert((sample.target.clone(), sample.source), sample.clone())),
         }
-        Step { is_measured: self.elapsed().is_some(), ..step }
+        WatchUpdate { is_measured: self.elapsed().is_some(), ..update }
     }
 
-    fn push_metrics(&mut self, sample: &Sample, step: &mut Step) {
+    fn push_metrics(&mut self, sample: &Sample, update: &mut WatchUpdate) {
         self.now = sample.time;
         let scrapes = engine::scrapes_among(sample, &self.servers.by_name);
         let effects = self.servers.push(sample, &scrapes, self.duration);
         let mut has_good_scrape = false;
         for ((name, scrape), effect) in scrapes.into_iter().zip(effects) {
             has_good_scrape |= effect.is_settled && scrape.is_ok();
-            self.push_scrape(&name, scrape, effect, step);
+            self.push_scrape(&name, scrape, effect, update);
         }
-        step.ends_window =
+        update.ends_window =
             has_good_scrape && self.elapsed().is_some_and(|elapsed| elapsed + JITTER >= self.duration);
-        if step.ends_window {
-            step.news.extend(self.judge());
+        if update.ends_window {
+            update.events.extend(self.judge());
         }
     }
 
@@ -104,12 +103,12 @@ impl Watch {
         name: &str,
         scrape: Result<Scrape, ReadError>,
         effect: ScrapeEffect,
-        step: &mut Step,
+        update: &mut WatchUpdate,
     ) {
-        let ScrapeEffect { turn, is_new_process, is_settled, heard_before } = effect;
-        let has_restarted = turn == Some(Turn::Restarted);
-        step.is_new_process |= is_new_process;
-        step.news.extend(turn.map(|turn| News::Server { name: name.to_owned(), turn }));
+        let ScrapeEffect { event, is_new_process, is_settled, heard_before } = effect;
+        let has_restarted = event == Some(ServerEvent::Restarted);
+        update.is_new_process |= is_new_process;
+        update.events.extend(event.map(|event| WatchEvent::Server { name: name.to_owned(), event }));
 
         if has_restarted {
             self.static_samples
@@ -118,9 +117,9 @@ impl Watch {
         if (has_restarted || !is_settled) && self.window.has(name) {
             self.window.dismiss(name);
             if self.window.is_empty() {
-                step.is_break = true;
-                self.window = Window::default();
-                self.standings.clear();
+                update.is_break = true;
+                self.window = OpenWindow::default();
+                self.verdicts.clear();
             }
         }
         match scrape {
@@ -131,28 +130,29 @@ impl Watch {
     }
 
     /// A recording that is shorter than a window still gets its verdict.
-    pub fn finish(&mut self) -> Vec<News> {
+    pub fn finish(&mut self) -> Vec<WatchEvent> {
         if self.has_judged { Vec::new() } else { self.judge() }
     }
 
-    fn judge(&mut self) -> Vec<News> {
+    fn judge(&mut self) -> Vec<WatchEvent> {
         let samples = self.static_samples.values().chain(&self.user_inputs);
         let is_server = |name: &str| self.servers.by_name.contains_key(name);
         let Some(fleet) = self.window.close(self.now, samples, is_server) else { return Vec::new() };
         self.has_judged = true;
-        let (mut earlier, mut news) = (std::mem::take(&mut self.standings), Vec::new());
-        for round in self.session.judge_each(fleet).rounds() {
+        let (mut earlier, mut events) = (std::mem::take(&mut self.verdicts), Vec::new());
+        // Each window is judged by itself, with no earlier rounds.
+        for round in FleetRound::new(fleet, &self.targets, &[], false).rounds() {
             let model = round.observation.model();
             let is_present = round.observation.replicas.iter().any(|replica| self.window.has(&replica.name));
             // Where a model's replicas differ, the group that most needs attention gives its verdict.
-            if !is_present || self.standings.contains_key(model) {
+            if !is_present || self.verdicts.contains_key(model) {
                 continue;
             }
-            let (standing, ruling) = Standing::after(earlier.remove(model), Rc::new(round.clone()));
-            self.standings.insert(model.to_owned(), standing);
-            news.extend(ruling.map(News::Verdict));
+            let (verdict, change) = ModelVerdict::after(earlier.remove(model), Rc::new(round.clone()));
+            self.verdicts.insert(model.to_owned(), verdict);
+            events.extend(change.map(WatchEvent::Verdict));
         }
-        news
+        events
     }
 
     /// The time of the last scrape.
@@ -166,10 +166,10 @@ impl Watch {
     }
 
     /// By need of attention.
-    pub fn standings(&self) -> Vec<&Standing> {
-        let mut standings: Vec<_> = self.standings.values().collect();
-        standings.sort_by_key(|standing| std::cmp::Reverse(standing.gravity()));
-        standings
+    pub fn verdicts(&self) -> Vec<&ModelVerdict> {
+        let mut verdicts: Vec<_> = self.verdicts.values().collect();
+        verdicts.sort_by_key(|verdict| std::cmp::Reverse(verdict.severity()));
+        verdicts
     }
 
     /// All that a recording needs beside the scrapes, for its ceiling and its restart command.

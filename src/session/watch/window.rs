@@ -9,7 +9,7 @@ use crate::units::Seconds;
 
 /// The window that is still open.
 #[derive(Debug, Default)]
-pub struct Window {
+pub struct OpenWindow {
     observer: Observer,
     start: Option<Seconds>,
     /// Each with its last good scrape, from which the next window starts so that no second is lost.
@@ -18,7 +18,7 @@ pub struct Window {
     dismissed: BTreeSet<String>,
 }
 
-impl Window {
+impl OpenWindow {
     pub fn start(&self) -> Option<Seconds> {
         self.start
     }

@@ -13,9 +13,9 @@ use crate::report::document::harmless_json;
 use crate::report::json;
 use crate::report::watch::Change;
 use crate::sample::Sample;
-use crate::session::server::Turn;
-use crate::session::watch::standing::Ruling;
-use crate::session::watch::{News, Watch};
+use crate::session::server::ServerEvent;
+use crate::session::watch::verdict::VerdictChange;
+use crate::session::watch::{Watch, WatchEvent};
 use crate::source::capture::Recorder;
 use crate::units::Seconds;
 
@@ -66,24 +66,24 @@ impl Watcher {
 
     /// Returns whether the sample is the first of a process.
     pub fn take(&mut self, sample: &Sample) -> bool {
-        let step = self.watch.push(sample);
-        if step.is_break {
+        let update = self.watch.push(sample);
+        if update.is_break {
             self.record(Recorder::cut);
         }
-        if step.is_measured {
+        if update.is_measured {
             self.record(|recorder| recorder.push(sample));
         }
         if let Some(screen) = &mut self.screen
-            && (step.ends_window || self.watch.standings().is_empty())
+            && (update.ends_window || self.watch.verdicts().is_empty())
         {
             screen.refresh();
         }
-        step.news.into_iter().for_each(|news| self.publish(news));
-        step.is_new_process
+        update.events.into_iter().for_each(|event| self.publish(event));
+        update.is_new_process
     }
 
     pub fn end_replay(&mut self) {
-        self.watch.finish().into_iter().for_each(|news| self.publish(news));
+        self.watch.finish().into_iter().for_each(|event| self.publish(event));
     }
 
     pub fn outcome(&mut self) -> anyhow::Result<()> {
@@ -93,12 +93,12 @@ impl Watcher {
         self.write_error.take().map_or(Ok(()), Err).context("cannot write the report")
     }
 
-    fn publish(&mut self, news: News) {
+    fn publish(&mut self, event: WatchEvent) {
         let now = self.watch.now();
-        let capture = match &news {
-            News::Verdict(Ruling { incident: Some(incident), .. }) => (self.recorder.as_mut())
+        let capture = match &event {
+            WatchEvent::Verdict(VerdictChange { incident: Some(incident), .. }) => (self.recorder.as_mut())
                 .map(|recorder| recorder.capture(now, &incident.label(), self.watch.static_samples())),
-            News::Server { turn: Turn::Restarted, .. } => {
+            WatchEvent::Server { event: ServerEvent::Restarted, .. } => {
                 self.inputs.server_restarted();
                 self.watch.set_user_inputs(self.inputs.samples(now));
                 None
@@ -107,7 +107,7 @@ impl Watcher {
         };
         let capture = capture.map(|saved| saved.map_err(|error| format!("{error:#}")));
         let time = now.timestamp().to_zoned_datetime(self.zone.clone());
-        let change = Change { time, news, names_model: self.watch.standings().len() > 1, capture };
+        let change = Change { time, news: event, names_model: self.watch.verdicts().len() > 1, capture };
         let line = match (&mut self.screen, self.format) {
             (Some(screen), _) => return screen.add(&change),
             (None, WatchFormat::Text) => change.line(),

@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
-use super::steady::{Graded, Steady};
+use super::hysteresis::{Hysteresis, Ranked};
 use crate::diagnose::cause::Cause;
-use crate::session::Round;
+use crate::session::round::Round;
 use crate::session::status::Status;
 use crate::targets::Target;
 
 /// The verdict that a watch currently reports for one model.
 #[derive(Debug)]
-pub struct Standing {
-    steady: Steady<Gist>,
+pub struct ModelVerdict {
+    hysteresis: Hysteresis<RoundSummary>,
     /// The last window that agreed with the verdict.
     pub basis: Rc<Round>,
     pub latest: Rc<Round>,
@@ -19,7 +19,7 @@ pub struct Standing {
 
 /// The parts of a round whose change is reported.
 #[derive(Clone, Debug, PartialEq)]
-struct Gist {
+struct RoundSummary {
     status: Status,
     /// Requests wait, and no cause is named for it.
     has_unexplained_wait: bool,
@@ -46,39 +46,42 @@ impl Incident {
 
 /// A new verdict, with the round that confirmed it.
 #[derive(Debug)]
-pub struct Ruling {
+pub struct VerdictChange {
     pub round: Rc<Round>,
     pub incident: Option<Incident>,
 }
 
-impl Standing {
+impl ModelVerdict {
     /// Adds a window's round to the `earlier` verdict. The first window sets the verdict at once.
-    pub(super) fn after(earlier: Option<Self>, round: Rc<Round>) -> (Self, Option<Ruling>) {
-        let seen = Gist::of(&round);
-        let ruling = |former: Option<&Gist>| Ruling {
+    pub(super) fn after(earlier: Option<Self>, round: Rc<Round>) -> (Self, Option<VerdictChange>) {
+        let seen = RoundSummary::of(&round);
+        let change = |former: Option<&RoundSummary>| VerdictChange {
             round: Rc::clone(&round),
             incident: seen.incident_since(former),
         };
-        let Some(Self { mut steady, basis, .. }) = earlier else {
-            let first = Some(ruling(None));
-            return (Self { steady: Steady::new(seen), basis: Rc::clone(&round), latest: round }, first);
+        let Some(Self { mut hysteresis, basis, .. }) = earlier else {
+            let first = Some(change(None));
+            return (
+                Self { hysteresis: Hysteresis::new(seen), basis: Rc::clone(&round), latest: round },
+                first,
+            );
         };
-        let ruling = steady.see(seen.clone()).map(|former| ruling(Some(former)));
-        let basis = if *steady.stated() == seen { Rc::clone(&round) } else { basis };
-        (Self { steady, basis, latest: round }, ruling)
+        let change = hysteresis.see(seen.clone()).map(|former| change(Some(former)));
+        let basis = if *hysteresis.reported() == seen { Rc::clone(&round) } else { basis };
+        (Self { hysteresis, basis, latest: round }, change)
     }
 
     /// Whether the latest window agrees with the verdict.
-    pub fn is_borne_out(&self) -> bool {
+    pub fn is_confirmed(&self) -> bool {
         Rc::ptr_eq(&self.basis, &self.latest)
     }
 
-    pub fn gravity(&self) -> impl Ord + use<> {
-        self.steady.stated().gravity()
+    pub fn severity(&self) -> impl Ord + use<> {
+        self.hysteresis.reported().severity()
     }
 }
 
-impl Gist {
+impl RoundSummary {
     fn of(round: &Round) -> Self {
         Self {
             status: round.status(),
@@ -99,11 +102,11 @@ impl Gist {
     }
 }
 
-impl Graded for Gist {
+impl Ranked for RoundSummary {
     /// How many things are wrong, then the status. Idle or inconclusive with no queue ranks below healthy.
-    type Gravity = (usize, bool, Status);
+    type Severity = (usize, bool, Status);
 
-    fn gravity(&self) -> Self::Gravity {
+    fn severity(&self) -> Self::Severity {
         let is_informative =
             self.has_unexplained_wait || !matches!(self.status, Status::Idle | Status::Inconclusive);
         (

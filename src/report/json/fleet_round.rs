@@ -7,9 +7,9 @@ use super::common::{SCHEMA, SchemaVersion};
 use super::delta::{DeltaJson, delta};
 use super::group::{GroupJson, group};
 use crate::report::fleet;
-use crate::report::watch::{Change, explanation, turn_name};
-use crate::session::survey::Survey;
-use crate::session::watch::News;
+use crate::report::watch::{Change, event_name, explanation};
+use crate::session::fleet_round::FleetRound;
+use crate::session::watch::WatchEvent;
 
 /// The output of `diagnose`, `check` and `demo`. The top level is about the group of replicas that most
 /// needs attention.
@@ -35,22 +35,18 @@ struct UnreadJson {
 }
 
 impl DiagnoseJson {
-    fn of(survey: &Survey) -> Self {
-        let mut lead = group(survey.lead());
-        lead.notes.extend(fleet::notes(survey));
-        let unread = survey
-            .caveats
-            .unread
-            .clone()
-            .into_iter()
-            .map(|(name, error)| UnreadJson { name, error: error.0 });
-        let other_groups = survey.rounds()[1..].iter().map(group).collect();
+    fn of(fleet: &FleetRound) -> Self {
+        let mut lead = group(fleet.lead());
+        lead.notes.extend(fleet::notes(fleet));
+        let unread =
+            fleet.caveats.unread.clone().into_iter().map(|(name, error)| UnreadJson { name, error: error.0 });
+        let other_groups = fleet.rounds()[1..].iter().map(group).collect();
         Self { lead, unread_replicas: unread.collect(), other_groups }
     }
 }
 
-pub fn diagnose(survey: &Survey) -> Value {
-    json!(DiagnoseJson::of(survey))
+pub fn diagnose(fleet: &FleetRound) -> Value {
+    json!(DiagnoseJson::of(fleet))
 }
 
 /// The output of `compare`: the last two recordings, for the group that most needs attention.
@@ -76,12 +72,12 @@ struct GroupDeltaJson {
     model: Option<String>,
 }
 
-/// `null` if the last survey has no group in common with the one before it.
-pub fn compare(surveys: &[Survey]) -> Value {
-    let mut groups = surveys.last().into_iter().flat_map(Survey::rounds).filter_map(|round| {
+/// `null` if the last measurement has no group in common with the one before it.
+pub fn compare(kept: &[FleetRound]) -> Value {
+    let mut groups = kept.last().into_iter().flat_map(FleetRound::rounds).filter_map(|round| {
         Some(GroupDeltaJson { delta: delta(round)?, model: round.observation.setup.model.clone() })
     });
-    let rounds = surveys.iter().filter(|_| surveys.len() > 2).map(DiagnoseJson::of).collect();
+    let rounds = kept.iter().filter(|_| kept.len() > 2).map(DiagnoseJson::of).collect();
     json!(groups.next().map(|lead| CompareJson { lead, other_groups: groups.collect(), rounds }))
 }
 
@@ -129,11 +125,11 @@ struct ServerNewsJson {
 
 pub fn watch(change: &Change) -> Value {
     let news = match &change.news {
-        News::Verdict(ruling) => NewsJson::Verdict(Box::new(group(&ruling.round))),
-        News::Server { name, turn } => NewsJson::Server(ServerNewsJson {
+        WatchEvent::Verdict(verdict) => NewsJson::Verdict(Box::new(group(&verdict.round))),
+        WatchEvent::Server { name, event } => NewsJson::Server(ServerNewsJson {
             schema: SCHEMA,
-            status: turn_name(turn),
-            reason: explanation(turn).to_owned(),
+            status: event_name(event),
+            reason: explanation(event).to_owned(),
             cause: (),
             replica: name.clone(),
         }),

@@ -9,10 +9,10 @@ const LEAST_PATIENCE: u32 = 4;
 const MOST_PATIENCE: u32 = 32;
 
 /// A verdict that can be better or worse than another.
-pub trait Graded: Clone + PartialEq {
+pub trait Ranked: Clone + PartialEq {
     /// Greater is worse.
-    type Gravity: Ord;
-    fn gravity(&self) -> Self::Gravity;
+    type Severity: Ord;
+    fn severity(&self) -> Self::Severity;
 
     /// It cannot appear by chance, so one window is enough.
     fn is_certain(&self) -> bool {
@@ -22,25 +22,25 @@ pub trait Graded: Clone + PartialEq {
 
 /// The verdict that is reported, and what the latest windows showed.
 #[derive(Debug)]
-pub struct Steady<T> {
-    stated: T,
-    /// What was stated before that.
+pub struct Hysteresis<T> {
+    reported: T,
+    /// What was reported before that.
     former: Option<T>,
-    /// Windows since `stated` was set.
+    /// Windows since `reported` was set.
     age: u32,
     /// Windows in a row that showed something else.
     absence: u32,
-    /// The absence after which `stated` is given up.
+    /// The absence after which `reported` is given up.
     patience: u32,
     last_seen: T,
-    /// For each of the latest windows, whether it was worse than `stated`.
+    /// For each of the latest windows, whether it was worse than `reported`.
     worse: [bool; ALARM.1],
 }
 
-impl<T: Graded> Steady<T> {
+impl<T: Ranked> Hysteresis<T> {
     pub fn new(first: T) -> Self {
         Self {
-            stated: first.clone(),
+            reported: first.clone(),
             former: None,
             age: 0,
             absence: 0,
@@ -50,36 +50,36 @@ impl<T: Graded> Steady<T> {
         }
     }
 
-    pub fn stated(&self) -> &T {
-        &self.stated
+    pub fn reported(&self) -> &T {
+        &self.reported
     }
 
     /// Takes what one more window showed. If that becomes the verdict, returns the one it replaces.
     pub fn see(&mut self, seen: T) -> Option<&T> {
-        let is_worse = seen.gravity() > self.stated.gravity();
+        let is_worse = seen.severity() > self.reported.severity();
         let is_repeated = std::mem::replace(&mut self.last_seen, seen.clone()) == seen;
         self.age = self.age.saturating_add(1);
-        self.absence = if seen == self.stated { 0 } else { self.absence + 1 };
+        self.absence = if seen == self.reported { 0 } else { self.absence + 1 };
         self.worse.rotate_left(1);
         self.worse[ALARM.1 - 1] = is_worse;
 
         let is_alarm = is_worse && self.worse.iter().filter(|worse| **worse).count() >= ALARM.0
-            || seen.is_certain() && !self.stated.is_certain();
+            || seen.is_certain() && !self.reported.is_certain();
         // If the windows keep differing from each other, the old verdict still ends, after twice as long.
         let is_over = self.absence >= self.patience * if is_repeated { 1 } else { 2 };
         if !is_alarm && !is_over {
             return None;
         }
         let patience = self.patience_with(&seen);
-        let former = std::mem::replace(self, Self::new(seen)).stated;
+        let former = std::mem::replace(self, Self::new(seen)).reported;
         self.patience = patience;
         Some(self.former.insert(former))
     }
 
     /// A relapse shows that the last verdict was given up too soon, so the wait doubles, as for a flapping route.
     fn patience_with(&self, next: &T) -> u32 {
-        let was_as_bad = self.former.as_ref().is_some_and(|former| former.gravity() >= next.gravity());
-        if next.gravity() < self.stated.gravity() {
+        let was_as_bad = self.former.as_ref().is_some_and(|former| former.severity() >= next.severity());
+        if next.severity() < self.reported.severity() {
             self.patience
         } else if was_as_bad && self.age <= MOST_PATIENCE {
             (self.patience * 2).min(MOST_PATIENCE)
@@ -94,43 +94,43 @@ mod tests {
     use super::*;
 
     /// A capital is a fault.
-    impl Graded for char {
-        type Gravity = bool;
-        fn gravity(&self) -> bool {
+    impl Ranked for char {
+        type Severity = bool;
+        fn severity(&self) -> bool {
             self.is_uppercase()
         }
     }
 
     /// The verdict after each window.
-    fn stated(windows: &str) -> String {
-        let mut steady = Steady::new(windows.chars().next().unwrap());
+    fn reported(windows: &str) -> String {
+        let mut hysteresis = Hysteresis::new(windows.chars().next().unwrap());
         let after = |seen| {
-            steady.see(seen);
-            *steady.stated()
+            hysteresis.see(seen);
+            *hysteresis.reported()
         };
         windows.chars().take(1).chain(windows.chars().skip(1).map(after)).collect()
     }
 
     #[test]
     fn a_fault_takes_two_windows_of_three_to_come_and_four_in_a_row_to_go() {
-        assert_eq!(stated("..A..A.."), "........");
-        assert_eq!(stated("..A.A...A....."), "....AAAAAAAA..");
+        assert_eq!(reported("..A..A.."), "........");
+        assert_eq!(reported("..A.A...A....."), "....AAAAAAAA..");
     }
 
     #[test]
     fn two_faults_that_take_turns_are_one_alarm() {
-        assert_eq!(stated(".ABABABAB"), "..BBBBBBB");
+        assert_eq!(reported(".ABABABAB"), "..BBBBBBB");
     }
 
     #[test]
     fn a_fault_that_is_over_goes_though_nothing_settles_in_its_place() {
-        assert_eq!(stated("Axyzxyzxyz"), "AAAAAAAAyy");
+        assert_eq!(reported("Axyzxyzxyz"), "AAAAAAAAyy");
     }
 
     #[test]
     fn a_fault_that_keeps_coming_back_is_held_until_it_stays_away() {
         let calm = ".".repeat(40);
-        let verdicts = stated(&format!("{}{calm}AA....", "......AA".repeat(100)));
+        let verdicts = reported(&format!("{}{calm}AA....", "......AA".repeat(100)));
         let spells: Vec<_> = verdicts.split('.').map(str::len).filter(|length| *length > 0).collect();
         assert_eq!(spells, [4, 98 * 8 + 8, 4]);
     }

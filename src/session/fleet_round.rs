@@ -1,15 +1,16 @@
 //! One measurement of a fleet: a round for each group of like replicas.
 
-use super::Round;
 use super::measurement::Ending;
-use super::status::{Check, Gap, Status, Undecided};
+use super::round::Round;
+use super::status::{Check, EvidenceGap, Status, UndecidedReason};
 use crate::diagnose::Verdict;
 use crate::observe::Observation;
-use crate::observe::fleet::{Caveats, Presence};
+use crate::observe::fleet::{Caveats, Fleet, Presence};
+use crate::targets::Target;
 
 /// The rounds of all groups that were measured together.
 #[derive(Clone, Debug)]
-pub struct Survey {
+pub struct FleetRound {
     /// By need of attention. Never empty.
     rounds: Vec<Round>,
     pub caveats: Caveats,
@@ -17,35 +18,46 @@ pub struct Survey {
     pub vanished: Vec<String>,
 }
 
-impl Survey {
-    pub(super) fn new(mut rounds: Vec<Round>, caveats: Caveats, before: Option<&Self>) -> Self {
+impl FleetRound {
+    /// Judges each group by itself, against its own rounds in `earlier`.
+    pub(super) fn new(fleet: Fleet, targets: &[Target], earlier: &[Self], is_against_baseline: bool) -> Self {
+        let groups = fleet.groups.len();
+        let judge = |group| {
+            let own = Self::counterparts(earlier, &group, groups);
+            Round::new(group, targets, &own, is_against_baseline)
+        };
+        let mut rounds: Vec<_> = fleet.groups.into_iter().map(judge).collect();
         let waiting = |round: &Round| round.observation.server.total.waiting.mean().unwrap_or(0.0);
         rounds.sort_by(|one, other| {
             urgency(one).cmp(&urgency(other)).then(waiting(other).total_cmp(&waiting(one)))
         });
-        let mut survey = Self { rounds, caveats, vanished: Vec::new() };
-        if let Some(before) = before {
-            let lost = |round: &&Round| survey.counterpart(&round.observation, before.rounds.len()).is_none();
-            survey.vanished =
+        let mut judged = Self { rounds, caveats: fleet.caveats, vanished: Vec::new() };
+        if let Some(before) = earlier.last() {
+            let lost = |round: &&Round| judged.counterpart(&round.observation, before.rounds.len()).is_none();
+            judged.vanished =
                 before.rounds.iter().filter(lost).map(|round| round.observation.model().to_owned()).collect();
-            survey.vanished.sort();
-            survey.vanished.dedup();
+            judged.vanished.sort();
+            judged.vanished.dedup();
         }
-        survey
+        judged
     }
 
     /// Gives the lead the fleet's gaps, so that it is not healthy while a part of the fleet is unjudged.
-    pub(super) fn into_one(mut self, is_against_baseline: bool) -> Self {
+    pub(super) fn with_fleet_gaps(mut self, is_against_baseline: bool) -> Self {
         let replicas = self.rounds.iter().flat_map(|round| &round.observation.replicas);
         let silent = replicas.filter(|one| matches!(one.presence, Presence::Silent(_))).map(|one| &one.name);
         let down: Vec<_> = self.caveats.unread.keys().chain(silent).cloned().collect();
         let undecided = self.deciding().skip(1).find(|round| matches!(round.check(), Check::Undecided(_)));
-        let gap = ((!down.is_empty()).then_some(Gap::ReplicasDown(down)))
-            .or_else(|| Some(Gap::GroupUndecided(undecided?.observation.model().to_owned())))
+        let gap = ((!down.is_empty()).then_some(EvidenceGap::ReplicasDown(down)))
+            .or_else(|| Some(EvidenceGap::GroupUndecided(undecided?.observation.model().to_owned())))
             .or_else(|| {
-                self.vanished.first().filter(|_| is_against_baseline).cloned().map(Gap::OnlyInBaseline)
+                self.vanished
+                    .first()
+                    .filter(|_| is_against_baseline)
+                    .cloned()
+                    .map(EvidenceGap::OnlyInBaseline)
             });
-        self.rounds[0].settle(gap);
+        self.rounds[0].add_gap(gap);
         self
     }
 
@@ -58,11 +70,11 @@ impl Survey {
     /// The worst result of any group, with that group's model if there are several.
     pub fn check(&self, ending: Ending) -> (Check, Option<&str>) {
         if ending == Ending::Quit {
-            return (Check::Undecided(Undecided::Interrupted), None);
+            return (Check::Undecided(UndecidedReason::Interrupted), None);
         }
         let first = |wanted: fn(&Check) -> bool| self.deciding().find(|round| wanted(&round.check()));
         let is_own_doubt = |check: &Check| match check {
-            Check::Undecided(Undecided::Gap(gap)) => !gap.is_of_fleet(),
+            Check::Undecided(UndecidedReason::Gap(gap)) => !gap.is_of_fleet(),
             other => matches!(other, Check::Undecided(_)),
         };
         let worst = first(|check| matches!(check, Check::Failed(_))).or_else(|| first(is_own_doubt));
@@ -89,9 +101,13 @@ impl Survey {
         &self.rounds
     }
 
+    pub(super) fn counterparts<'a>(all: &'a [Self], group: &Observation, groups: usize) -> Vec<&'a Round> {
+        all.iter().filter_map(|one| one.counterpart(group, groups)).collect()
+    }
+
     /// The round to compare with `group`, one of `groups` in another measurement: same model, most replicas in
     /// common. If both have one group, the models may differ, as a change of model may be what is tested.
-    pub(super) fn counterpart(&self, group: &Observation, groups: usize) -> Option<&Round> {
+    fn counterpart(&self, group: &Observation, groups: usize) -> Option<&Round> {
         let is_in_group = |name: &String| group.replicas.iter().any(|replica| replica.name == *name);
         let overlap = |round: &&Round| {
             let replicas = &round.observation.replicas;

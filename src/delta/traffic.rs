@@ -1,6 +1,6 @@
 //! Whether two measurements saw the same traffic. If they did not, their difference is not the server's.
 
-use super::chance::CAPACITY_TOLERANCE;
+use super::noise::CAPACITY_TOLERANCE;
 use crate::observe::Observation;
 use crate::observe::traffic::{Kind, Traffic};
 use crate::stats::Estimate;
@@ -22,7 +22,7 @@ pub enum Side {
 
 /// How the traffic differed, with its figure before and after.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shift {
+pub enum TrafficShift {
     MidWindow(Side),
     InFlight(f64, f64),
     ArrivalRate(f64, f64),
@@ -31,27 +31,27 @@ pub enum Shift {
     PrefixHits(f64, f64),
 }
 
-pub fn shift(before: &Observation, after: &Observation) -> Option<Shift> {
-    let length = |old: Option<Estimate>, new: Option<Estimate>, shift: fn(f64, f64) -> Shift| {
+pub fn shift(before: &Observation, after: &Observation) -> Option<TrafficShift> {
+    let length = |old: Option<Estimate>, new: Option<Estimate>, shift: fn(f64, f64) -> TrafficShift| {
         old.zip(new)
             .filter(|(old, new)| old.differs_from(*new, LENGTH_TOLERANCE))
             .map(|(old, new)| shift(old.value, new.value))
     };
     let (old, new) = (&before.measured, &after.measured);
     (before.traffic.zip(after.traffic).and_then(|(old, new)| volume(old, new)))
-        .or(length(old.prompt_tokens, new.prompt_tokens, Shift::PromptLength))
-        .or(length(old.output_tokens, new.output_tokens, Shift::OutputLength))
+        .or(length(old.prompt_tokens, new.prompt_tokens, TrafficShift::PromptLength))
+        .or(length(old.output_tokens, new.output_tokens, TrafficShift::OutputLength))
         .or_else(|| prefix_hits(before, after))
 }
 
-fn volume(old: Traffic, new: Traffic) -> Option<Shift> {
+fn volume(old: Traffic, new: Traffic) -> Option<TrafficShift> {
     use Kind::*;
     // Half a request, so that one client more among a few counts.
     let alike = |one: f64, other: f64| (one - other).abs() <= (COUNT_TOLERANCE * one.max(other)).max(0.5);
-    let in_flight = Shift::InFlight(old.in_flight, new.in_flight);
+    let in_flight = TrafficShift::InFlight(old.in_flight, new.in_flight);
     match (old.kind, new.kind) {
-        (Shifted, _) => Some(Shift::MidWindow(Side::Before)),
-        (_, Shifted) => Some(Shift::MidWindow(Side::After)),
+        (Shifted, _) => Some(TrafficShift::MidWindow(Side::Before)),
+        (_, Shifted) => Some(TrafficShift::MidWindow(Side::After)),
         (Draining, Draining) => None,
         (Clients, Clients) => (!alike(old.in_flight, new.in_flight)).then_some(in_flight),
         (Arrivals | Overload, Arrivals | Overload) => arrival_rate(old, new),
@@ -66,18 +66,18 @@ fn volume(old: Traffic, new: Traffic) -> Option<Shift> {
     }
 }
 
-fn arrival_rate(old: Traffic, new: Traffic) -> Option<Shift> {
+fn arrival_rate(old: Traffic, new: Traffic) -> Option<TrafficShift> {
     // A count of independent arrivals is uncertain by its square root.
     let rate = |traffic: Traffic| {
         let value = traffic.arrivals_per_second?;
         Some(Estimate { value, error: value / traffic.arrivals?.max(1.0).sqrt() })
     };
     let (old, new) = (rate(old)?, rate(new)?);
-    old.differs_from(new, COUNT_TOLERANCE).then_some(Shift::ArrivalRate(old.value, new.value))
+    old.differs_from(new, COUNT_TOLERANCE).then_some(TrafficShift::ArrivalRate(old.value, new.value))
 }
 
 /// The same benchmark seed twice hits the cache and fakes a gain.
-fn prefix_hits(before: &Observation, after: &Observation) -> Option<Shift> {
+fn prefix_hits(before: &Observation, after: &Observation) -> Option<TrafficShift> {
     let (old, new) = (before.measured.prefix_hits?, after.measured.prefix_hits?);
     let caching = |run: &Observation| run.setup.prefix_caching.map(|on| on.value);
     let pool_growth =
@@ -86,5 +86,5 @@ fn prefix_hits(before: &Observation, after: &Observation) -> Option<Shift> {
     let explained = caching(before) != caching(after)
         || pool_growth * (new.value - old.value).signum() > CAPACITY_TOLERANCE;
     let moved = (new.value - old.value).abs() > HIT_TOLERANCE && old.differs_from(new, 0.0);
-    (moved && !explained).then_some(Shift::PrefixHits(old.value, new.value))
+    (moved && !explained).then_some(TrafficShift::PrefixHits(old.value, new.value))
 }
