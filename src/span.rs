@@ -10,7 +10,7 @@ pub struct Span {
     /// Unique across traces.
     pub id: String,
     pub parent: Option<String>,
-    pub kind: Kind,
+    pub kind: SpanKind,
     /// The tool's or agent's name if the span gives one, else the span's own.
     pub name: String,
     /// Unix time.
@@ -21,7 +21,7 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum SpanKind {
     Model,
     Tool,
     Agent,

@@ -11,14 +11,14 @@ pub const BEYOND_CHANCE: f64 = 2.0;
 
 /// The count, mean, variance and peak of a gauge's readings.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Level {
+pub struct GaugeStats {
     count: f64,
     sum: f64,
     squares: f64,
     peak: f64,
 }
 
-impl Level {
+impl GaugeStats {
     pub fn of(reading: Option<f64>) -> Self {
         reading.map_or_else(Self::default, |value| Self {
             count: 1.0,
@@ -66,7 +66,7 @@ impl Level {
     }
 }
 
-impl std::iter::Sum for Level {
+impl std::iter::Sum for GaugeStats {
     fn sum<I: Iterator<Item = Self>>(levels: I) -> Self {
         levels.fold(Self::default(), Self::plus)
     }

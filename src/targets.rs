@@ -6,8 +6,8 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::observe::Observation;
-use crate::observe::histogram::Bounds;
-use crate::observe::traffic::Kind;
+use crate::observe::histogram::QuantileBounds;
+use crate::observe::traffic::TrafficPattern;
 use crate::serving::Latency;
 use crate::words;
 
@@ -46,7 +46,7 @@ pub enum TargetOutcome {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetReading {
     Value(f64),
-    Bucket(Bounds),
+    Bucket(QuantileBounds),
     /// The requests that will miss it are still waiting, and in no histogram yet.
     GrowingQueue,
     Unread,
@@ -80,7 +80,7 @@ impl Target {
     pub fn judge(&self, observation: &Observation) -> TargetResult {
         let basis = self.basis(observation);
         let outcome = match basis {
-            _ if observation.doubt().is_some() => TargetOutcome::Inconclusive,
+            _ if observation.data_problem().is_some() => TargetOutcome::Inconclusive,
             TargetReading::Value(value) if self.is_met_by(value) => TargetOutcome::Met,
             TargetReading::Bucket(bounds) if bounds.high.0 <= self.limit => TargetOutcome::Met,
             TargetReading::Bucket(bounds) if bounds.low.0 < self.limit => TargetOutcome::Inconclusive,
@@ -98,7 +98,7 @@ impl Target {
 
     fn basis(&self, observation: &Observation) -> TargetReading {
         let measured = &observation.measured;
-        let overloaded = observation.traffic.is_some_and(|traffic| traffic.kind == Kind::Overload);
+        let overloaded = observation.traffic.is_some_and(|traffic| traffic.kind == TrafficPattern::Overload);
         let estimate = match self.subject {
             TargetMetric::Mean(latency) | TargetMetric::Quantile(latency, _)
                 if overloaded && latency != Latency::BetweenTokens =>

@@ -2,7 +2,7 @@
 
 use crate::catalog::{self, Gpu, Model};
 use crate::observe::Observation;
-use crate::observe::deployment::Unknown;
+use crate::observe::deployment::Unidentified;
 use crate::serving::Config;
 
 /// These stand in for what was not read, with priors so wide that only their proportions are left.
@@ -12,7 +12,7 @@ const STAND_IN_MODEL: &str = "meta-llama/Llama-3.1-8B-Instruct";
 /// Why the model does not describe a server, which then has no ceiling.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotModelled {
-    Unknown(Unknown),
+    Unidentified(Unidentified),
     TensorParallelUnread,
     KvTypeUnknown,
     WeightsOffloaded,
@@ -24,9 +24,13 @@ pub enum NotModelled {
 
 /// Where all that matters about the server is known.
 pub fn config_of(observation: &Observation) -> Result<Config, NotModelled> {
-    let gpu = observation.deployment.gpu.clone().map_err(NotModelled::Unknown)?.value;
+    let gpu = observation.deployment.gpu.clone().map_err(NotModelled::Unidentified)?.value;
     observation.setup.tensor_parallel.ok_or(NotModelled::TensorParallelUnread)?;
-    config_on(observation, gpu, observation.deployment.model.clone().map_err(NotModelled::Unknown)?.value)
+    config_on(
+        observation,
+        gpu,
+        observation.deployment.model.clone().map_err(NotModelled::Unidentified)?.value,
+    )
 }
 
 pub fn config_with_stand_ins(observation: &Observation) -> Option<Config> {

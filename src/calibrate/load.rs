@@ -4,7 +4,7 @@ use crate::model::step::{Costs, Steps};
 use crate::observe::Observation;
 use crate::observe::window::Activity;
 use crate::serving::{Config, Counter, Latency, Requests};
-use crate::stats::{Level, NOISE_FLOOR};
+use crate::stats::{GaugeStats, NOISE_FLOOR};
 use crate::units::{Seconds, Tokens, ratio};
 
 /// The requests, the batch and the steps of one engine over some time.
@@ -85,12 +85,12 @@ impl Load {
         let usage = observation.gpu_usage()?;
         // Scrapes see a few instants only, and steps may be counted twice, so the lesser figure holds.
         let stepping = |engine: &Activity| {
-            Level::of(
+            GaugeStats::of(
                 engine.occupied.mean().map(|occupied| occupied.min(engine.stepping_share().unwrap_or(1.0))),
             )
         };
         let stepping =
-            observation.engines.iter().map(|engine| stepping(&engine.total)).sum::<Level>().mean()?;
+            observation.engines.iter().map(|engine| stepping(&engine.total)).sum::<GaugeStats>().mean()?;
         // An exporter's first reading may be from before the load.
         let busy = if usage.readings >= ENOUGH_READINGS {
             usage.busy

@@ -39,7 +39,7 @@ impl StepModel {
         let knows_model = observation.deployment.model.is_ok();
         let identity = |run: &Observation| (run.setup.model.clone(), run.deployment.gpu_name.clone());
         let runs: Vec<_> = (earlier.iter().copied())
-            .filter(|run| identity(run) == identity(observation) && run.doubt().is_none())
+            .filter(|run| identity(run) == identity(observation) && run.data_problem().is_none())
             .chain([observation])
             .filter_map(|run| Some((run, config_with_stand_ins(run)?)))
             .collect();

@@ -19,6 +19,6 @@ mod reference_tests;
 pub use format::{Precision, WeightFormat, is_float32};
 pub use gpu::{Gpu, LinkKind, gpus};
 pub use gpu_lookup::{gpu_named, gpu_reported_as, gpu_with_pci_id, is_integrated};
-pub use model::{Model, Streamed};
+pub use model::{Model, WeightReads};
 pub use model_lookup::{model_named, models, similar_models};
 pub use names::squash;

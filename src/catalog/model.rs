@@ -70,13 +70,13 @@ struct Weights {
 }
 
 /// What a step reads of the weights, over all GPUs.
-pub struct Streamed {
+pub struct WeightReads {
     always: Bytes,
     /// Each with the share of it that one token reads.
     experts: Vec<(Bytes, f64)>,
 }
 
-impl Streamed {
+impl WeightReads {
     /// For experts this is an estimate: it assumes uniform routing, and skewed routing touches fewer.
     pub fn in_step_of(&self, tokens: f64) -> Bytes {
         let touched = |&(bytes, share): &(Bytes, f64)| bytes * (1.0 - (1.0 - share).powf(tokens.max(1.0)));
@@ -187,8 +187,8 @@ impl Model {
         layers + self.head_bytes() + self.bytes(WeightFormat::Bits16, self.table_parameters())
     }
 
-    pub fn streamed(&self) -> Streamed {
-        let mut streamed = Streamed { always: self.head_bytes(), experts: Vec::new() };
+    pub fn streamed(&self) -> WeightReads {
+        let mut streamed = WeightReads { always: self.head_bytes(), experts: Vec::new() };
         for Weights { format, held, share_per_token } in self.weights() {
             match streamed.experts.last_mut() {
                 _ if share_per_token == 1.0 => streamed.always += self.bytes(format, held),

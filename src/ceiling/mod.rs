@@ -7,7 +7,7 @@ use self::budget::Budget;
 use crate::calibrate::{Load, NotModelled, StepModel, config_of};
 use crate::model::memory::Ledger;
 use crate::model::{Calibration, Prediction, predict};
-use crate::observe::{Observation, Series};
+use crate::observe::{ActivitySeries, Observation};
 use crate::serving::{Config, Latency, Requests};
 use crate::units::{Seconds, TokensPerSecond};
 
@@ -50,7 +50,7 @@ impl Ceiling {
             return Err(NotModelled::Contradicted);
         }
 
-        let budget = |(load, engine): (&Option<Load>, &Series)| {
+        let budget = |(load, engine): (&Option<Load>, &ActivitySeries)| {
             load.map_or(Budget::idle(), |load| {
                 Budget::of(model, &load, &engine.windows, &engine.total, observation)
             })

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::noise::TrafficNoise;
 use crate::observe::Observation;
-use crate::observe::histogram::Bounds;
+use crate::observe::histogram::QuantileBounds;
 use crate::serving::{Counter, Latency};
 use crate::stats::{Estimate, NOISE_FLOOR};
 
@@ -27,7 +27,7 @@ pub enum Figure {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FigureValue {
     Estimate(Estimate),
-    Bucket(Bounds),
+    Bucket(QuantileBounds),
 }
 
 /// Which way a figure moved.
@@ -150,7 +150,7 @@ fn is_chance_wait(before: &Observation, after: &Observation, rose: bool) -> bool
 
 /// The buckets that the true quantile may lie in: two standard errors of its rank either way.
 /// All requests in a step see the same gap, so there the steps are the independent draws.
-fn plausible_tail(observation: &Observation, latency: Latency) -> Option<Bounds> {
+fn plausible_tail(observation: &Observation, latency: Latency) -> Option<QuantileBounds> {
     let total = &observation.server.total;
     let draws = match latency {
         Latency::BetweenTokens => total.counts[Counter::TokenGaps]? / total.running.peak()?.max(1.0),
@@ -158,5 +158,5 @@ fn plausible_tail(observation: &Observation, latency: Latency) -> Option<Bounds>
     };
     let slack = 2.0 * (TAIL * (1.0 - TAIL) / draws.max(1.0)).sqrt();
     let at = |share| observation.measured.quantile(latency, share);
-    Some(Bounds { low: at(TAIL - slack)?.low, high: at(TAIL + slack)?.high })
+    Some(QuantileBounds { low: at(TAIL - slack)?.low, high: at(TAIL + slack)?.high })
 }

@@ -11,7 +11,7 @@ pub use self::differences::Difference;
 use self::lines::{Figure, FigureChange, Movement};
 pub use self::traffic::Side;
 use self::traffic::TrafficShift;
-use crate::observe::{Doubt, Observation};
+use crate::observe::{DataProblem, Observation};
 use crate::serving::{Latency, ShellCommand};
 use crate::targets::{Target, TargetOutcome};
 
@@ -46,7 +46,7 @@ pub enum DeltaVerdict {
 /// Why nothing can be credited to the settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confounder {
-    Doubt(Side, Doubt),
+    DataProblem(Side, DataProblem),
     Traffic(TrafficShift),
 }
 
@@ -57,8 +57,9 @@ impl DeltaVerdict {
 }
 
 pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) -> Delta {
-    let doubt =
-        |side, observation: &Observation| observation.doubt().map(|doubt| Confounder::Doubt(side, doubt));
+    let doubt = |side, observation: &Observation| {
+        observation.data_problem().map(|doubt| Confounder::DataProblem(side, doubt))
+    };
     let confounder = (doubt(Side::Before, before).or(doubt(Side::After, after)))
         .or_else(|| traffic::shift(before, after).map(Confounder::Traffic));
     let mut lines = lines::between(before, after);
@@ -68,7 +69,7 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
     };
     let broken: Vec<_> = targets.iter().filter(breaks).cloned().collect();
     let verdict = match confounder {
-        Some(Confounder::Doubt(..)) => DeltaVerdict::Inconclusive,
+        Some(Confounder::DataProblem(..)) => DeltaVerdict::Inconclusive,
         Some(Confounder::Traffic(_)) => DeltaVerdict::TrafficChanged,
         None => verdict(&lines, !broken.is_empty()),
     };

@@ -4,7 +4,7 @@
 //! the answers' lengths and above all the queue. So those are compared between the two runs.
 
 use crate::observe::Observation;
-use crate::observe::traffic::Kind;
+use crate::observe::traffic::TrafficPattern;
 use crate::observe::window::Activity;
 use crate::serving::{Counter, Latency};
 use crate::stats::{Estimate, Trend};
@@ -74,7 +74,8 @@ impl<'a> TrafficNoise<'a> {
     }
 
     fn has_same_clients(self) -> bool {
-        let clients = |run: &Observation| Some(run.traffic.filter(|it| it.kind == Kind::Clients)?.in_flight);
+        let clients =
+            |run: &Observation| Some(run.traffic.filter(|it| it.kind == TrafficPattern::Clients)?.in_flight);
         (clients(self.low).zip(clients(self.high)))
             .is_some_and(|(one, other)| (one - other).abs() <= CLIENTS_TOLERANCE * one)
     }

@@ -2,7 +2,7 @@
 
 use super::noise::CAPACITY_TOLERANCE;
 use crate::observe::Observation;
-use crate::observe::traffic::{Kind, Traffic};
+use crate::observe::traffic::{Traffic, TrafficPattern};
 use crate::stats::Estimate;
 
 /// Think time moves the requests in flight by a few percent when the server's speed changes.
@@ -45,7 +45,7 @@ pub fn shift(before: &Observation, after: &Observation) -> Option<TrafficShift> 
 }
 
 fn volume(old: Traffic, new: Traffic) -> Option<TrafficShift> {
-    use Kind::*;
+    use TrafficPattern::*;
     // Half a request, so that one client more among a few counts.
     let alike = |one: f64, other: f64| (one - other).abs() <= (COUNT_TOLERANCE * one.max(other)).max(0.5);
     let in_flight = TrafficShift::InFlight(old.in_flight, new.in_flight);

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::cause::Cause;
 use super::choice::Choice;
 use super::rules::Finding;
-use crate::observe::spell::Spell;
+use crate::observe::queue_period::QueuePeriod;
 
 #[derive(Clone, Debug)]
 pub struct Found {
@@ -15,7 +15,7 @@ pub struct Found {
     /// The engines or replicas that it was found in, the worst first. Empty where it holds for the whole.
     pub places: Vec<String>,
     /// Where it shows only in a part of the measurement.
-    pub during: Option<Spell>,
+    pub during: Option<QueuePeriod>,
     /// The cause that this one is a symptom of.
     pub silenced_by: Option<Cause>,
 }

@@ -8,11 +8,11 @@ use crate::forecast::Forecaster;
 use crate::model::efficiency::Pace;
 use crate::model::step::Demands;
 use crate::model::{Prediction, predict};
-use crate::observe::fleet::Replica;
+use crate::observe::replica::Replica;
 use crate::observe::window::Activity;
-use crate::observe::{Observation, Series};
+use crate::observe::{ActivitySeries, Observation};
 use crate::serving::{ServerFacts, Setup};
-use crate::stats::{BEYOND_CHANCE, Estimate, Level, NOISE_FLOOR};
+use crate::stats::{BEYOND_CHANCE, Estimate, GaugeStats, NOISE_FLOOR};
 use crate::targets::Target;
 use crate::units::{Seconds, ratio};
 use crate::words::count;
@@ -75,18 +75,18 @@ impl<'a> Evidence<'a> {
     pub fn new(
         observation: &'a Observation,
         server: ServerFacts<'a>,
-        engine: &'a Series,
+        engine: &'a ActivitySeries,
         model: Option<&'a StepModel>,
         forecaster: Option<&'a Forecaster<'a>>,
     ) -> Self {
-        let Series { name, windows, total, .. } = engine;
+        let ActivitySeries { name, windows, total, .. } = engine;
         let load = Load::of(total, observation);
         let (setup, expectations) = (&observation.setup, Expectations::default());
         Self { observation, setup, server, name, windows, total, load, model, expectations, forecaster }
     }
 
     /// The same for another engine of the server.
-    pub fn of(&self, engine: &'a Series) -> Self {
+    pub fn of(&self, engine: &'a ActivitySeries) -> Self {
         Self::new(self.observation, self.server, engine, self.model, self.forecaster)
     }
 
@@ -97,7 +97,7 @@ impl<'a> Evidence<'a> {
 
     /// All engines together, which have no step of their own.
     pub fn whole_server(&self) -> Self {
-        let Series { name, windows, total, .. } = &self.observation.server;
+        let ActivitySeries { name, windows, total, .. } = &self.observation.server;
         Self { name, windows, total, load: None, ..*self }
     }
 
@@ -143,12 +143,12 @@ impl<'a> Evidence<'a> {
         let blocked = |window: &Activity| self.blocker(window) == Some(blocker);
         let queue = Activity::total(self.windows.iter().filter(|window| blocked(window))).queue;
         let waits = |window: &Activity| match blocker {
-            _ if !blocked(window) => Level::default(),
+            _ if !blocked(window) => GaugeStats::default(),
             // From 0.20 these count as deferred, and not as waiting for room.
             Blocker::Adapter => window.waiting,
             _ => window.queue.waiting,
         };
-        let waiting = self.windows.iter().map(waits).sum::<Level>().mean().unwrap_or(0.0);
+        let waiting = self.windows.iter().map(waits).sum::<GaugeStats>().mean().unwrap_or(0.0);
         let delay = self.delay(waits);
         Queue {
             windows: self.windows_where(blocked),
@@ -161,8 +161,8 @@ impl<'a> Evidence<'a> {
     }
 
     /// The share of the requests in flight that `waiting` counts.
-    fn delay(&self, waiting: impl Fn(&'a Activity) -> Level) -> Estimate {
-        let sum = |level: Level| level.mean().unwrap_or(0.0) * level.count();
+    fn delay(&self, waiting: impl Fn(&'a Activity) -> GaugeStats) -> Estimate {
+        let sum = |level: GaugeStats| level.mean().unwrap_or(0.0) * level.count();
         let pairs: Vec<_> =
             self.windows.iter().map(|window| (sum(waiting(window)), sum(window.in_flight))).collect();
         Estimate::of_ratio(&pairs).unwrap_or(Estimate { value: 0.0, error: 0.0 })
@@ -198,7 +198,8 @@ impl<'a> Evidence<'a> {
         let spells =
             [Blocker::Seats, Blocker::Kv].map(|at| Some(at).filter(|at| self.queue(*at).may_be_chance));
         let is_spell = |window| self.blocker(window).is_some_and(|blocker| spells.contains(&Some(blocker)));
-        let delay = self.delay(|window| if is_spell(window) { Level::default() } else { window.waiting });
+        let delay =
+            self.delay(|window| if is_spell(window) { GaugeStats::default() } else { window.waiting });
         delay.value >= NOISE_FLOOR
     }
 

@@ -23,10 +23,10 @@ use crate::ceiling::Ceiling;
 use crate::ceiling::budget::Part;
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
-use crate::observe::deployment::Unknown;
+use crate::observe::deployment::Unidentified;
 use crate::observe::inference::FEWEST_READINGS;
-use crate::observe::spell::Spell;
-use crate::observe::{Doubt, Observation};
+use crate::observe::queue_period::QueuePeriod;
+use crate::observe::{DataProblem, Observation};
 use crate::serving::{Counter, Edit, Unjudged};
 use crate::targets::Target;
 
@@ -55,17 +55,17 @@ pub enum Verdict {
     /// No rule fired. Whether that is health also depends on what was not read.
     NoFault,
     /// A queue has just formed.
-    LateQueue(Spell),
+    LateQueue(QueuePeriod),
     /// Requests wait, and for none of the reasons that the rules know.
     UnexplainedQueue,
     NotJudged(Unjudged),
-    Doubtful(Doubt),
+    Doubtful(DataProblem),
 }
 
 impl Verdict {
     /// Requests are held up, and no cause is named for it.
     pub fn is_unexplained_wait(&self) -> bool {
-        matches!(self, Self::Doubtful(Doubt::NoProgress) | Self::UnexplainedQueue | Self::LateQueue(_))
+        matches!(self, Self::Doubtful(DataProblem::NoProgress) | Self::UnexplainedQueue | Self::LateQueue(_))
     }
 }
 
@@ -83,7 +83,7 @@ pub struct History<'a> {
 
 pub fn diagnose(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
     let mut diagnosis = in_any_part(observation, history, targets);
-    if !diagnosis.has_bottleneck() && observation.doubt().is_none() {
+    if !diagnosis.has_bottleneck() && observation.data_problem().is_none() {
         diagnosis.name_shortfall(observation, Expectations { targets, has_regressed: history.has_regressed });
     }
     diagnosis
@@ -95,7 +95,7 @@ fn in_any_part(observation: &Observation, history: &History, targets: &[Target])
     if !whole.is_all_clear() {
         return whole;
     }
-    if let Some(spell) = observation.lasting_spell() {
+    if let Some(spell) = observation.lasting_queue() {
         let mut part = as_a_whole(&observation.during(&spell), history, targets);
         if let Verdict::Found(found) = &mut part.verdict {
             part.held.iter_mut().chain([&mut **found]).for_each(|found| found.during = Some(spell));
@@ -104,8 +104,8 @@ fn in_any_part(observation: &Observation, history: &History, targets: &[Target])
             return Diagnosis { ceiling: whole.ceiling, model: whole.model, ..part };
         }
     }
-    let doubt = (observation.ends_stalled().then_some(Verdict::Doubtful(Doubt::NoProgress)))
-        .or_else(|| observation.late_spell().map(Verdict::LateQueue));
+    let doubt = (observation.ends_stalled().then_some(Verdict::Doubtful(DataProblem::NoProgress)))
+        .or_else(|| observation.late_queue().map(Verdict::LateQueue));
     match doubt {
         Some(verdict) => Diagnosis { verdict, held: Vec::new(), headroom: None, limit: None, ..whole },
         None => whole,
@@ -129,11 +129,11 @@ fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) 
         None if diagnosis.ceiling.as_ref().err() == Some(&NotModelled::Contradicted) => {
             // Sizes that the server disproves must drive neither a rule nor a fix.
             let mut unsized_model = observation.clone();
-            unsized_model.deployment.model = Err(Unknown::ModelUnread);
+            unsized_model.deployment.model = Err(Unidentified::ModelUnread);
             return Diagnosis { ceiling: diagnosis.ceiling, ..as_a_whole(&unsized_model, history, targets) };
         }
         None => diagnosis.judge(observation, model.as_ref(), history, targets),
-        Some(silence @ Verdict::Doubtful(Doubt::Idle | Doubt::NoProgress)) => {
+        Some(silence @ Verdict::Doubtful(DataProblem::Idle | DataProblem::NoProgress)) => {
             diagnosis.judge(observation, model.as_ref(), history, targets);
             if !diagnosis.has_bottleneck() {
                 (diagnosis.verdict, diagnosis.limit) = (silence, None);
@@ -145,7 +145,7 @@ fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) 
 }
 
 fn out_of_reach(observation: &Observation) -> Option<Verdict> {
-    if let Some(doubt) = observation.doubt() {
+    if let Some(doubt) = observation.data_problem() {
         return Some(Verdict::Doubtful(doubt));
     }
     let counts = &observation.server.total.counts;
@@ -203,13 +203,13 @@ impl Diagnosis {
             .collect();
         let output = |engine: &Evidence| engine.total.counts[Counter::OutputTokens].unwrap_or(0.0);
         engines.sort_by(|one, other| output(other).total_cmp(&output(one)));
-        let newcomers = observation
-            .newcomers
+        let new_engines = observation
+            .new_engines
             .iter()
             .map(|engine| Evidence::new(observation, server, engine, model, None));
-        let all: Vec<_> = engines.iter().copied().chain(newcomers).collect();
+        let all: Vec<_> = engines.iter().copied().chain(new_engines).collect();
         let mut fired = Vec::new();
-        let can_show = |cause: &Cause| observation.doubt().is_none() || cause.shows_without_tokens();
+        let can_show = |cause: &Cause| observation.data_problem().is_none() || cause.shows_without_tokens();
         for cause in Cause::all().filter(|cause| !cause.is_shortfall()).filter(can_show) {
             match check(cause, if cause.is_outage() { &all } else { &engines }) {
                 Ok(found) => fired.push(found),
@@ -233,8 +233,11 @@ impl Diagnosis {
         } else if engines.iter().any(Evidence::has_lasting_queue) {
             let may_be_seats = observation.setup.seats.is_none()
                 && engines.iter().all(|engine| engine.total.queue.running.count() < FEWEST_READINGS);
-            self.verdict =
-                if may_be_seats { Verdict::Doubtful(Doubt::TooShort) } else { Verdict::UnexplainedQueue };
+            self.verdict = if may_be_seats {
+                Verdict::Doubtful(DataProblem::TooShort)
+            } else {
+                Verdict::UnexplainedQueue
+            };
             return;
         } else {
             let budget = self.ceiling.as_ref().ok().map(|ceiling| &ceiling.budget);

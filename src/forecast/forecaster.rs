@@ -9,7 +9,7 @@ use crate::model::efficiency::Factors;
 use crate::model::memory::Ledger;
 use crate::model::{Calibration, Prediction, Reference, predict};
 use crate::observe::Observation;
-use crate::observe::traffic::{Kind, Traffic};
+use crate::observe::traffic::{Traffic, TrafficPattern};
 use crate::serving::{Counter, Demand, Edit, Latency, Workload};
 use crate::stats::{Estimate, NOISE_FLOOR};
 use crate::targets::{Target, TargetMetric};
@@ -60,11 +60,11 @@ impl<'a> Forecaster<'a> {
         targets: &'a [Target],
     ) -> Result<Self, NoForecast> {
         let unknowable = |reason: &str| NoForecast::Unknowable(reason.into());
-        let traffic = observation.traffic.filter(|_| observation.doubt().is_none());
+        let traffic = observation.traffic.filter(|_| observation.data_problem().is_none());
         let traffic = traffic.ok_or_else(|| unknowable("the server was not measured under load"))?;
         let (model, load) = (model.zip(Load::of_busiest(observation)))
             .ok_or_else(|| unknowable("the step model does not cover this server"))?;
-        require(traffic.kind != Kind::Shifted, "the load changed during the measurement")?;
+        require(traffic.kind != TrafficPattern::Shifted, "the load changed during the measurement")?;
         let present = Scenario { config: model.config.clone(), requests: load.requests };
         let reference = model.reference(observation, &load);
         Ok(Self { observation, model, targets, load, traffic, present, reference })
@@ -111,7 +111,9 @@ impl<'a> Forecaster<'a> {
         ) else {
             return Err(NoForecast::Unknowable("the step model has no answer for these flags".into()));
         };
-        if matches!(self.traffic.kind, Kind::Arrivals | Kind::Overload) && after.delay < 1.0 {
+        if matches!(self.traffic.kind, TrafficPattern::Arrivals | TrafficPattern::Overload)
+            && after.delay < 1.0
+        {
             // The count of arrivals is chance, in the window that was measured and in the next.
             throughput = throughput.widened((2.0 / self.traffic.arrivals.unwrap_or(1.0).max(1.0)).sqrt());
         }
@@ -207,13 +209,13 @@ impl<'a> Forecaster<'a> {
         let before = under(&self.present, 1.0);
         // Open demand is put in the model's own scale, so that a rate that is met now is met in it too.
         let scale = match self.traffic.kind {
-            Kind::Overload => {
+            TrafficPattern::Overload => {
                 before.throughput.0 / self.observation.measured.throughput.map_or(1.0, |rate| rate.value)
             }
             _ => 1.0,
         };
         let mut after = under(scenario, growth * scale);
-        if matches!(self.traffic.kind, Kind::Clients | Kind::Bursts) {
+        if matches!(self.traffic.kind, TrafficPattern::Clients | TrafficPattern::Bursts) {
             // The pauses stay as long, however fast the bursts go.
             let (busy, faster) = (self.load.occupied, after.throughput / before.throughput / growth);
             after.throughput = before.throughput * growth / (busy / faster + 1.0 - busy);
@@ -224,7 +226,7 @@ impl<'a> Forecaster<'a> {
     /// `growth` times what each engine was asked for.
     fn demand(&self, growth: f64) -> Demand {
         let engines = self.observation.engines.iter().map(|engine| &engine.total);
-        if matches!(self.traffic.kind, Kind::Arrivals | Kind::Overload) {
+        if matches!(self.traffic.kind, TrafficPattern::Arrivals | TrafficPattern::Overload) {
             let finished =
                 self.observation.server.total.counts[Counter::Finished].filter(|count| *count > 0.0);
             let unmet =

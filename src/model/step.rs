@@ -1,6 +1,6 @@
 //! What one engine step asks of a GPU, and the least time that takes.
 
-use crate::catalog::{LinkKind, Precision, Streamed};
+use crate::catalog::{LinkKind, Precision, WeightReads};
 use crate::serving::{Config, Requests};
 use crate::units::{Bytes, BytesPerSecond, Flops, Seconds, Tokens};
 
@@ -24,7 +24,7 @@ pub struct Demands {
 pub struct Costs {
     requests: Requests,
     token_budget: Tokens,
-    weights: Streamed,
+    weights: WeightReads,
     /// Of all the GPUs together.
     bandwidth: BytesPerSecond,
     cache_per_request: Seconds,

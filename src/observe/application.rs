@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::gaps::{Gap, Gaps, Reason};
-use crate::span::{Kind, Span};
+use super::gaps::{Gap, GapReason, Gaps};
+use crate::span::{Span, SpanKind};
 use crate::units::{Seconds, ratio};
 
 type Interval = Range<Seconds>;
 
 /// What time was spent on. Calls of the model are one task, whatever their spans are named.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Task {
-    pub kind: Kind,
+pub struct AppTask {
+    pub kind: SpanKind,
     pub name: String,
 }
 
@@ -20,16 +20,16 @@ pub struct Task {
 #[derive(Clone, Debug, Default)]
 pub struct Application {
     /// Added up over all agents, the longest first. Empty if no span fell in the measurement.
-    pub time: Vec<(Task, Seconds)>,
+    pub time: Vec<(AppTask, Seconds)>,
     /// The task that explains each of the measurement's gaps, in their order.
-    pub gap_owners: Vec<Option<Task>>,
+    pub gap_owners: Vec<Option<AppTask>>,
     /// The mean number of agents at work, while any was.
     pub agents_at_once: Option<f64>,
 }
 
 /// The time in a span that none of its children covers.
 struct Piece<'a> {
-    task: Task,
+    task: AppTask,
     agent: &'a str,
     time: Interval,
 }
@@ -45,7 +45,7 @@ impl Application {
         time.sort_by(|one, other| other.1.0.total_cmp(&one.1.0));
         let owner = |gap: &Gap| {
             owner(&pieces, &(start + gap.start..start + gap.start + gap.length))
-                .filter(|_| gap.reason == Reason::NoRequest)
+                .filter(|_| gap.reason == GapReason::NoRequest)
         };
         Self {
             time,
@@ -76,14 +76,14 @@ fn pieces<'a>(spans: &'a [Span], window: &Interval) -> Vec<Piece<'a>> {
         };
         // A tool's own HTTP call is that tool's time.
         let call = lineage()
-            .find(|span| span.kind != Kind::Step)
-            .filter(|span| span.kind != Kind::Agent)
+            .find(|span| span.kind != SpanKind::Step)
+            .filter(|span| span.kind != SpanKind::Agent)
             .unwrap_or(span);
-        let task = Task {
+        let task = AppTask {
             kind: call.kind,
-            name: if call.kind == Kind::Model { "model".into() } else { call.name.clone() },
+            name: if call.kind == SpanKind::Model { "model".into() } else { call.name.clone() },
         };
-        let agent = lineage().find(|span| span.kind == Kind::Agent).unwrap_or(call);
+        let agent = lineage().find(|span| span.kind == SpanKind::Agent).unwrap_or(call);
 
         let covered = union(children.get(&Some(span.id.as_str())).into_iter().flatten().cloned());
         let starts = [span.time.start].into_iter().chain(covered.iter().map(|child| child.end));
@@ -96,8 +96,8 @@ fn pieces<'a>(spans: &'a [Span], window: &Interval) -> Vec<Piece<'a>> {
 }
 
 /// The task that covers most of `gap`. Tools go first: while one runs, other agents may only be waiting for it.
-fn owner(pieces: &[Piece], gap: &Interval) -> Option<Task> {
-    let among = |kinds: &[Kind]| {
+fn owner(pieces: &[Piece], gap: &Interval) -> Option<AppTask> {
+    let among = |kinds: &[SpanKind]| {
         let mut by_task = BTreeMap::<_, Vec<_>>::new();
         for piece in pieces.iter().filter(|piece| kinds.contains(&piece.task.kind)) {
             by_task.entry(&piece.task).or_default().extend(within(&piece.time, gap));
@@ -107,15 +107,15 @@ fn owner(pieces: &[Piece], gap: &Interval) -> Option<Task> {
         let (task, _) = coverage.max_by(|one, other| one.1.0.total_cmp(&other.1.0))?;
         (together >= length(gap) / 2.0).then(|| task.clone())
     };
-    among(&[Kind::Tool])
-        .or_else(|| among(&[Kind::Step]))
-        .or_else(|| among(&[Kind::Agent]))
-        .or_else(|| among(&[Kind::Model]))
+    among(&[SpanKind::Tool])
+        .or_else(|| among(&[SpanKind::Step]))
+        .or_else(|| among(&[SpanKind::Agent]))
+        .or_else(|| among(&[SpanKind::Model]))
 }
 
 /// An agent that only waits for its turn is not at work, so calls alone count where the spans mark any.
 fn agents_at_once(pieces: &[Piece]) -> Option<f64> {
-    let is_call = |piece: &Piece| matches!(piece.task.kind, Kind::Model | Kind::Tool);
+    let is_call = |piece: &Piece| matches!(piece.task.kind, SpanKind::Model | SpanKind::Tool);
     let has_calls = pieces.iter().any(is_call);
     let mut by_agent = BTreeMap::<_, Vec<_>>::new();
     for piece in pieces.iter().filter(|piece| is_call(piece) || !has_calls) {

@@ -8,7 +8,7 @@ use crate::units::{Bytes, DollarsPerHour, Known, Megahertz, Origin, Watts};
 
 /// Why a part of the deployment is not known.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Unknown {
+pub enum Unidentified {
     GpuUnread,
     GpuUnlisted(String),
     GpuSliced,
@@ -18,16 +18,17 @@ pub enum Unknown {
 
 /// What the user gave that is not used, because what was read says otherwise.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Conflict {
+pub enum HintConflict {
     Gpu { typed: String, read: String },
     Model,
 }
 
+/// The model and the GPUs of a server, as far as they are known.
 #[derive(Clone, Debug)]
 pub struct Deployment {
-    pub gpu: Result<Known<Gpu>, Unknown>,
+    pub gpu: Result<Known<Gpu>, Unidentified>,
     /// As served, with any quantization at load time.
-    pub model: Result<Known<Model>, Unknown>,
+    pub model: Result<Known<Model>, Unidentified>,
     /// As stored, where it is quantized at load time.
     pub checkpoint: Option<Model>,
     /// The catalog's or the driver's name.
@@ -44,7 +45,7 @@ pub struct Deployment {
     /// For all the server's GPUs.
     pub price: Option<Known<DollarsPerHour>>,
     pub kv_bytes_per_element: Option<f64>,
-    pub conflicts: Vec<Conflict>,
+    pub conflicts: Vec<HintConflict>,
 }
 
 /// A model's own files, as they were read.
@@ -63,10 +64,10 @@ pub struct ModelEvidence {
     pub given: ModelFiles,
 }
 
-/// `--gpu` serves only where no listed GPU was read.
-pub fn identify_gpu(hints: &Hints, telemetry: Option<&Telemetry>) -> Result<Known<Gpu>, Unknown> {
+/// `--gpu` is used only where no listed GPU was read.
+pub fn identify_gpu(hints: &Hints, telemetry: Option<&Telemetry>) -> Result<Known<Gpu>, Unidentified> {
     if telemetry.is_some_and(|telemetry| telemetry.sliced) {
-        return Err(Unknown::GpuSliced);
+        return Err(Unidentified::GpuSliced);
     }
     let reported = telemetry.and_then(|telemetry| telemetry.name.as_ref());
     let by_pci_id = || catalog::gpu_with_pci_id(telemetry?.pci_id.as_ref()?);
@@ -74,17 +75,17 @@ pub fn identify_gpu(hints: &Hints, telemetry: Option<&Telemetry>) -> Result<Know
     let (found, name, origin) = match (&hints.gpu, reported) {
         (Some(typed), _) if read.is_none() => (catalog::gpu_named(typed).ok(), typed, Origin::Typed),
         (_, Some(reported)) => (read, reported, Origin::Driver),
-        (_, None) => return Err(Unknown::GpuUnread),
+        (_, None) => return Err(Unidentified::GpuUnread),
     };
     let has_fabric = telemetry.and_then(|telemetry| telemetry.own.as_ref()?.fabric) == Some(true);
     origin
         .of(found.map(|gpu| if has_fabric { gpu.bridged() } else { gpu }))
-        .ok_or_else(|| Unknown::GpuUnlisted(name.clone()))
+        .ok_or_else(|| Unidentified::GpuUnlisted(name.clone()))
 }
 
 impl Deployment {
     pub fn new(
-        gpu: Result<Known<Gpu>, Unknown>,
+        gpu: Result<Known<Gpu>, Unidentified>,
         setup: &Setup,
         evidence: &ModelEvidence,
         hints: &Hints,
@@ -144,26 +145,26 @@ fn has_unified_memory(listed: Option<&Gpu>, read: Option<&Telemetry>) -> bool {
         || listed.map_or(read.is_some_and(has_no_total), |gpu| gpu.unified_memory)
 }
 
-fn gpu_conflict(hints: &Hints, used: Option<&Gpu>) -> Option<Conflict> {
+fn gpu_conflict(hints: &Hints, used: Option<&Gpu>) -> Option<HintConflict> {
     let (typed, read) = (catalog::gpu_named(hints.gpu.as_ref()?).ok()?.name, used?.name.clone());
-    (typed != read).then_some(Conflict::Gpu { typed, read })
+    (typed != read).then_some(HintConflict::Gpu { typed, read })
 }
 
-/// `--model` serves unless the server is sure to run another.
+/// `--model` is used unless the server certainly runs another model.
 fn identify_model(
     setup: &Setup,
     evidence: &ModelEvidence,
     hints: &Hints,
-) -> (Result<Known<Model>, Unknown>, Option<Conflict>) {
+) -> (Result<Known<Model>, Unidentified>, Option<HintConflict>) {
     let name = setup.model.as_deref().unwrap_or_default();
     let own = evidence.found.model(name).or_else(|| Origin::Catalog.of(catalog::model_named(name)).map(Ok));
     let listed = Origin::Typed.of(hints.model.as_deref().and_then(catalog::model_named));
     let is_sure = evidence.found.config.is_some() || setup.is_model_certain;
     match (listed.map(Ok).or_else(|| evidence.given.model(name)), own) {
         (Some(Ok(typed)), Some(Ok(own))) if is_sure && !may_be_served_as(&own.value, &typed.value) => {
-            (Ok(own), Some(Conflict::Model))
+            (Ok(own), Some(HintConflict::Model))
         }
-        (typed, own) => (typed.or(own).unwrap_or(Err(Unknown::ModelUnread)), None),
+        (typed, own) => (typed.or(own).unwrap_or(Err(Unidentified::ModelUnread)), None),
     }
 }
 
@@ -178,20 +179,20 @@ fn may_be_served_as(stored: &Model, typed: &Model) -> bool {
 }
 
 impl ModelFiles {
-    fn model(&self, name: &str) -> Option<Result<Known<Model>, Unknown>> {
+    fn model(&self, name: &str) -> Option<Result<Known<Model>, Unidentified>> {
         let model = Model::from_config(name, self.config.as_ref()?, self.quant_config.as_deref());
         Some(
             model
                 .map(|value| Known { value, origin: Origin::ModelConfig })
-                .map_err(|reason| Unknown::ModelNotUnderstood(format!("{reason:#}"))),
+                .map_err(|reason| Unidentified::ModelNotUnderstood(format!("{reason:#}"))),
         )
     }
 }
 
-fn as_served(mut model: Known<Model>, setup: &Setup) -> Result<Known<Model>, Unknown> {
+fn as_served(mut model: Known<Model>, setup: &Setup) -> Result<Known<Model>, Unidentified> {
     if let Some(method) = setup.quantization.as_ref().filter(|_| !model.value.is_quantized()) {
         let format = WeightFormat::named(&method.value).ok_or_else(|| {
-            Unknown::ModelNotUnderstood(format!("its quantization, {}, is not known", method.value))
+            Unidentified::ModelNotUnderstood(format!("its quantization, {}, is not known", method.value))
         })?;
         model.value = model.value.quantized(format);
     }

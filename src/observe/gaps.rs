@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use super::Observation;
+use super::gpu::GpuUsage;
+use super::series::ActivitySeries;
 use super::window::Activity;
-use crate::stats::Level;
+use crate::stats::GaugeStats;
 use crate::units::{Seconds, ratio};
 
 /// Longer than one scrape interval: a single scrape may fall between two requests of a client.
@@ -16,7 +17,7 @@ pub const HOST_GAP: f64 = 1.0 / 3.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
-pub enum Reason {
+pub enum GapReason {
     /// The clients think, or wait on their tools.
     NoRequest,
     /// Requests wait for KV cache or for its transfer, and little or nothing runs.
@@ -33,35 +34,35 @@ pub struct Gap {
     pub length: Seconds,
     /// Less than `length` where the GPU still worked for part of it, or a window holds several scrapes.
     pub idle: Seconds,
-    pub reason: Reason,
+    pub reason: GapReason,
     /// Work came before it and after it, so it is not the load's start or end.
     pub is_enclosed: bool,
 }
 
 /// How busy the GPUs were in one window.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment {
+pub struct WindowLoad {
     pub duration: Seconds,
     /// The GPUs' reading where there is one, else the share of the time in which a request ran.
     pub busy: f64,
     /// Set within a gap.
-    pub reason: Option<Reason>,
+    pub reason: Option<GapReason>,
 }
 
 /// A measurement's gaps, and the load in each of its windows.
 #[derive(Clone, Debug, Default)]
 pub struct Gaps {
     pub list: Vec<Gap>,
-    pub moments: Vec<Moment>,
+    pub moments: Vec<WindowLoad>,
 }
 
 impl Gaps {
-    pub fn of(observation: &Observation) -> Self {
-        let (windows, total) = (&observation.server.windows, &observation.server.total);
-        let readings = observation.gpu_usage().map_or(&[][..], |usage| &usage.busy_by_window);
+    pub(super) fn of(server: &ActivitySeries, engines: &[ActivitySeries], usage: Option<&GpuUsage>) -> Self {
+        let (windows, total) = (&server.windows, &server.total);
+        let readings = usage.map_or(&[][..], |usage| &usage.busy_by_window);
         let reading = |index: usize| readings.get(index).copied().flatten();
         // The reading is a mean over all engines' GPUs, those with nothing to do included.
-        let engines = observation.engines.iter().map(|engine| engine.total.occupied).sum::<Level>().mean();
+        let engines = engines.iter().map(|engine| engine.total.occupied).sum::<GaugeStats>().mean();
         let at_work =
             engines.zip(total.occupied.mean()).and_then(|(each, any)| ratio(each, any)).unwrap_or(1.0);
         let idleness: Vec<_> = (windows.iter().enumerate())
@@ -94,7 +95,7 @@ impl Gaps {
                     is_enclosed: has_work(&windows[..=first]) && has_work(&windows[range.end - 1..]),
                 }),
             );
-            gaps.moments.extend(range.clone().zip(part).map(|(index, window)| Moment {
+            gaps.moments.extend(range.clone().zip(part).map(|(index, window)| WindowLoad {
                 duration: window.duration,
                 busy: reading(index).or(window.occupied.mean()).unwrap_or(0.0),
                 reason,
@@ -104,7 +105,7 @@ impl Gaps {
         gaps
     }
 
-    pub fn for_reason(&self, reason: Reason) -> impl Iterator<Item = &Gap> {
+    pub fn for_reason(&self, reason: GapReason) -> impl Iterator<Item = &Gap> {
         self.list.iter().filter(move |gap| gap.reason == reason)
     }
 
@@ -116,13 +117,13 @@ impl Gaps {
         ratio(self.moments.iter().map(|moment| moment.duration.0 * moment.busy).sum(), self.duration().0)
     }
 
-    pub fn idle_share(&self, reason: Reason) -> f64 {
+    pub fn idle_share(&self, reason: GapReason) -> f64 {
         ratio(self.for_reason(reason).map(|gap| gap.idle.0).sum(), self.duration().0).unwrap_or(0.0)
     }
 
     /// The gaps between bursts of requests.
     pub fn pauses(&self) -> Vec<&Gap> {
-        self.for_reason(Reason::NoRequest).filter(|gap| gap.is_enclosed).collect()
+        self.for_reason(GapReason::NoRequest).filter(|gap| gap.is_enclosed).collect()
     }
 
     /// `None` unless the windows are short enough to tell one pause from the next: each spans more than one.
@@ -145,7 +146,7 @@ impl Gaps {
 }
 
 /// Why the window holds idle time, and its share. `busy` is the reading for a window that requests ran through.
-fn idleness(window: &Activity, busy: Option<f64>) -> Option<(Reason, f64)> {
+fn idleness(window: &Activity, busy: Option<f64>) -> Option<(GapReason, f64)> {
     let empty = 1.0 - window.occupied.mean()?;
     // Short requests come and go between scrapes, and the steps say for how long they were there.
     let stepping = window.stepping_share().unwrap_or(1.0);
@@ -154,11 +155,13 @@ fn idleness(window: &Activity, busy: Option<f64>) -> Option<(Reason, f64)> {
     let is_deferred = has_queue && window.queue.waiting.count() == 0.0;
     let lacks_kv = window.queue_lacks_kv(None);
     if empty > 0.0 && !(empty == 1.0 && has_queue) {
-        Some((Reason::NoRequest, empty))
+        Some((GapReason::NoRequest, empty))
     } else if empty > 0.0 {
-        Some((if lacks_kv || is_deferred { Reason::Kv } else { Reason::Host }, empty))
+        Some((if lacks_kv || is_deferred { GapReason::Kv } else { GapReason::Host }, empty))
     } else {
-        (gpu_idle >= HOST_GAP)
-            .then_some((if lacks_kv && !window.has_tokens() { Reason::Kv } else { Reason::Host }, gpu_idle))
+        (gpu_idle >= HOST_GAP).then_some((
+            if lacks_kv && !window.has_tokens() { GapReason::Kv } else { GapReason::Host },
+            gpu_idle,
+        ))
     }
 }

@@ -12,7 +12,7 @@ pub struct Histogram {
 
 /// A quantile is known only to its bucket: above `low`, and at most `high`, which may be infinite.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bounds {
+pub struct QuantileBounds {
     pub low: Seconds,
     pub high: Seconds,
 }
@@ -39,12 +39,12 @@ impl Histogram {
         self.add_change(&none, &other.buckets);
     }
 
-    pub fn quantile(&self, share: f64) -> Option<Bounds> {
+    pub fn quantile(&self, share: f64) -> Option<QuantileBounds> {
         let total = self.buckets.last().map(|bucket| bucket.1).filter(|total| *total > 0.0)?;
         let at =
             self.buckets.iter().position(|bucket| bucket.1 > 0.0 && bucket.1 >= share.min(1.0) * total)?;
         let low = at.checked_sub(1).map_or(0.0, |below| self.buckets[below].0);
-        Some(Bounds { low: Seconds(low), high: Seconds(self.buckets[at].0) })
+        Some(QuantileBounds { low: Seconds(low), high: Seconds(self.buckets[at].0) })
     }
 }
 
@@ -57,10 +57,10 @@ mod tests {
         let mut histogram = Histogram::default();
         let at = |counts: [f64; 3]| [0.1, 0.5, f64::INFINITY].into_iter().zip(counts).collect::<Buckets>();
         histogram.add_change(&at([900.0, 900.0, 900.0]), &at([900.0, 990.0, 1000.0]));
-        assert_eq!(histogram.quantile(0.5), Some(Bounds { low: Seconds(0.1), high: Seconds(0.5) }));
+        assert_eq!(histogram.quantile(0.5), Some(QuantileBounds { low: Seconds(0.1), high: Seconds(0.5) }));
         assert_eq!(
             histogram.quantile(0.95),
-            Some(Bounds { low: Seconds(0.5), high: Seconds(f64::INFINITY) })
+            Some(QuantileBounds { low: Seconds(0.5), high: Seconds(f64::INFINITY) })
         );
         assert_eq!(Histogram::default().quantile(0.5), None);
     }

@@ -1,12 +1,12 @@
-//! Settings that were not read, but that the server's behaviour gives away.
+//! Settings that were not read, but that the server's behaviour shows.
 
-use super::Series;
 use super::gpu::Telemetry;
+use super::series::ActivitySeries;
 use super::window::Activity;
 use crate::catalog::Gpu;
 use crate::sample::Hints;
 use crate::serving::{Counter, Release, Setup};
-use crate::units::{Origin, Tokens, ratio};
+use crate::units::{Origin, Tokens};
 
 /// A plateau is this share of the scrapes that found a queue, or more. Up to a fifth of them fall
 /// between a request's end and its successor's admission, and by chance a short window holds more.
@@ -17,7 +17,7 @@ pub const FEWEST_READINGS: f64 = 4.0;
 /// The smallest default number of seats in any release. It is a CPU's, and under any GPU's.
 const FEWEST_DEFAULT_SEATS: f64 = 128.0;
 
-/// What the user typed serves where nothing was read, and before a default.
+/// What the user typed is used where nothing was read, and overrides a default.
 pub fn add_hints(setup: &mut Setup, hints: &Hints) {
     setup.seats = setup.seats.or(Origin::Typed.of(hints.max_num_seqs.map(f64::from)));
     let read = setup.tensor_parallel.filter(|size| size.origin != Origin::Default);
@@ -25,7 +25,12 @@ pub fn add_hints(setup: &mut Setup, hints: &Hints) {
     setup.is_past = hints.is_past;
 }
 
-pub fn complete(setup: &mut Setup, engines: &[Series], gpu: Option<&Gpu>, telemetry: Option<&Telemetry>) {
+pub fn complete(
+    setup: &mut Setup,
+    engines: &[ActivitySeries],
+    gpu: Option<&Gpu>,
+    telemetry: Option<&Telemetry>,
+) {
     let reported = telemetry.and_then(|telemetry| telemetry.name.as_deref().zip(telemetry.memory));
     let gpu = reported.or(gpu.map(|gpu| (gpu.name.as_str(), gpu.memory)));
     if let Some(defaults) = gpu.and_then(|(name, memory)| setup.launch.default_limits(name, memory)) {
@@ -59,7 +64,7 @@ pub fn complete(setup: &mut Setup, engines: &[Series], gpu: Option<&Gpu>, teleme
 }
 
 /// The level at which the running requests stay flat while others wait and KV memory is free.
-fn plateau(engine: &Series) -> Option<f64> {
+fn plateau(engine: &ActivitySeries) -> Option<f64> {
     let total = &engine.total;
     let peak = total.running.peak()?;
     let (mut flat, mut queued) = (0.0, 0.0);
@@ -74,7 +79,7 @@ fn plateau(engine: &Series) -> Option<f64> {
 
 /// A prompt that takes every step's whole budget keeps the running requests as flat as a cap would.
 /// It shows as more growth of the KV cache than twice the tokens that were counted.
-fn has_unfinished_prompt(engine: &Series, setup: &Setup) -> bool {
+fn has_unfinished_prompt(engine: &ActivitySeries, setup: &Setup) -> bool {
     let usage = |window: Option<&Activity>| window?.kv_usage.mean();
     let ends = usage(engine.windows.first()).zip(usage(engine.windows.last()));
     let counted = [Counter::PromptTokens, Counter::OutputTokens].map(|counter| engine.total.counts[counter]);
@@ -84,7 +89,7 @@ fn has_unfinished_prompt(engine: &Series, setup: &Setup) -> bool {
 }
 
 /// The tokens in a step, where a standing queue with seats and KV memory free shows that every step is full.
-fn spent_budget(engine: &Series, setup: &Setup) -> Option<Tokens> {
+fn spent_budget(engine: &ActivitySeries, setup: &Setup) -> Option<Tokens> {
     /// A queue that is gone in over a tenth of the scrapes leaves steps part empty, and their mean too low.
     const STANDING: f64 = 0.9;
     let total = &engine.total;
@@ -98,31 +103,4 @@ fn spent_budget(engine: &Series, setup: &Setup) -> Option<Tokens> {
     // Budgets are nearly always powers of two.
     let round = tokens.0.log2().round().exp2();
     Some(Tokens(if tokens.0.min(round) >= STANDING * tokens.0.max(round) { round } else { tokens.0.round() }))
-}
-
-impl Activity {
-    /// Whether every seat was taken while requests waited. A scrape can fall between a request's
-    /// end and its successor's admission, so it may miss those that end within a few steps.
-    pub fn queue_is_at(&self, seats: f64, total: &Self) -> bool {
-        const STEPS_TO_REFILL: f64 = 4.0;
-        let ending_per_step = total.per(Counter::Finished, Counter::TokenGaps).unwrap_or(0.0) * seats;
-        let readings = self.queue.running.count();
-        // A mean over several readings is seldom whole, so it gets half a seat for rounding.
-        let allowance = (STEPS_TO_REFILL * ending_per_step).round() + if readings > 1.0 { 0.5 } else { 0.0 };
-        self.queue.running.mean().is_some_and(|running| running >= seats - allowance.min(seats / 4.0))
-    }
-
-    /// Whether the KV pool had no room for the next request while requests waited.
-    /// `entry_share` is the share of the pool that a mean request takes at its start, where that is known.
-    pub fn queue_lacks_kv(&self, entry_share: Option<f64>) -> bool {
-        /// The request that blocks a queue tends to be a long one.
-        const LONG_PROMPT: f64 = 2.0;
-        /// The V0 engine keeps 1% back, and the last blocks are never all in use at once.
-        const NEVER_USED: f64 = 0.02;
-        let (Some(usage), Some(running)) = (self.queue.kv_usage.mean(), self.queue.running.mean()) else {
-            return false;
-        };
-        let held_by_one = ratio(usage, running).unwrap_or(0.0);
-        1.0 - usage < (LONG_PROMPT * held_by_one.min(entry_share.unwrap_or(1.0))).max(NEVER_USED)
-    }
 }

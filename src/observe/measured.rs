@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::histogram::{Bounds, Histogram};
+use super::histogram::{Histogram, QuantileBounds};
 use super::window::Activity;
 use crate::serving::{Counter, Latency};
 use crate::stats::Estimate;
@@ -68,9 +68,9 @@ impl Measured {
     }
 
     /// Between tokens it is per token, as the mean is, although the engine records once a step.
-    pub fn quantile(&self, latency: Latency, share: f64) -> Option<Bounds> {
-        let Bounds { low, high } = self.histograms.get(&latency)?.quantile(share)?;
+    pub fn quantile(&self, latency: Latency, share: f64) -> Option<QuantileBounds> {
+        let QuantileBounds { low, high } = self.histograms.get(&latency)?.quantile(share)?;
         let tokens = if latency == Latency::BetweenTokens { self.tokens_per_gap } else { 1.0 };
-        Some(Bounds { low: low / tokens, high: high / tokens })
+        Some(QuantileBounds { low: low / tokens, high: high / tokens })
     }
 }

@@ -2,104 +2,101 @@
 
 use std::collections::BTreeMap;
 
-use super::fleet::{Presence, Replica};
+use super::context::{Peers, ScrapedMetrics, ServerContext};
 use super::histogram::Histogram;
-use super::measured::Measured;
+use super::observation::{Observation, ReadStatus};
+use super::replica::{Presence, Replica};
+use super::series::ActivitySeries;
 use super::stall::Stalls;
-use super::surroundings::{Peers, Resolved, Scraped, Surroundings};
 use super::timeline::Timeline;
-use super::traffic::Traffic;
 use super::window::Window;
-use super::{Observation, Reception, Series};
 use crate::sample::{ReadError, Sample, Source};
 use crate::serving::{Latency, Scrape};
 use crate::units::Seconds;
 
 pub const NO_SCRAPE: &str = "it holds no scrape of vLLM's metrics";
 
-/// A counter that five scrapes in a row lack is gone, as a server is that fails five.
-const MOST_PASSED_OVER: u32 = 4;
+/// A counter that five scrapes in a row lack is gone, just as a server is after five failed scrapes.
+const MOST_SKIPPED: u32 = 4;
 
+/// Takes the samples of one server as they come.
 #[derive(Debug, Default)]
 pub struct ServerObserver {
     latest: Option<(Seconds, Scrape)>,
     /// The first good scrape, and the first of the process that runs now.
     first_seen: Option<(Seconds, Seconds)>,
-    last_failure: Option<Seconds>,
     /// Scrapes since `latest` that were cut off, or in which a counter had no reading.
-    passed_over: u32,
+    skipped: u32,
     pub(super) stalls: Stalls,
     timeline: Timeline<Window>,
-    recoveries: Timeline<Window>,
+    restart_windows: Timeline<Window>,
     histograms: BTreeMap<Latency, Histogram>,
-    pub(super) surroundings: Surroundings,
-    pub(super) reception: Reception,
+    pub(super) context: ServerContext,
+    pub(super) read_status: ReadStatus,
 }
 
 /// What is kept of a server that gave at least one good scrape.
 #[derive(Debug)]
-pub(super) struct Record {
+pub(super) struct ServerRecord {
     pub name: String,
     pub is_one_of_several: bool,
     pub first_seen: Seconds,
     /// Later than `first_seen` if it restarted.
     pub running_since: Seconds,
     pub last_seen: Seconds,
-    /// Of a scrape.
-    pub last_failure: Option<Seconds>,
     pub latest: Scrape,
     pub windows: Vec<Window>,
     /// The intervals that hold a restart, with what the new process had counted by their end.
-    pub recoveries: Vec<Window>,
+    pub restart_windows: Vec<Window>,
     pub histograms: BTreeMap<Latency, Histogram>,
-    pub surroundings: Surroundings,
-    pub reception: Reception,
+    pub context: ServerContext,
+    pub read_status: ReadStatus,
 }
 
 impl ServerObserver {
-    /// Takes any sample but a scrape.
+    /// Takes any sample but a scrape or an exporter's.
     pub fn push(&mut self, sample: Sample) {
         match sample.reply {
-            Ok(body) => self.surroundings.push(sample.time, sample.source, &sample.target, body),
-            Err(error) => drop(self.reception.errors.insert(sample.source, error)),
+            Ok(body) => self.context.push(sample.time, sample.source, &sample.target, body),
+            Err(error) => drop(self.read_status.errors.insert(sample.source, error)),
         }
     }
 
     pub fn push_scrape(&mut self, time: Seconds, scrape: Result<Scrape, ReadError>) {
         match scrape {
-            Ok(scrape) => self.answer(time, scrape),
+            Ok(scrape) => self.push_good_scrape(time, scrape),
             Err(error) => {
-                self.last_failure = Some(time);
-                self.reception.failed_scrapes += 1;
-                self.reception.failures_in_a_row += 1;
-                self.reception.errors.insert(Source::Metrics, error);
+                self.read_status.last_failure = Some(time);
+                self.read_status.failed_scrapes += 1;
+                self.read_status.failures_in_a_row += 1;
+                self.read_status.errors.insert(Source::Metrics, error);
             }
         }
     }
 
-    fn answer(&mut self, time: Seconds, scrape: Scrape) {
-        self.reception.scrapes += 1;
-        let failures = std::mem::take(&mut self.reception.failures_in_a_row);
+    fn push_good_scrape(&mut self, time: Seconds, scrape: Scrape) {
+        self.read_status.scrapes += 1;
+        let failures = std::mem::take(&mut self.read_status.failures_in_a_row);
         let (_, running_since) = self.first_seen.get_or_insert((time, time));
         match &self.latest {
             Some((then, _)) if time <= *then => return,
             Some((then, earlier)) if scrape.follows_restart_of(earlier) => {
-                self.reception.restarted = true;
+                self.read_status.restarted = true;
                 *running_since = time;
                 self.stalls = Stalls::default();
-                self.recoveries.push(Window::new(None, &scrape, *then..time));
+                self.restart_windows.push(Window::new(None, &scrape, *then..time));
             }
             // The next whole scrape closes a longer interval, so no count is lost.
-            Some((_, earlier)) if scrape.is_cut_short_of(earlier) && self.passed_over < MOST_PASSED_OVER => {
-                self.passed_over += 1;
+            Some((_, earlier)) if scrape.is_cut_short_of(earlier) && self.skipped < MOST_SKIPPED => {
+                self.skipped += 1;
                 return;
             }
-            // Counted from a number that lacks digits, the interval would hold the server's whole life.
+            // The earlier scrape was cut off inside a number, so the difference would be the counter's whole value.
             Some((_, earlier)) if earlier.lacks_digits_of(&scrape) => {}
             Some((then, earlier)) => {
-                // One scrape that hangs can take long by itself.
+                // A single scrape that hangs can take long too, and is no outage.
                 if failures > 1 {
-                    self.reception.longest_silence = self.reception.longest_silence.max(time - *then);
+                    self.read_status.longest_silence = self.read_status.longest_silence.max(time - *then);
                 }
                 self.stalls.advance(earlier, &scrape, time - *then);
                 self.timeline
@@ -108,7 +105,7 @@ impl ServerObserver {
             }
             None => {}
         }
-        (self.latest, self.passed_over) = (Some((time, scrape)), 0);
+        (self.latest, self.skipped) = (Some((time, scrape)), 0);
     }
 
     /// The last good scrape, and when it was taken.
@@ -118,32 +115,31 @@ impl ServerObserver {
 
     /// Whether it gave two good scrapes or more.
     pub(super) fn has_an_interval(&self) -> bool {
-        self.reception.scrapes > 1
+        self.read_status.scrapes > 1
     }
 
-    pub fn reception(&self) -> &Reception {
-        &self.reception
+    pub fn read_status(&self) -> &ReadStatus {
+        &self.read_status
     }
 
     /// Without one good scrape there is no record, only the reason.
-    pub(super) fn finish(mut self, name: String, is_one_of_several: bool) -> Result<Record, ReadError> {
+    pub(super) fn finish(mut self, name: String, is_one_of_several: bool) -> Result<ServerRecord, ReadError> {
         let Some(((last_seen, latest), (first_seen, running_since))) = self.latest.zip(self.first_seen)
         else {
-            return Err(self.reception.errors.remove(&Source::Metrics).unwrap_or_else(|| NO_SCRAPE.into()));
+            return Err(self.read_status.errors.remove(&Source::Metrics).unwrap_or_else(|| NO_SCRAPE.into()));
         };
-        Ok(Record {
+        Ok(ServerRecord {
             name,
             is_one_of_several,
             first_seen,
             running_since,
             last_seen,
-            last_failure: self.last_failure,
             latest,
             windows: self.timeline.entries,
-            recoveries: self.recoveries.entries,
+            restart_windows: self.restart_windows.entries,
             histograms: self.histograms,
-            surroundings: self.surroundings,
-            reception: self.reception,
+            context: self.context,
+            read_status: self.read_status,
         })
     }
 }
@@ -158,11 +154,11 @@ fn add_latencies(histograms: &mut BTreeMap<Latency, Histogram>, earlier: &Scrape
     }
 }
 
-impl Record {
+impl ServerRecord {
     /// The server by itself, from `since` on.
     pub fn observation(&self, since: Seconds, peers: Peers, presence: Presence) -> Observation {
         let windows = || self.windows.iter().filter(|window| window.end > since);
-        let server = Series::new(self.name.clone(), windows().map(|window| window.server));
+        let server = ActivitySeries::new(self.name.clone(), windows().map(|window| window.server));
         let engines: Vec<_> = (self.latest.engines.keys())
             .map(|key| {
                 let name = match (self.latest.engines.len(), self.is_one_of_several) {
@@ -170,66 +166,31 @@ impl Record {
                     (_, true) => format!("{} engine {key}", self.name),
                     (_, false) => format!("engine {key}"),
                 };
-                Series::new(name, windows().filter_map(|window| window.engine(key).copied()))
+                ActivitySeries::new(name, windows().filter_map(|window| window.engine(key).copied()))
             })
             .collect();
-        let scraped = Scraped {
-            latest: self.latest.clone(),
-            end: self.last_seen,
-            server: &server,
-            engines: &engines,
-            peers,
-        };
-        let resolved = self.surroundings.clone().resolve(scraped);
-        let replica = Replica {
-            name: self.name.clone(),
-            presence,
-            engines: engines.iter().map(|engine| (engine.name.clone(), engine.total)).collect(),
-            restarts: self.recoveries.len(),
-            longest_silence: self.reception.longest_silence,
-            slowest_gpu: resolved.telemetry.as_ref().and_then(|all| all.own.as_ref()?.slowest),
-            setup: resolved.setup.clone(),
-        };
         let measured_until = |time: Seconds| {
             let part = |window: &Window| (time - window.start).max(Seconds(0.0)).min(window.server.duration);
             windows().map(part).sum()
         };
-        let restarts = self.recoveries.iter().filter(|recovery| recovery.end > since);
-        let reception = Reception {
-            restarts: restarts.map(|recovery| measured_until(recovery.start)).collect(),
-            ..self.reception.clone()
+        let restarts = self.restart_windows.iter().filter(|restart| restart.end > since);
+        let read_status = ReadStatus {
+            restarts: restarts.map(|restart| measured_until(restart.start)).collect(),
+            ..self.read_status.clone()
         };
-        Observation::new(resolved, server, engines, self.histograms.clone(), reception, vec![replica])
-    }
-}
-
-impl Observation {
-    pub(super) fn new(
-        resolved: Resolved,
-        server: Series,
-        engines: Vec<Series>,
-        histograms: BTreeMap<Latency, Histogram>,
-        reception: Reception,
-        replicas: Vec<Replica>,
-    ) -> Self {
-        let Resolved { setup, deployment, telemetry, host, power, end } = resolved;
-        let price = deployment.price.map(|price| price.value);
-        Self {
-            target: server.name.clone(),
-            measured: Measured::new(&server.windows, histograms, price, power),
-            traffic: Traffic::of(&server.windows),
-            mean_engines: engines.len() as f64,
-            reception,
-            setup,
-            deployment,
-            telemetry,
-            host,
-            server,
-            engines,
-            newcomers: Vec::new(),
-            replicas,
-            end,
-            application: None,
-        }
+        let (latest, histograms) = (&self.latest, self.histograms.clone());
+        let scraped =
+            ScrapedMetrics { latest, end: self.last_seen, server, engines, histograms, read_status };
+        let mut observation = self.context.clone().observe(scraped, peers);
+        observation.replicas = vec![Replica {
+            name: self.name.clone(),
+            presence,
+            engines: observation.engines.iter().map(|engine| (engine.name.clone(), engine.total)).collect(),
+            restarts: self.restart_windows.len(),
+            longest_silence: self.read_status.longest_silence,
+            slowest_gpu: observation.gpu_usage().and_then(|usage| usage.slowest),
+            setup: observation.setup.clone(),
+        }];
+        observation
     }
 }

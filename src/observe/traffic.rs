@@ -2,7 +2,7 @@
 
 use super::window::Activity;
 use crate::serving::Counter;
-use crate::stats::{Level, Trend};
+use crate::stats::{GaugeStats, Trend};
 
 /// Independent arrivals give a variance equal to the mean. This factor either side of that is
 /// another kind of traffic: half the standard deviation, or twice.
@@ -17,7 +17,7 @@ const FEWEST_WINDOWS: usize = 9;
 
 /// How requests arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TrafficPattern {
     /// Closed loop: each client sends its next request when the last one ends.
     Clients,
     /// Open loop: requests arrive whether or not earlier ones have ended.
@@ -35,7 +35,7 @@ pub enum Kind {
 /// The load that clients put on the server.
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {
-    pub kind: Kind,
+    pub kind: TrafficPattern,
     pub in_flight: f64,
     pub peak: f64,
     /// Requests that arrived: those that ended, plus the growth in flight.
@@ -59,7 +59,8 @@ impl Traffic {
         let trend = Trend::through(&points);
         let growth = trend.map_or(0.0, |trend| trend.slope * elapsed);
         let kind = classify(windows, &total, growth, trend.map_or(0.0, |trend| trend.fit))?;
-        let queued_up = if matches!(kind, Kind::Overload | Kind::Draining) { growth } else { 0.0 };
+        let queued_up =
+            if matches!(kind, TrafficPattern::Overload | TrafficPattern::Draining) { growth } else { 0.0 };
         let arrivals = total.counts[Counter::Finished].map(|finished| (finished + queued_up).max(0.0));
         Some(Self {
             kind,
@@ -72,19 +73,19 @@ impl Traffic {
     }
 }
 
-fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Option<Kind> {
+fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Option<TrafficPattern> {
     // By chance alone the running requests vary by about the square root of their number.
     let chance = SIGMAS * total.running.mean()?.max(1.0).sqrt();
     let always_queued = total.queue.waiting.count() == total.in_flight.count();
-    let drift = if growth > 0.0 { Kind::Overload } else { Kind::Draining };
+    let drift = if growth > 0.0 { TrafficPattern::Overload } else { TrafficPattern::Draining };
     if always_queued && fit >= LINEAR && growth.abs() > chance {
         return Some(drift);
     }
     if windows.len() >= FEWEST_WINDOWS && has_step(windows) {
-        return Some(Kind::Shifted);
+        return Some(TrafficPattern::Shifted);
     }
     if is_steady(total.in_flight) || is_one_client(total) {
-        return Some(Kind::Clients);
+        return Some(TrafficPattern::Clients);
     }
     let third = windows.len().div_ceil(3);
     let (first, last) =
@@ -92,21 +93,21 @@ fn classify(windows: &[Activity], total: &Activity, growth: f64, fit: f64) -> Op
     // The difference of two levels varies √2 times as much as one level does.
     if (last.in_flight.mean()? - first.in_flight.mean()?).abs() > chance * 2.0_f64.sqrt() {
         let ends_queued = last.queue.waiting.count() == last.in_flight.count();
-        return Some(if ends_queued { drift } else { Kind::Shifted });
+        return Some(if ends_queued { drift } else { TrafficPattern::Shifted });
     }
     let bursty = total.in_flight.variance()? > DISPERSION * total.in_flight.mean()?;
     Some(if bursty {
-        Kind::Bursts
+        TrafficPattern::Bursts
     } else if only_dips(total.in_flight) {
-        Kind::Clients
+        TrafficPattern::Clients
     } else {
-        Kind::Arrivals
+        TrafficPattern::Arrivals
     })
 }
 
 /// With a fixed number of clients, the requests in flight dip when many end together, but never exceed that
 /// number. So their peak is within a standard deviation of the mean; that of open arrivals is two above it.
-fn only_dips(in_flight: Level) -> bool {
+fn only_dips(in_flight: GaugeStats) -> bool {
     let (Some(mean), Some(variance), Some(peak)) = (in_flight.mean(), in_flight.variance(), in_flight.peak())
     else {
         return false;
@@ -116,10 +117,10 @@ fn only_dips(in_flight: Level) -> bool {
 
 /// Whether the load was steady in one half of the measurement, and clearly different at the other end.
 fn has_step(windows: &[Activity]) -> bool {
-    let level = |part: &[Activity]| part.iter().map(|window| window.in_flight).sum::<Level>();
+    let level = |part: &[Activity]| part.iter().map(|window| window.in_flight).sum::<GaugeStats>();
     let (half, edge) = (windows.len() / 2, 3);
     let (head, tail) = (&windows[..half], &windows[windows.len() - half..]);
-    let apart = |held: Level, end: Level| {
+    let apart = |held: GaugeStats, end: GaugeStats| {
         let (Some(mean), Some(variance), Some(end)) = (held.mean(), held.variance(), end.mean()) else {
             return false;
         };
@@ -136,7 +137,7 @@ fn is_one_client(total: &Activity) -> bool {
     total.in_flight.peak() == Some(1.0) && total.per_second(Counter::CompletionSeconds) >= Some(NEARLY_ALWAYS)
 }
 
-fn is_steady(in_flight: Level) -> bool {
+fn is_steady(in_flight: GaugeStats) -> bool {
     in_flight.variance().zip(in_flight.mean()).is_some_and(|(variance, mean)| variance <= mean / DISPERSION)
 }
 
@@ -148,7 +149,7 @@ mod tests {
     use crate::units::Seconds;
 
     /// Thirty seconds of a server with 64 seats.
-    fn kind(in_flight: impl Fn(u32) -> u32) -> Kind {
+    fn kind(in_flight: impl Fn(u32) -> u32) -> TrafficPattern {
         let window = |second| {
             let (running, waiting) = (in_flight(second).min(64), in_flight(second).saturating_sub(64));
             let scrape = Scrape::parse(&format!(
@@ -162,18 +163,18 @@ mod tests {
 
     #[test]
     fn each_kind_of_demand_has_its_signature() {
-        assert_eq!(kind(|second| 96 - second % 2), Kind::Clients);
-        assert_eq!(kind(|second| if second % 4 == 0 { 80 } else { 96 }), Kind::Clients);
-        assert_eq!(kind(|second| 10 + second * 7 % 13), Kind::Arrivals);
-        assert_eq!(kind(|second| 70 + 2 * second), Kind::Overload);
-        assert_eq!(kind(|second| 1900 - 3 * second), Kind::Draining);
-        assert_eq!(kind(|second| if second % 10 < 6 { 32 } else { 0 }), Kind::Bursts);
+        assert_eq!(kind(|second| 96 - second % 2), TrafficPattern::Clients);
+        assert_eq!(kind(|second| if second % 4 == 0 { 80 } else { 96 }), TrafficPattern::Clients);
+        assert_eq!(kind(|second| 10 + second * 7 % 13), TrafficPattern::Arrivals);
+        assert_eq!(kind(|second| 70 + 2 * second), TrafficPattern::Overload);
+        assert_eq!(kind(|second| 1900 - 3 * second), TrafficPattern::Draining);
+        assert_eq!(kind(|second| if second % 10 < 6 { 32 } else { 0 }), TrafficPattern::Bursts);
     }
 
     #[test]
     fn load_that_ends_starts_or_doubles_has_shifted() {
-        assert_eq!(kind(|second| if second < 26 { 16 } else { 0 }), Kind::Shifted);
-        assert_eq!(kind(|second| if second < 20 { 0 } else { 8 }), Kind::Shifted);
-        assert_eq!(kind(|second| if second < 15 { 96 } else { 192 }), Kind::Shifted);
+        assert_eq!(kind(|second| if second < 26 { 16 } else { 0 }), TrafficPattern::Shifted);
+        assert_eq!(kind(|second| if second < 20 { 0 } else { 8 }), TrafficPattern::Shifted);
+        assert_eq!(kind(|second| if second < 15 { 96 } else { 192 }), TrafficPattern::Shifted);
     }
 }

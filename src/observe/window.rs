@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::stall::{LONGEST_STEP, Stalls};
 use super::timeline::Mergeable;
 use crate::serving::{Counter, Counters, EngineScrape, Scrape};
-use crate::stats::Level;
+use crate::stats::GaugeStats;
 use crate::units::{Seconds, Tokens, ratio};
 
 /// Two minutes stay whole; beyond that, neighbours merge, so memory does not grow with the duration.
@@ -16,35 +16,35 @@ pub const MOST_WINDOWS: usize = 128;
 pub struct Activity {
     pub duration: Seconds,
     pub counts: Counters,
-    pub running: Level,
-    pub waiting: Level,
-    pub in_flight: Level,
-    pub kv_usage: Level,
+    pub running: GaugeStats,
+    pub waiting: GaugeStats,
+    pub in_flight: GaugeStats,
+    pub kv_usage: GaugeStats,
     /// 1 at a scrape that found a request running, else 0.
-    pub occupied: Level,
+    pub occupied: GaugeStats,
     /// The gauges at the scrapes that found requests waiting for a seat or for KV cache.
-    pub queue: Queue,
+    pub queue: QueueGauges,
     /// For one engine only: its longest stall up to any scrape, and its stall as of the last scrape.
     pub longest_stall: Seconds,
     pub last_stall: Seconds,
     /// Its total time in stalls that are longer than any step.
     pub stalled: Seconds,
     /// The use of the KV cache at the scrapes that found no request in flight.
-    pub kv_unowned: Level,
+    pub kv_unowned: GaugeStats,
     /// 1 at a scrape that found the engine put to sleep, else 0.
-    pub asleep: Level,
-    pub adapter_slots: Level,
-    pub adapters_wanted: Level,
+    pub asleep: GaugeStats,
+    pub adapter_slots: GaugeStats,
+    pub adapters_wanted: GaugeStats,
     /// Since the engine started, as of the last scrape.
     pub lifetime_prefix_hits: Option<f64>,
 }
 
 /// The gauges at the scrapes that found a queue.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Queue {
-    pub waiting: Level,
-    pub running: Level,
-    pub kv_usage: Level,
+pub struct QueueGauges {
+    pub waiting: GaugeStats,
+    pub running: GaugeStats,
+    pub kv_usage: GaugeStats,
 }
 
 /// What a server and each of its engines did between two scrapes.
@@ -62,24 +62,24 @@ impl Activity {
     fn new(duration: Seconds, counts: Counters, now: &EngineScrape) -> Self {
         let in_flight = now.in_flight();
         let blocked = now.waiting.map(|waiting| waiting - now.deferred.unwrap_or(0.0));
-        let queue = blocked.filter(|blocked| *blocked > 0.0).map(|blocked| Queue {
-            waiting: Level::of(Some(blocked)),
-            running: Level::of(now.running),
-            kv_usage: Level::of(now.kv_usage),
+        let queue = blocked.filter(|blocked| *blocked > 0.0).map(|blocked| QueueGauges {
+            waiting: GaugeStats::of(Some(blocked)),
+            running: GaugeStats::of(now.running),
+            kv_usage: GaugeStats::of(now.kv_usage),
         });
         Self {
             duration,
             counts,
-            running: Level::of(now.running),
-            waiting: Level::of(now.waiting),
-            in_flight: Level::of(in_flight),
-            kv_usage: Level::of(now.kv_usage),
-            occupied: Level::of(now.running.map(|running| running.min(1.0))),
+            running: GaugeStats::of(now.running),
+            waiting: GaugeStats::of(now.waiting),
+            in_flight: GaugeStats::of(in_flight),
+            kv_usage: GaugeStats::of(now.kv_usage),
+            occupied: GaugeStats::of(now.running.map(|running| running.min(1.0))),
             queue: queue.unwrap_or_default(),
-            kv_unowned: Level::of(now.kv_usage.filter(|_| in_flight == Some(0.0))),
-            asleep: Level::of(Some(f64::from(now.asleep))),
-            adapter_slots: Level::of(now.adapters.map(|adapters| adapters.slots)),
-            adapters_wanted: Level::of(now.adapters.map(|adapters| adapters.wanted)),
+            kv_unowned: GaugeStats::of(now.kv_usage.filter(|_| in_flight == Some(0.0))),
+            asleep: GaugeStats::of(Some(f64::from(now.asleep))),
+            adapter_slots: GaugeStats::of(now.adapters.map(|adapters| adapters.slots)),
+            adapters_wanted: GaugeStats::of(now.adapters.map(|adapters| adapters.wanted)),
             lifetime_prefix_hits: Self { counts: now.counters, ..Self::default() }.prefix_hits(),
             ..Self::default()
         }
@@ -94,7 +94,7 @@ impl Activity {
             in_flight: self.in_flight.plus(next.in_flight),
             kv_usage: self.kv_usage.plus(next.kv_usage),
             occupied: self.occupied.plus(next.occupied),
-            queue: Queue {
+            queue: QueueGauges {
                 waiting: self.queue.waiting.plus(next.queue.waiting),
                 running: self.queue.running.plus(next.queue.running),
                 kv_usage: self.queue.kv_usage.plus(next.queue.kv_usage),
@@ -116,20 +116,20 @@ impl Activity {
 
     /// What several servers did at the same time.
     pub(super) fn together(duration: Seconds, parts: impl Iterator<Item = Self> + Clone) -> Self {
-        let all = |level: fn(&Self) -> Level| parts.clone().map(move |part| level(&part));
+        let all = |level: fn(&Self) -> GaugeStats| parts.clone().map(move |part| level(&part));
         Self {
             duration,
             counts: parts.clone().fold(Counters::default(), |sum, part| sum.plus(&part.counts)),
-            running: Level::stacked(all(|part| part.running)),
-            waiting: Level::stacked(all(|part| part.waiting)),
-            in_flight: Level::stacked(all(|part| part.in_flight)),
+            running: GaugeStats::stacked(all(|part| part.running)),
+            waiting: GaugeStats::stacked(all(|part| part.waiting)),
+            in_flight: GaugeStats::stacked(all(|part| part.in_flight)),
             kv_usage: all(|part| part.kv_usage).sum(),
             occupied: all(|part| part.occupied)
                 .reduce(|most, level| if level.mean() > most.mean() { level } else { most })
                 .unwrap_or_default(),
-            queue: Queue {
-                waiting: Level::stacked(all(|part| part.queue.waiting)),
-                running: Level::stacked(all(|part| part.queue.running)),
+            queue: QueueGauges {
+                waiting: GaugeStats::stacked(all(|part| part.queue.waiting)),
+                running: GaugeStats::stacked(all(|part| part.queue.running)),
                 kv_usage: all(|part| part.queue.kv_usage).sum(),
             },
             // The rest describes one engine, and has no sum.
@@ -211,6 +211,31 @@ impl Activity {
     /// The mean number of requests that were decoding, by Little's law.
     pub fn decoding(&self) -> Option<f64> {
         self.per_second(Counter::TokenGapSeconds).filter(|decoding| *decoding > 0.0)
+    }
+
+    /// Whether every seat was taken while requests waited. A scrape can fall between a request's
+    /// end and its successor's admission, so it may miss those that end within a few steps.
+    pub fn queue_is_at(&self, seats: f64, total: &Self) -> bool {
+        const STEPS_TO_REFILL: f64 = 4.0;
+        let ending_per_step = total.per(Counter::Finished, Counter::TokenGaps).unwrap_or(0.0) * seats;
+        let readings = self.queue.running.count();
+        // A mean over several readings is seldom whole, so it gets half a seat for rounding.
+        let allowance = (STEPS_TO_REFILL * ending_per_step).round() + if readings > 1.0 { 0.5 } else { 0.0 };
+        self.queue.running.mean().is_some_and(|running| running >= seats - allowance.min(seats / 4.0))
+    }
+
+    /// Whether the KV pool had no room for the next request while requests waited.
+    /// `entry_share` is the share of the pool that a mean request takes at its start, where that is known.
+    pub fn queue_lacks_kv(&self, entry_share: Option<f64>) -> bool {
+        /// The request that blocks a queue tends to be a long one.
+        const LONG_PROMPT: f64 = 2.0;
+        /// The V0 engine keeps 1% back, and the last blocks are never all in use at once.
+        const NEVER_USED: f64 = 0.02;
+        let (Some(usage), Some(running)) = (self.queue.kv_usage.mean(), self.queue.running.mean()) else {
+            return false;
+        };
+        let held_by_one = ratio(usage, running).unwrap_or(0.0);
+        1.0 - usage < (LONG_PROMPT * held_by_one.min(entry_share.unwrap_or(1.0))).max(NEVER_USED)
     }
 }
 

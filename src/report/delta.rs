@@ -6,7 +6,7 @@ use super::{fix, forecast, status};
 use crate::delta::lines::{Figure, FigureChange, FigureValue, Movement};
 use crate::delta::traffic::TrafficShift;
 use crate::delta::{Confounder, Delta, DeltaVerdict, Difference, Side};
-use crate::observe::histogram::Bounds;
+use crate::observe::histogram::QuantileBounds;
 use crate::serving::Latency;
 use crate::session::Round;
 use crate::units::{Seconds, TokensPerSecond};
@@ -76,7 +76,7 @@ pub fn settings(settings: &[Difference]) -> Vec<String> {
 pub fn caveat(delta: &Delta) -> Option<String> {
     let side = |side| if side == Side::Before { "earlier" } else { "later" };
     let shift = match delta.confounder {
-        Some(Confounder::Doubt(which, doubt)) => {
+        Some(Confounder::DataProblem(which, doubt)) => {
             return Some(format!("In the {} run: {}", side(which), status::doubt(doubt)));
         }
         Some(Confounder::Traffic(shift)) => shift,
@@ -144,7 +144,7 @@ fn row(line: &FigureChange, price_mark: &str) -> [Cell; 5] {
     [label.into(), show(line.before).into(), "→".into(), show(line.after).into(), judgement]
 }
 
-pub fn bucket(bounds: Bounds) -> String {
+pub fn bucket(bounds: QuantileBounds) -> String {
     let (low, high) = (round_duration(bounds.low), round_duration(bounds.high));
     match (bounds.low.0, bounds.high.0) {
         (_, f64::INFINITY) => format!("over {low}"),

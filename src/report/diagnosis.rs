@@ -6,7 +6,7 @@ use super::{delta, fix, notes, readings, status, trace};
 use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
 use crate::diagnose::{Diagnosis, Found, Verdict};
-use crate::observe::{Doubt, Observation};
+use crate::observe::{DataProblem, Observation};
 use crate::serving::Counter;
 use crate::session::status::Status;
 use crate::session::{NextStep, Round};
@@ -19,7 +19,7 @@ pub fn round(round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
     let mut document = Document::default();
     document.push(figures::title(observation));
-    if !matches!(diagnosis.verdict, Verdict::Doubtful(Doubt::Idle)) {
+    if !matches!(diagnosis.verdict, Verdict::Doubtful(DataProblem::Idle)) {
         document.push(Block::Rows(figures::rows(observation, diagnosis.ceiling.as_ref().ok())));
     }
     document.push(Block::Rows(round.targets.iter().map(target).collect()));

@@ -112,7 +112,7 @@ fn how_to_restart(observation: &Observation, command: Option<&ShellCommand>) -> 
     };
     let in_flight =
         observation.server.windows.last().and_then(|window| window.in_flight.mean()).filter(|count| {
-            *count >= 0.5 && !observation.reception.server_is_gone() && !observation.setup.is_past
+            *count >= 0.5 && !observation.read_status.server_is_gone() && !observation.setup.is_past
         });
     let cut_off = in_flight
         .map(|requests| format!("; this cuts off {} in flight", counted(requests.round(), "request")));

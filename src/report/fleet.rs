@@ -6,7 +6,7 @@ use super::document::{Block, Document, Row, Tone};
 use super::figures::or_unread;
 use super::{delta, diagnosis, fix, replicas, rounds, status};
 use crate::observe::Observation;
-use crate::observe::fleet::Presence;
+use crate::observe::replica::Presence;
 use crate::session::Round;
 use crate::session::fleet_round::FleetRound;
 use crate::session::wait::GroupWait;

@@ -3,9 +3,9 @@
 use super::document::Row;
 use crate::calibrate::NotModelled;
 use crate::diagnose::Diagnosis;
-use crate::observe::deployment::{Conflict, Unknown};
-use crate::observe::traffic::Kind;
-use crate::observe::{Observation, Series};
+use crate::observe::deployment::{HintConflict, Unidentified};
+use crate::observe::traffic::TrafficPattern;
+use crate::observe::{ActivitySeries, Observation};
 use crate::sample::Source;
 use crate::serving::{Counter, Edit, Mismatch, Setup, UnreadFlags};
 
@@ -20,7 +20,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
     let ceiling = diagnosis.ceiling.as_ref().err().and_then(|reason| no_ceiling(reason, observation));
     let conflicts = observation.deployment.conflicts.iter().map(|each| conflict(each, observation));
     let others = [
-        reception(observation),
+        read_status(observation),
         histograms(observation),
         sleep(observation),
         traffic(observation),
@@ -41,25 +41,25 @@ fn other_log(mismatches: &[Mismatch]) -> Option<String> {
     Some(format!("The log was not used: it has {list}. Give the log of this server's last start."))
 }
 
-fn conflict(conflict: &Conflict, observation: &Observation) -> String {
+fn conflict(conflict: &HintConflict, observation: &Observation) -> String {
     match conflict {
-        Conflict::Gpu { typed, read } => {
+        HintConflict::Gpu { typed, read } => {
             format!("--gpu {typed} was not used: the GPU that was read is {read}.")
         }
-        Conflict::Model => {
+        HintConflict::Model => {
             format!("--model was not used: the server runs {}, which has another size.", observation.model())
         }
     }
 }
 
-fn reception(observation: &Observation) -> Option<String> {
-    let reception = &observation.reception;
-    let (failed, error) = (reception.failed_scrapes, reception.errors.get(&Source::Metrics)?);
+fn read_status(observation: &Observation) -> Option<String> {
+    let read_status = &observation.read_status;
+    let (failed, error) = (read_status.failed_scrapes, read_status.errors.get(&Source::Metrics)?);
     let cause = error.cause();
-    Some(if reception.server_is_gone() {
+    Some(if read_status.server_is_gone() {
         format!("The server stopped answering ({cause}). These figures are from before that.")
     } else {
-        format!("{failed} of {} scrapes failed ({cause}).", failed + reception.scrapes)
+        format!("{failed} of {} scrapes failed ({cause}).", failed + read_status.scrapes)
     })
 }
 
@@ -74,7 +74,7 @@ fn histograms(observation: &Observation) -> Option<String> {
 }
 
 fn sleep(observation: &Observation) -> Option<String> {
-    let is_asleep = |engine: &&Series| {
+    let is_asleep = |engine: &&ActivitySeries| {
         engine.windows.last().is_some_and(|last| last.asleep.mean() == Some(1.0) && !last.has_traffic())
     };
     let sleeper = observation.engines.iter().find(is_asleep)?;
@@ -83,13 +83,15 @@ fn sleep(observation: &Observation) -> Option<String> {
 }
 
 fn traffic(observation: &Observation) -> Option<String> {
-    let traffic = observation.traffic.filter(|_| observation.doubt().is_none())?;
+    let traffic = observation.traffic.filter(|_| observation.data_problem().is_none())?;
     Some(match traffic.kind {
-        Kind::Overload => {
+        TrafficPattern::Overload => {
             "Requests arrive faster than they end, so the queue and the wait keep growing.".into()
         }
-        Kind::Shifted => "The load changed during the measurement. Measure again under a steady one.".into(),
-        Kind::Bursts if traffic.cycles < FEWEST_CYCLES => {
+        TrafficPattern::Shifted => {
+            "The load changed during the measurement. Measure again under a steady one.".into()
+        }
+        TrafficPattern::Bursts if traffic.cycles < FEWEST_CYCLES => {
             "The load cycles about as slowly as this window. Use a longer --duration.".into()
         }
         _ => return None,
@@ -98,14 +100,14 @@ fn traffic(observation: &Observation) -> Option<String> {
 
 pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<String> {
     let why = match reason {
-        NotModelled::Unknown(Unknown::GpuUnread) => {
-            let model = if matches!(observation.deployment.model, Err(Unknown::ModelUnread)) { ", and the model's config.json with --model" } else { "" };
+        NotModelled::Unidentified(Unidentified::GpuUnread) => {
+            let model = if matches!(observation.deployment.model, Err(Unidentified::ModelUnread)) { ", and the model's config.json with --model" } else { "" };
             format!("no GPU was read. Give its dcgm-exporter with --gpu-url, or its name with --gpu{model}")
         }
-        NotModelled::Unknown(Unknown::GpuUnlisted(name)) => format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu"),
-        NotModelled::Unknown(Unknown::GpuSliced) => "the server has only a slice of its GPU (MIG or a partition)".into(),
-        NotModelled::Unknown(Unknown::ModelUnread) => "the model is not in the catalog or on this host. Give its config.json with --model".into(),
-        NotModelled::Unknown(Unknown::ModelNotUnderstood(reason)) => format!("the model is not understood: {reason}"),
+        NotModelled::Unidentified(Unidentified::GpuUnlisted(name)) => format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu"),
+        NotModelled::Unidentified(Unidentified::GpuSliced) => "the server has only a slice of its GPU (MIG or a partition)".into(),
+        NotModelled::Unidentified(Unidentified::ModelUnread) => "the model is not in the catalog or on this host. Give its config.json with --model".into(),
+        NotModelled::Unidentified(Unidentified::ModelNotUnderstood(reason)) => format!("the model is not understood: {reason}"),
         NotModelled::TensorParallelUnread => "the number of GPUs was not read. Give --tensor-parallel-size".into(),
         NotModelled::KvTypeUnknown => "the size of this KV cache type is not known".into(),
         NotModelled::WeightsOffloaded => "with weights in host memory, the GPU's bandwidth is not the limit".into(),
@@ -114,14 +116,14 @@ pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<Str
              and give --server-log if it quantizes at load time"
                 .into()
         }
-        NotModelled::NoWorkload if observation.doubt().is_none() => "the length of the requests did not show".into(),
+        NotModelled::NoWorkload if observation.data_problem().is_none() => "the length of the requests did not show".into(),
         NotModelled::NotJudged | NotModelled::NoWorkload => return None,
     };
     Some(format!("No ceiling: {why}."))
 }
 
 fn gpu(observation: &Observation) -> Option<String> {
-    let errors = &observation.reception.errors;
+    let errors = &observation.read_status.errors;
     let of_exporter = errors.get(&Source::Dcgm).map(|error| format!("Cannot read --gpu-url: {error}."));
     match &observation.telemetry {
         Some(telemetry) if telemetry.own.is_none() => Some(
@@ -145,12 +147,12 @@ fn unread_gpu(observation: &Observation) -> Option<String> {
         observation.deployment.gpu_name.as_ref()?;
         "The GPU was not read, so throttling and waits for the host do not show"
     };
-    observation.doubt().is_none().then(|| format!("{unseen}. Give its dcgm-exporter with --gpu-url."))
+    observation.data_problem().is_none().then(|| format!("{unseen}. Give its dcgm-exporter with --gpu-url."))
 }
 
 fn flags(observation: &Observation) -> Option<String> {
     let setup = &observation.setup;
-    if let Some(error) = observation.reception.errors.get(&Source::ServerLog) {
+    if let Some(error) = observation.read_status.errors.get(&Source::ServerLog) {
         return Some(format!("The log was not used: {error}."));
     }
     Some(match setup.unread_flags.as_ref().filter(|_| setup.log_mismatches.is_empty())? {
@@ -159,7 +161,7 @@ fn flags(observation: &Observation) -> Option<String> {
                 .into()
         }
         UnreadFlags::InFile(file) => {
-            let error = observation.reception.errors.get(&Source::ServerConfig);
+            let error = observation.read_status.errors.get(&Source::ServerConfig);
             let reason = error.map(|error| format!(" ({error})")).unwrap_or_default();
             format!("The flags in {file} were not read{reason}. Give vLLM's log with --server-log.")
         }

@@ -2,7 +2,7 @@
 
 use super::document::Row;
 use crate::observe::Observation;
-use crate::observe::gpu::{UnderLoad, Usage};
+use crate::observe::gpu::{GpuUsage, UnderLoad};
 use crate::observe::host::HostLoad;
 use crate::units::Known;
 use crate::words::{count, counted, percent};
@@ -21,7 +21,7 @@ pub fn cpu(host: HostLoad) -> Row {
 }
 
 /// What the GPU row must say for its figures not to mislead.
-pub fn gpu_remarks(usage: &Usage) -> impl Iterator<Item = String> {
+pub fn gpu_remarks(usage: &GpuUsage) -> impl Iterator<Item = String> {
     let stale = (usage.readings == 1).then_some("one reading, perhaps from before the window");
     let link = (usage.fabric == Some(false)).then_some("no NVLink");
     link.into_iter().chain(stale).map(String::from)

@@ -3,7 +3,7 @@
 use super::document::{Block, Document, Row};
 use super::figures::or_unread;
 use super::fix;
-use crate::observe::fleet::Replica;
+use crate::observe::replica::Replica;
 use crate::observe::window::Activity;
 use crate::serving::{Counter, ShellCommand};
 use crate::session::{NextStep, Round};

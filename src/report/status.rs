@@ -2,7 +2,7 @@
 
 use super::document::Tone;
 use crate::diagnose::Verdict;
-use crate::observe::Doubt;
+use crate::observe::DataProblem;
 use crate::serving::Unjudged;
 use crate::session::Round;
 use crate::session::status::{Check, EvidenceGap, FailReason, PassReason, Status, UndecidedReason};
@@ -77,18 +77,18 @@ pub fn reason(round: &Round) -> Option<String> {
     Some(text.into())
 }
 
-pub fn doubt(doubt: Doubt) -> &'static str {
+pub fn doubt(doubt: DataProblem) -> &'static str {
     match doubt {
-        Doubt::Restarted => {
+        DataProblem::Restarted => {
             "vLLM restarted during the measurement, so the figures mix two servers. Measure again. If \
              this address is a load balancer's, give each replica's own with --url."
         }
-        Doubt::TooShort => "Too few scrapes to judge. Measure for longer.",
-        Doubt::Idle => "No request came. Measure under load.",
-        Doubt::SeriesMissing => {
+        DataProblem::TooShort => "Too few scrapes to judge. Measure for longer.",
+        DataProblem::Idle => "No request came. Measure under load.",
+        DataProblem::SeriesMissing => {
             "The metrics lack the running requests or the generated tokens. Scrape vLLM directly."
         }
-        Doubt::NoProgress => {
+        DataProblem::NoProgress => {
             "Requests are present, but no token came out. The engine may hang or sleep: read its log."
         }
     }

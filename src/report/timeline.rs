@@ -2,25 +2,25 @@
 
 use super::document::Row;
 use crate::observe::Observation;
-use crate::observe::application::{Application, Task};
-use crate::observe::gaps::{Gaps, Reason};
-use crate::span::Kind;
+use crate::observe::application::{AppTask, Application};
+use crate::observe::gaps::{GapReason, Gaps};
+use crate::span::SpanKind;
 use crate::units::Seconds;
 use crate::words::{count, counted, percent, round_duration, rounded};
 
 const MOST_CELLS: usize = 64;
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-pub const REASONS: [(Reason, char, &str); 3] = [
-    (Reason::NoRequest, '_', "no request"),
-    (Reason::Kv, 'k', "held back by KV"),
-    (Reason::Host, 'h', "waiting on the host"),
+pub const REASONS: [(GapReason, char, &str); 3] = [
+    (GapReason::NoRequest, '_', "no request"),
+    (GapReason::Kv, 'k', "held back by KV"),
+    (GapReason::Host, 'h', "waiting on the host"),
 ];
 /// One line of them. JSON holds the rest.
 const MOST_TASKS: usize = 4;
 
 /// With no gap, the time budget has said it all.
 pub fn rows(observation: &Observation) -> Vec<Row> {
-    let gaps = Gaps::of(observation);
+    let gaps = observation.gaps();
     let mut rows = Vec::new();
     if !gaps.list.is_empty() {
         let busy = gaps.busy_share().map(|share| format!("busy {}", percent(share)));
@@ -45,7 +45,7 @@ fn sparkline(gaps: &Gaps) -> String {
             // A cell that holds bursts as well as their gaps shows its level.
             let gap = REASONS
                 .iter()
-                .find(|(reason, ..)| fills_it(*reason) && (*reason != Reason::NoRequest || busy < 0.5));
+                .find(|(reason, ..)| fills_it(*reason) && (*reason != GapReason::NoRequest || busy < 0.5));
             gap.map_or(
                 LEVELS[((busy * LEVELS.len() as f64) as usize).min(LEVELS.len() - 1)],
                 |(_, glyph, _)| *glyph,
@@ -67,9 +67,9 @@ fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
         _ => "agents ran in turn".to_owned(),
     });
 
-    let mut owned = Vec::<(Option<&Task>, f64, Seconds)>::new();
+    let mut owned = Vec::<(Option<&AppTask>, f64, Seconds)>::new();
     let pauses =
-        gaps.list.iter().zip(&application.gap_owners).filter(|(gap, _)| gap.reason == Reason::NoRequest);
+        gaps.list.iter().zip(&application.gap_owners).filter(|(gap, _)| gap.reason == GapReason::NoRequest);
     for (gap, owner) in pauses {
         match owned.iter_mut().find(|(task, ..)| *task == owner.as_ref()) {
             Some((_, number, idle)) => (*number, *idle) = (*number + 1.0, *idle + gap.idle),
@@ -79,7 +79,7 @@ fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
     owned.sort_by(|one, other| other.2.0.total_cmp(&one.2.0));
     let owners = owned.iter().take(MOST_TASKS).map(|(task, number, idle)| {
         let place = match task {
-            Some(task) if task.kind == Kind::Model => {
+            Some(task) if task.kind == SpanKind::Model => {
                 "in calls that had not reached vLLM, or the clocks differ".into()
             }
             Some(task) => format!("in {}", name(task)),
@@ -91,10 +91,10 @@ fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
     rows.into_iter().filter(|row| !row.parts.is_empty()).collect()
 }
 
-fn name(task: &Task) -> String {
+fn name(task: &AppTask) -> String {
     match task.kind {
-        Kind::Model => "the model".into(),
-        Kind::Tool => format!("tool {}", task.name),
-        Kind::Agent | Kind::Step => task.name.clone(),
+        SpanKind::Model => "the model".into(),
+        SpanKind::Tool => format!("tool {}", task.name),
+        SpanKind::Agent | SpanKind::Step => task.name.clone(),
     }
 }

@@ -9,7 +9,7 @@ use jiff::ZonedDateTime;
 use super::document::{SEPARATOR, Tone, harmless};
 use super::{diagnosis, fix, status};
 use crate::diagnose::Verdict;
-use crate::observe::Doubt;
+use crate::observe::DataProblem;
 use crate::session::Round;
 use crate::session::server::ServerEvent;
 use crate::session::watch::WatchEvent;
@@ -77,7 +77,7 @@ fn gist(round: &Round) -> String {
 
 fn details(round: &Round) -> Vec<String> {
     let Round { observation, diagnosis, .. } = round;
-    let throughput = observation.measured.throughput.filter(|_| observation.doubt().is_none());
+    let throughput = observation.measured.throughput.filter(|_| observation.data_problem().is_none());
     let mut details = Vec::from_iter(throughput.map(|throughput| rate(TokensPerSecond(throughput.value))));
     details.extend(round.missed().flat_map(|judged| diagnosis::target(judged).parts));
     details.extend(summary(round));
@@ -92,7 +92,7 @@ fn details(round: &Round) -> Vec<String> {
 fn summary(round: &Round) -> Option<String> {
     match &round.diagnosis.verdict {
         Verdict::Found(found) => Some(diagnosis::evidence(found)),
-        Verdict::Doubtful(Doubt::Idle) => None,
+        Verdict::Doubtful(DataProblem::Idle) => None,
         _ => status::reason(round),
     }
 }

@@ -5,7 +5,8 @@ use super::round::Round;
 use super::status::{Check, EvidenceGap, Status, UndecidedReason};
 use crate::diagnose::Verdict;
 use crate::observe::Observation;
-use crate::observe::fleet::{Caveats, Fleet, Presence};
+use crate::observe::fleet::{Fleet, FleetCaveats};
+use crate::observe::replica::Presence;
 use crate::targets::Target;
 
 /// The rounds of all groups that were measured together.
@@ -13,7 +14,7 @@ use crate::targets::Target;
 pub struct FleetRound {
     /// By need of attention. Never empty.
     rounds: Vec<Round>,
-    pub caveats: Caveats,
+    pub caveats: FleetCaveats,
     /// Models that were in the measurement before, and are not in this one.
     pub vanished: Vec<String>,
 }
@@ -89,7 +90,7 @@ impl FleetRound {
 
     /// Whether the lead's figures are those of a server under load. No others are kept or forecast from.
     pub fn is_under_load(&self) -> bool {
-        self.lead().observation.doubt().is_none()
+        self.lead().observation.data_problem().is_none()
     }
 
     /// Whether any group has a counterpart in the measurement before.

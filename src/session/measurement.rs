@@ -82,7 +82,7 @@ impl LiveMeasurement {
     }
 
     fn is_lost(&self) -> bool {
-        let mut scraped = self.observer.servers().values().map(|server| server.reception());
+        let mut scraped = self.observer.servers().values().map(|server| server.read_status());
         scraped.len() >= self.unfinished.len() && scraped.all(|seen| seen.restarted || seen.server_is_gone())
     }
 
@@ -90,7 +90,7 @@ impl LiveMeasurement {
     pub fn finish(self, ending: Ending) -> (LastScrapes, Result<Fleet, String>) {
         // Without its last scrape, the wait takes a server for a new one, and leaves out its warm-up.
         let last = (self.observer.servers().iter())
-            .filter(|(_, server)| !(ending == Ending::Lost && server.reception().restarted))
+            .filter(|(_, server)| !(ending == Ending::Lost && server.read_status().restarted))
             .filter_map(|(name, server)| Some((name.clone(), server.latest()?.1.clone())));
         (last.collect(), self.observer.finish())
     }

@@ -5,7 +5,7 @@ use crate::delta::{self, Delta, DeltaVerdict, Difference};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::{self, Diagnosis, History, Verdict};
 use crate::forecast::{Forecast, Forecaster};
-use crate::observe::{Doubt, OUTAGE, Observation};
+use crate::observe::{DataProblem, OUTAGE, Observation};
 use crate::targets::{Target, TargetOutcome, TargetResult};
 
 /// One measurement of a group of replicas that are alike, with its diagnosis and comparison.
@@ -59,7 +59,7 @@ impl Round {
     pub fn status(&self) -> Status {
         match &self.diagnosis.verdict {
             _ if self.diagnosis.has_bottleneck() => Status::Bottleneck,
-            Verdict::Doubtful(Doubt::Idle) => Status::Idle,
+            Verdict::Doubtful(DataProblem::Idle) => Status::Idle,
             Verdict::NoFault if self.gap.is_none() => Status::Healthy,
             Verdict::Found(_) if self.gap.is_none() => Status::Tuning,
             _ => Status::Inconclusive,
@@ -72,16 +72,17 @@ impl Round {
         let cause = self.diagnosis.primary();
         let is_judged_by_cause = self.targets.is_empty() && self.delta.is_none();
         // Requests that still wait at the end are not yet in the latency histograms.
-        let ends_badly =
-            matches!(self.diagnosis.verdict, Verdict::LateQueue(_) | Verdict::Doubtful(Doubt::NoProgress))
-                || cause.and_then(|found| found.during).is_some_and(|spell| spell.is_ongoing());
+        let ends_badly = matches!(
+            self.diagnosis.verdict,
+            Verdict::LateQueue(_) | Verdict::Doubtful(DataProblem::NoProgress)
+        ) || cause.and_then(|found| found.during).is_some_and(|spell| spell.is_ongoing());
         match (&self.gap, self.status()) {
             (Some(gap @ (EvidenceGap::ServerGone | EvidenceGap::NotInBaseline)), _) => {
                 Check::Undecided(UndecidedReason::Gap(gap.clone()))
             }
             (_, Status::Bottleneck) if is_judged_by_cause => Check::Failed(FailReason::Bottleneck),
             _ if cause.is_some_and(|found| found.cause.is_outage()) => Check::Failed(FailReason::Outage),
-            _ if self.observation.doubt().is_some() => Check::Undecided(UndecidedReason::NotUnderLoad),
+            _ if self.observation.data_problem().is_some() => Check::Undecided(UndecidedReason::NotUnderLoad),
             _ if self.missed().next().is_some() => Check::Failed(FailReason::Missed),
             _ if self.has_regressed() => Check::Failed(FailReason::Regressed),
             (Some(gap), _) => Check::Undecided(UndecidedReason::Gap(gap.clone())),
@@ -106,7 +107,7 @@ impl Round {
 
     fn own_gap(&self, is_against_baseline: bool) -> Option<EvidenceGap> {
         let replicas = || self.observation.present_replicas();
-        if self.observation.reception.server_is_gone() {
+        if self.observation.read_status.server_is_gone() {
             Some(EvidenceGap::ServerGone)
         } else if is_against_baseline && self.delta.is_none() {
             Some(EvidenceGap::NotInBaseline)

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::text::{self, Limited};
-use crate::span::{Kind, Span};
+use crate::span::{Span, SpanKind};
 use crate::units::Seconds;
 use crate::words::count;
 
@@ -135,9 +135,9 @@ impl Entry {
     fn into_span(self) -> Option<Span> {
         let kind = self.kind();
         let given = match kind {
-            Kind::Tool => self.text("gen_ai.tool.name").or(self.text("tool.name")),
-            Kind::Agent => self.text("gen_ai.agent.name"),
-            Kind::Model | Kind::Step => None,
+            SpanKind::Tool => self.text("gen_ai.tool.name").or(self.text("tool.name")),
+            SpanKind::Agent => self.text("gen_ai.agent.name"),
+            SpanKind::Model | SpanKind::Step => None,
         };
         let name = given.unwrap_or(self.name().trim_start_matches("execute_tool ")).to_owned();
         let id = |span: &str| format!("{}/{span}", self.trace_id);
@@ -159,11 +159,11 @@ impl Entry {
     }
 
     /// By OpenTelemetry's conventions for generative AI or OpenInference's, and else by the name's first word.
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> SpanKind {
         let by_word = |word: &str| match word.to_lowercase().as_str() {
-            "chat" | "text_completion" | "generate_content" | "llm" | "llm_request" => Some(Kind::Model),
-            "execute_tool" | "tool" | "retrieval" | "retriever" => Some(Kind::Tool),
-            "invoke_agent" | "agent" => Some(Kind::Agent),
+            "chat" | "text_completion" | "generate_content" | "llm" | "llm_request" => Some(SpanKind::Model),
+            "execute_tool" | "tool" | "retrieval" | "retriever" => Some(SpanKind::Tool),
+            "invoke_agent" | "agent" => Some(SpanKind::Agent),
             _ => None,
         };
         let has = |key| self.text(key).is_some();
@@ -171,10 +171,10 @@ impl Entry {
             .iter()
             .any(|key| self.text(key).is_some_and(|url| url.ends_with("/completions")));
         (self.text("gen_ai.operation.name").or(self.text("openinference.span.kind")).and_then(by_word))
-            .or((has("gen_ai.tool.name") || has("tool.name")).then_some(Kind::Tool))
+            .or((has("gen_ai.tool.name") || has("tool.name")).then_some(SpanKind::Tool))
             .or_else(|| self.name().split([' ', '.', ':', '/']).next().and_then(by_word))
-            .or((has("gen_ai.request.model") || calls_model).then_some(Kind::Model))
-            .unwrap_or(Kind::Step)
+            .or((has("gen_ai.request.model") || calls_model).then_some(SpanKind::Model))
+            .unwrap_or(SpanKind::Step)
     }
 }
 

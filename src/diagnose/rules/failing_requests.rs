@@ -2,7 +2,7 @@ use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, Spe
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::Observation;
-use crate::observe::spell::{BRIEF, LASTING};
+use crate::observe::series::{BRIEF, LASTING, Stretch, stretches};
 use crate::observe::window::Activity;
 use crate::serving::Counter;
 use crate::stats::NOISE_FLOOR;
@@ -87,12 +87,11 @@ fn outage(server: &Evidence) -> Option<Finding> {
         let (failed, ended) = BROKEN.failed_and_ended(window);
         failed >= ended / 2.0
     };
-    let stretches = server.windows.chunk_by(|one, next| is_broken(one) == is_broken(next)).rev().enumerate();
-    stretches.filter(|(_, windows)| windows.iter().all(is_broken)).find_map(|(from_end, windows)| {
-        let total = Activity::total(windows);
+    stretches(server.windows, is_broken).into_iter().find_map(|Stretch { windows, total, ago }| {
+        let is_ongoing = ago.0 == 0.0;
         let finding = BROKEN.finding(server, windows, &total)?;
-        let (when, length) = (if from_end == 0 { "the last " } else { "" }, round_duration(total.duration));
-        let counts = total.duration >= if from_end == 0 { BRIEF } else { LASTING };
+        let (when, length) = (if is_ongoing { "the last " } else { "" }, round_duration(total.duration));
+        let counts = total.duration >= if is_ongoing { BRIEF } else { LASTING };
         (counts && BROKEN.stands_out(&total, server.total)).then(|| Finding {
             evidence: format!("For {when}{length}: {}", finding.evidence),
             windows: Windows { of: server.windows.len(), ..finding.windows },
@@ -104,13 +103,13 @@ fn outage(server: &Evidence) -> Option<Finding> {
 impl Failure {
     /// A replica's replies are counted with its first engine.
     fn check(&self, evidence: &Evidence) -> Option<Finding> {
-        let Observation { server, engines, newcomers, replicas, .. } = evidence.observation;
+        let Observation { server, engines, new_engines, replicas, .. } = evidence.observation;
         let stands_out = |engine: &Activity| replicas.len() > 1 && self.stands_out(engine, &server.total);
         if stands_out(evidence.total) {
             return self.finding(evidence, evidence.windows, evidence.total);
         }
         self.finding(evidence, &server.windows, &server.total)
-            .filter(|_| !engines.iter().chain(newcomers).any(|engine| stands_out(&engine.total)))
+            .filter(|_| !engines.iter().chain(new_engines).any(|engine| stands_out(&engine.total)))
     }
 
     fn failed_and_ended(&self, activity: &Activity) -> (f64, f64) {

@@ -1,8 +1,8 @@
 use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
-use crate::observe::Series;
-use crate::observe::fleet::Replica;
+use crate::observe::ActivitySeries;
 use crate::observe::gpu::Slowdown;
+use crate::observe::replica::Replica;
 use crate::stats::NOISE_FLOOR;
 use crate::words::{count, percent};
 
@@ -102,8 +102,9 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 
 /// Of `replica`, or else of all, with how many times as long as usual its steps take.
 fn slowest_engine<'a>(evidence: &Evidence<'a>, replica: Option<&Replica>) -> Option<(&'a str, f64)> {
-    let is_its =
-        |engine: &&Series| replica.is_none_or(|one| one.engines.iter().any(|(name, _)| *name == engine.name));
+    let is_its = |engine: &&ActivitySeries| {
+        replica.is_none_or(|one| one.engines.iter().any(|(name, _)| *name == engine.name))
+    };
     let paces = (evidence.observation.engines.iter().filter(is_its))
         .filter_map(|engine| Some((engine.name.as_str(), evidence.of(engine).slowness()?.of_typical)));
     paces.max_by(|one, other| one.1.total_cmp(&other.1))

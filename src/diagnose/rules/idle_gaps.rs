@@ -1,7 +1,7 @@
 use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::Evidence;
-use crate::observe::gaps::{Gaps, Reason};
+use crate::observe::gaps::GapReason;
 use crate::units::Seconds;
 use crate::words::{counted, percent};
 
@@ -29,18 +29,18 @@ const WORTH_FILLING: f64 = 0.1;
 const BEYOND_CHANCE: f64 = 2.0;
 
 fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
-    let (gaps, server) = (Gaps::of(evidence.observation), evidence.whole_server());
+    let (gaps, server) = (evidence.observation.gaps(), evidence.whole_server());
     let pauses = gaps.pauses();
     require(!pauses.is_empty(), || "the server was never empty for seconds between requests".into())?;
     let total = server.total;
     let paused = pauses.iter().map(|gap| gap.idle).sum::<Seconds>() / total.duration;
     require(paused >= WORTH_FILLING, || format!("gaps are only {} of the time", percent(paused)))?;
-    let (empty, in_flight) = (gaps.idle_share(Reason::NoRequest), total.in_flight.mean().unwrap_or(0.0));
+    let (empty, in_flight) = (gaps.idle_share(GapReason::NoRequest), total.in_flight.mean().unwrap_or(0.0));
     // The number of independent requests in flight is Poisson distributed.
     require(empty >= BEYOND_CHANCE * (-in_flight).exp(), || "the gaps are those of light traffic".into())?;
 
     let length = gaps.mean_pause().map(|pause| format!(" of about {:.0} s", pause.0));
-    let held = gaps.moments.iter().filter(|moment| moment.reason == Some(Reason::NoRequest)).count();
+    let held = gaps.moments.iter().filter(|moment| moment.reason == Some(GapReason::NoRequest)).count();
     Ok(Finding {
         evidence: format!(
             "Bursts of {} alternate with gaps{}. No request is there for {} of the time.",

@@ -1,8 +1,8 @@
 use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::observe::Series;
-use crate::observe::spell::LASTING;
+use crate::observe::ActivitySeries;
+use crate::observe::series::{LASTING, stretches};
 use crate::observe::window::Activity;
 use crate::units::{Seconds, ratio};
 use crate::words::{count, duration, round_duration};
@@ -38,10 +38,9 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     compare(evidence, twin, usual).or_else(|reason| {
         // A slow stretch holds few steps, so it hardly shows in their mean.
         let is_slow = |window: &Activity| window.step_time() >= Some(usual * FAR_SLOWER);
-        let stretches = evidence.windows.chunk_by(|one, next| is_slow(one) == is_slow(next));
-        let mut slow = stretches.filter(|windows| windows.iter().all(is_slow));
-        let lasting = slow.rfind(|windows| Activity::total(*windows).duration >= LASTING).ok_or(reason)?;
-        let stretch = Series::new(evidence.name.to_owned(), lasting.iter().copied());
+        let slow = stretches(evidence.windows, is_slow);
+        let lasting = slow.iter().find(|stretch| stretch.total.duration >= LASTING).ok_or(reason)?;
+        let stretch = ActivitySeries::new(evidence.name.to_owned(), lasting.windows.iter().copied());
         let finding = compare(&evidence.of(&stretch), twin, usual)?;
         Ok(Finding {
             evidence: format!(
@@ -57,7 +56,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 
 /// The engine to hold it against, with its step. The fastest one under a like load shows what the machines can
 /// do, even where most are slow. With none such, the median one is the least likely to be a case of its own.
-fn twin<'a>(evidence: &Evidence<'a>) -> Option<(Seconds, &'a Series)> {
+fn twin<'a>(evidence: &Evidence<'a>) -> Option<(Seconds, &'a ActivitySeries)> {
     let others = evidence.observation.engines.iter().filter(|engine| engine.name != evidence.name);
     let mut others: Vec<_> = others.filter_map(|engine| Some((engine.total.step_time()?, engine))).collect();
     others.sort_by(|one, other| one.0.0.total_cmp(&other.0.0));
@@ -66,7 +65,7 @@ fn twin<'a>(evidence: &Evidence<'a>) -> Option<(Seconds, &'a Series)> {
     alike.or(others.get(others.len().checked_sub(1)? / 2)).copied()
 }
 
-fn compare<'a>(evidence: &Evidence<'a>, twin: &'a Series, usual: Seconds) -> Result<Finding, Quiet> {
+fn compare<'a>(evidence: &Evidence<'a>, twin: &'a ActivitySeries, usual: Seconds) -> Result<Finding, Quiet> {
     let own = evidence.total.step_time().ok_or("its steps were not timed")?;
     require(own >= usual * FAR_SLOWER, || "no engine's steps are far slower than the others'".into())?;
     let twin = evidence.of(twin);

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::observe::gpu::dcgm;
+use crate::observe::gpu::{GpuTrackers, dcgm};
 use crate::observe::server::ServerObserver;
-use crate::sample::{Sample, host_of};
+use crate::sample::{ReadError, Sample, Source, host_of};
 
 const NO_READING: &str = "it answers, but with none of dcgm-exporter's GPU readings. \
                           Check its port (9400 by default) and its list of counters";
@@ -14,11 +14,13 @@ pub struct Exporters(BTreeMap<String, Exporter>);
 
 #[derive(Debug, Default)]
 struct Exporter {
-    observer: ServerObserver,
+    devices: GpuTrackers,
+    /// Of its latest scrape.
+    failure: Option<ReadError>,
     has_given_a_reading: bool,
 }
 
-pub struct Owners {
+pub struct ExporterOwners {
     replicas_by_exporter: BTreeMap<String, Vec<String>>,
     exporters_by_replica: BTreeMap<String, Vec<String>>,
 }
@@ -26,21 +28,22 @@ pub struct Owners {
 impl Exporters {
     pub fn push(&mut self, sample: Sample) {
         let exporter = self.0.entry(sample.target.clone()).or_default();
-        if !exporter.has_given_a_reading
-            && let Ok(body) = &sample.reply
-        {
-            exporter.has_given_a_reading = dcgm::has_a_reading(body);
-            exporter.observer.reception.errors.insert(sample.source, NO_READING.into());
+        match sample.reply {
+            Ok(body) => {
+                exporter.devices.push_dcgm(sample.time, &sample.target, &body);
+                exporter.has_given_a_reading = exporter.has_given_a_reading || dcgm::has_a_reading(&body);
+                exporter.failure = None;
+            }
+            Err(error) => exporter.failure = Some(error),
         }
-        exporter.observer.push(sample);
     }
 
-    /// An exporter is the replica's whose name it bears, else that of those on its host, else everyone's.
-    pub fn owners<'a>(&self, replicas: impl Iterator<Item = &'a String>) -> Owners {
+    /// An exporter belongs to the replica of the same name, else to the replicas on its host, else to all.
+    pub fn owners<'a>(&self, replicas: impl Iterator<Item = &'a String>) -> ExporterOwners {
         let mut by_host = BTreeMap::<_, Vec<_>>::new();
         replicas.for_each(|replica| by_host.entry(host_of(replica)).or_default().push(replica.clone()));
         let mut owners =
-            Owners { replicas_by_exporter: BTreeMap::new(), exporters_by_replica: BTreeMap::new() };
+            ExporterOwners { replicas_by_exporter: BTreeMap::new(), exporters_by_replica: BTreeMap::new() };
         for exporter in self.0.keys() {
             let replicas = match by_host.get(host_of(exporter)) {
                 Some(neighbours) if neighbours.contains(exporter) => vec![exporter.clone()],
@@ -55,18 +58,19 @@ impl Exporters {
         owners
     }
 
-    /// Shows `server` the readings of the exporters that may list its GPUs, and why one gave none.
-    pub fn lend(&self, owners: &Owners, name: &str, server: &mut ServerObserver) {
+    /// Gives `server` the readings of the exporters that may list its GPUs, and why one gave none.
+    pub fn add_readings(&self, owners: &ExporterOwners, name: &str, server: &mut ServerObserver) {
         for exporter in owners.exporters_of(name).filter_map(|exporter| self.0.get(exporter)) {
-            server.surroundings.add_gpus_of(&exporter.observer.surroundings);
+            server.context.devices.add(&exporter.devices);
             if !exporter.has_given_a_reading {
-                server.reception.errors.extend(exporter.observer.reception.errors.clone());
+                let reason = exporter.failure.clone().unwrap_or_else(|| NO_READING.into());
+                server.read_status.errors.insert(Source::Dcgm, reason);
             }
         }
     }
 }
 
-impl Owners {
+impl ExporterOwners {
     fn exporters_of(&self, replica: &str) -> impl Iterator<Item = &String> {
         self.exporters_by_replica.get(replica).into_iter().flatten()
     }

@@ -3,33 +3,33 @@
 
 mod exporters;
 mod group;
-mod likeness;
-mod span;
+mod grouping;
+mod period;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::exporters::Exporters;
-use self::group::Member;
-use self::span::Span;
-use super::Observation;
-use super::gpu::UnderLoad;
-use super::server::{NO_SCRAPE, Record, ServerObserver};
-use super::surroundings::Peers;
-use super::window::Activity;
+use self::group::GroupMember;
+use self::period::FleetPeriod;
+use super::context::Peers;
+use super::observation::Observation;
+use super::replica::Presence;
+use super::server::{NO_SCRAPE, ServerObserver, ServerRecord};
 use crate::sample::{Hints, ReadError, Sample, Source, target_of};
-use crate::serving::{Scrape, Setup};
+use crate::serving::Scrape;
 use crate::units::Seconds;
 
+/// All servers that were measured.
 #[derive(Clone, Debug)]
 pub struct Fleet {
     /// One for each model, or more where its replicas differ. Never empty.
     pub groups: Vec<Observation>,
-    pub caveats: Caveats,
+    pub caveats: FleetCaveats,
 }
 
 /// What the groups do not show.
 #[derive(Clone, Debug, Default)]
-pub struct Caveats {
+pub struct FleetCaveats {
     /// The replicas that gave no scrape, each with the reason.
     pub unread: BTreeMap<String, ReadError>,
     /// For each model that is in several groups, what its replicas differ in.
@@ -38,31 +38,7 @@ pub struct Caveats {
     pub description_unused: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Replica {
-    pub name: String,
-    pub presence: Presence,
-    /// What each did since its last start, by name.
-    pub engines: Vec<(String, Activity)>,
-    pub restarts: usize,
-    pub longest_silence: Seconds,
-    /// Where its GPUs can be told from the others'.
-    pub slowest_gpu: Option<UnderLoad>,
-    /// With its own command line and process, which a group's setup has not.
-    pub setup: Setup,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Presence {
-    Throughout,
-    Joined,
-    Restarted,
-    /// It is no longer scraped, as after a scale-down.
-    Left,
-    /// It is scraped and fails, for this reason.
-    Silent(ReadError),
-}
-
+/// Takes the samples of any number of servers, and gives a [`Fleet`].
 #[derive(Debug, Default)]
 pub struct Observer {
     servers: BTreeMap<String, ServerObserver>,
@@ -103,14 +79,14 @@ impl Observer {
         server.push_scrape(time, scrape);
     }
 
-    /// For one that starts where `earlier` ends: a stall goes on from the one into the other.
+    /// Carries over the stalls of `earlier`, whose measurement ends where this one starts.
     pub fn continue_stalls_of(&mut self, earlier: &Self) {
         for (name, server) in &mut self.servers {
             server.stalls = earlier.servers.get(name).map(|before| before.stalls.clone()).unwrap_or_default();
         }
     }
 
-    /// By name, each of which has been scraped, with or without success.
+    /// Every server that was scraped, with or without success, by name.
     pub fn servers(&self) -> &BTreeMap<String, ServerObserver> {
         &self.servers
     }
@@ -119,51 +95,52 @@ impl Observer {
     pub fn finish(mut self) -> Result<Fleet, String> {
         let relayed = self.take_relayed();
         let mut caveats =
-            Caveats { description_unused: self.drop_ambiguous_description(), ..Caveats::default() };
+            FleetCaveats { description_unused: self.drop_ambiguous_description(), ..FleetCaveats::default() };
         let owners = self.exporters.owners(self.servers.keys());
         let are_several = self.servers.len() > 1;
         let mut records = Vec::new();
         for (name, mut server) in self.servers {
             let of_relay = relayed.iter().filter(|sample| sample.target == target_of(&name));
             of_relay.chain(&self.unclaimed).for_each(|sample| server.push(sample.clone()));
-            self.exporters.lend(&owners, &name, &mut server);
+            self.exporters.add_readings(&owners, &name, &mut server);
             match server.finish(name.clone(), are_several) {
                 Ok(record) => records.push(record),
                 Err(reason) => drop(caveats.unread.insert(name, reason)),
             }
         }
         let Some(attempts) = self.attempts.filter(|_| !records.is_empty()) else {
-            return Err(caveats
-                .unread
-                .into_values()
-                .next()
-                .map_or_else(|| NO_SCRAPE.into(), |error| error.0));
+            let first = caveats.unread.into_values().next();
+            return Err(first.map_or_else(|| NO_SCRAPE.into(), |error| error.0));
         };
 
-        let span = Span::new(attempts, &records);
-        let peers = |record: &Record| Peers {
+        let period = FleetPeriod::new(attempts, &records);
+        let peers = |record: &ServerRecord| Peers {
             share_gpus: !owners.neighbours_of([&record.name]).is_empty(),
             ..Peers::NONE
         };
         if let [only] = records.as_slice() {
-            let presence = if caveats.unread.is_empty() { Presence::Throughout } else { span.presence(only) };
+            let presence =
+                if caveats.unread.is_empty() { Presence::Throughout } else { period.presence(only) };
             return Ok(Fleet {
                 groups: vec![only.observation(only.first_seen, peers(only), presence)],
                 caveats,
             });
         }
-        let members = records.into_iter().map(|record| Member {
-            alone: record.observation(record.running_since, peers(&record), span.presence(&record)),
+        let members = records.into_iter().map(|record| GroupMember {
+            alone: record.observation(record.running_since, peers(&record), period.presence(&record)),
             record,
         });
-        let groups = likeness::sort(members.collect(), &mut caveats.differences);
+        let groups = grouping::split(members.collect(), &mut caveats.differences);
         Ok(Fleet {
-            groups: groups.into_iter().map(|group| group::join(group, &span, &owners, &caveats)).collect(),
+            groups: groups
+                .into_iter()
+                .map(|group| group::join(group, &period, &owners, &caveats.unread))
+                .collect(),
             caveats,
         })
     }
 
-    /// What was read at targets that speak for several servers. It holds for them only if they serve one model.
+    /// Samples of targets that relay the metrics of several servers. They apply only if all serve one model.
     fn take_relayed(&mut self) -> Vec<Sample> {
         let mut models = BTreeMap::<_, BTreeSet<_>>::new();
         for (name, server) in self.servers.iter().filter(|(name, _)| target_of(name) != *name) {

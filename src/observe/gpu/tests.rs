@@ -14,18 +14,18 @@ fn holding(index: u32, labels: &str, used_mib: f64, busy_percent: f64) -> String
 }
 
 /// One scrape a second.
-fn fold(scrapes: impl IntoIterator<Item = String>) -> Devices {
-    let mut devices = Devices::default();
+fn fold(scrapes: impl IntoIterator<Item = String>) -> GpuTrackers {
+    let mut devices = GpuTrackers::default();
     (0..).zip(scrapes).for_each(|(second, body)| devices.push_dcgm(Seconds(second.into()), "node", &body));
     devices
 }
 
-fn telemetry(scrapes: impl IntoIterator<Item = String>, expected: Expected) -> Telemetry {
+fn telemetry(scrapes: impl IntoIterator<Item = String>, expected: ExpectedGpus) -> Telemetry {
     fold(scrapes).summarize(expected, &[], Seconds(0.0)).unwrap()
 }
 
-fn usage(scrapes: impl IntoIterator<Item = String>) -> Usage {
-    telemetry(scrapes, Expected::default()).own.unwrap()
+fn usage(scrapes: impl IntoIterator<Item = String>) -> GpuUsage {
+    telemetry(scrapes, ExpectedGpus::default()).own.unwrap()
 }
 
 #[test]
@@ -40,11 +40,11 @@ fn a_reading_that_the_exporter_repeats_counts_once() {
 
 #[test]
 fn a_drivers_readings_all_count_although_they_repeat() {
-    let mut devices = Devices::default();
+    let mut devices = GpuTrackers::default();
     for (second, busy) in (0..).zip([1.0, 0.0, 0.0, 0.0]) {
         devices.push_driver(Seconds(second.into()), &format!(r#"[{{"id": "a", "busy": {busy}}}]"#));
     }
-    let usage = devices.summarize(Expected::default(), &[], Seconds(3.0)).unwrap().own.unwrap();
+    let usage = devices.summarize(ExpectedGpus::default(), &[], Seconds(3.0)).unwrap().own.unwrap();
     assert_eq!((usage.readings, usage.busy), (4, Some(0.25)));
 }
 
@@ -61,7 +61,7 @@ fn among_more_loaded_gpus_than_the_server_uses_only_its_visible_devices_tell() {
     let with = |visible| {
         telemetry(
             [holding(0, "", 20e3, 10.0) + &holding(1, "", 20e3, 90.0)],
-            Expected { count: Some(1), visible },
+            ExpectedGpus { count: Some(1), visible },
         )
     };
     let unsure = with(None);
@@ -77,7 +77,8 @@ fn the_slices_of_one_gpu_are_kept_apart() {
         let labels = format!(r#"GPU_I_PROFILE="3g.40gb",GPU_I_ID="{id}",pod="{pod}""#);
         gpu(0, &labels, &[("PROF_GR_ENGINE_ACTIVE", active), ("DEV_POWER_USAGE", 300.0)])
     };
-    let telemetry = telemetry([slice(1, "vllm-0", 0.75) + &slice(2, "trainer", 0.25)], Expected::default());
+    let telemetry =
+        telemetry([slice(1, "vllm-0", 0.75) + &slice(2, "trainer", 0.25)], ExpectedGpus::default());
     let usage = telemetry.own.unwrap();
     assert_eq!((telemetry.sliced, usage.busy, usage.power), (true, Some(0.75), None));
 }
@@ -112,12 +113,12 @@ fn a_pause_in_the_traffic_is_not_held_against_the_gpu() {
     let seconds = [(1.0, 90.0), (1.0, 91.0), (1.0, 80.0), (0.0, 30.0), (0.0, 0.0), (1.0, 40.0), (1.0, 100.0)];
     let window = |&(running, _)| Activity {
         duration: Seconds(1.0),
-        occupied: Level::of(Some(running)),
+        occupied: GaugeStats::of(Some(running)),
         ..Activity::default()
     };
     let windows: Vec<_> = seconds[1..].iter().map(window).collect();
     let devices = fold(seconds.map(|(_, busy)| gpu(0, "", &[("DEV_GPU_UTIL", busy)])));
-    let usage = devices.summarize(Expected::default(), &windows, Seconds(6.0)).unwrap().own.unwrap();
+    let usage = devices.summarize(ExpectedGpus::default(), &windows, Seconds(6.0)).unwrap().own.unwrap();
     assert_eq!((usage.busy_while_running.count(), usage.busy_while_running.mean()), (2.0, Some(0.9)));
 }
 
@@ -131,7 +132,7 @@ fn only_traffic_on_a_link_proves_that_it_is_there() {
 #[test]
 fn the_default_counters_of_a_real_exporter_are_read() {
     let Some(scrape) = shared("field/scrapes/dcgm-t4.prom") else { return };
-    let telemetry = telemetry(vec![std::fs::read_to_string(scrape).unwrap(); 30], Expected::default());
+    let telemetry = telemetry(vec![std::fs::read_to_string(scrape).unwrap(); 30], ExpectedGpus::default());
     assert_eq!(
         (telemetry.name.as_deref(), telemetry.memory),
         (Some("Tesla T4"), Some(Bytes::MIB * 15_358.0))

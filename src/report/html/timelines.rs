@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::plot::{self, Share, Spot};
 use crate::observe::Observation;
-use crate::observe::gaps::{Gaps, Reason};
+use crate::observe::gaps::{GapReason, Gaps};
 use crate::observe::window::Activity;
 use crate::report::timeline::REASONS;
 use crate::serving::Counter;
@@ -97,10 +97,10 @@ impl<'a> Panel<'a> {
         let pitch = 1.0 / (of as f64 - INTERMISSION);
         let (left, width) = (pitch * index as f64, pitch * (1.0 - INTERMISSION));
         let observation = &round.observation;
-        let panel = Self { observation, gaps: Gaps::of(observation), left, width, restarts: Vec::new() };
+        let panel = Self { observation, gaps: observation.gaps(), left, width, restarts: Vec::new() };
         let was_changed = index > 0 && round.delta.as_ref().is_some_and(|delta| !delta.settings.is_empty());
         let before = was_changed.then_some(Share(left - pitch * INTERMISSION / 2.0));
-        let within = observation.reception.restarts.iter().map(|time| panel.x(*time));
+        let within = observation.read_status.restarts.iter().map(|time| panel.x(*time));
         Self { restarts: before.into_iter().chain(within).collect(), ..panel }
     }
 
@@ -226,7 +226,7 @@ fn key(panels: &[Panel]) -> Markup {
             @for (reason, _, name) in REASONS.into_iter().filter(|(reason, ..)| idle(*reason).0 > 0.0) {
                 (plot::key(hatched(reason, Share(0.0), Share(1.0)), html! {
                     b { "Idle gap" } " " (name) ", " (percent(idle(reason) / whole)) " of the time"
-                    @if let Some(period) = period.filter(|_| reason == Reason::NoRequest) {
+                    @if let Some(period) = period.filter(|_| reason == GapReason::NoRequest) {
                         ", one every " (round_duration(period))
                     }
                 }))
@@ -239,15 +239,15 @@ fn key(panels: &[Panel]) -> Markup {
 }
 
 /// A pattern's name and its stroke. They differ in shape, so that they need no colour.
-fn hatching(reason: Reason) -> (&'static str, &'static str) {
+fn hatching(reason: GapReason) -> (&'static str, &'static str) {
     match reason {
-        Reason::NoRequest => ("no-request", "M0 6 6 0"),
-        Reason::Kv => ("kv", "M0 6 6 0M0 0 6 6"),
-        Reason::Host => ("host", "M2 3h2"),
+        GapReason::NoRequest => ("no-request", "M0 6 6 0"),
+        GapReason::Kv => ("kv", "M0 6 6 0M0 0 6 6"),
+        GapReason::Host => ("host", "M2 3h2"),
     }
 }
 
-fn hatched(reason: Reason, x: Share, width: Share) -> Markup {
+fn hatched(reason: GapReason, x: Share, width: Share) -> Markup {
     html! { rect.gap x=(x) width=(width) height="100%" fill={ "url(#" (hatching(reason).0) ")" } {} }
 }
 

@@ -6,7 +6,7 @@ use super::common::{ChangeJson, SCHEMA, SchemaVersion, change};
 use super::forecast::ForecastJson;
 use crate::delta::DeltaVerdict;
 use crate::delta::lines::{Figure, FigureValue, Movement};
-use crate::observe::histogram::Bounds;
+use crate::observe::histogram::QuantileBounds;
 use crate::report::delta::caveat;
 use crate::serving::Latency;
 use crate::session::Round;
@@ -129,7 +129,7 @@ pub fn delta(round: &Round) -> Option<DeltaJson> {
 fn reading(value: Option<FigureValue>) -> ReadingJson {
     match value {
         Some(FigureValue::Estimate(estimate)) => ReadingJson::Number(estimate.value),
-        Some(FigureValue::Bucket(Bounds { low, high })) => {
+        Some(FigureValue::Bucket(QuantileBounds { low, high })) => {
             ReadingJson::Bucket { low, high: high.0.is_finite().then_some(high) }
         }
         None => ReadingJson::Unread,

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::observe::Observation;
-use crate::observe::fleet::Presence;
+use crate::observe::replica::Presence;
 use crate::report::replicas::{self, EngineRow};
 use crate::serving::{Counter, Latency};
 use crate::session::Round;

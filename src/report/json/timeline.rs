@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use crate::observe::Observation;
-use crate::observe::application::Task;
-use crate::observe::gaps::{Gaps, Reason};
-use crate::span::Kind;
+use crate::observe::application::AppTask;
+use crate::observe::gaps::GapReason;
+use crate::span::SpanKind;
 use crate::units::Seconds;
 
 /// When the GPU was idle, and why.
@@ -32,7 +32,7 @@ struct GapJson {
     /// The part of it in which the GPU did no work.
     idle_s: Seconds,
     /// What the GPU waited for.
-    reason: Reason,
+    reason: GapReason,
     /// What the application did meanwhile, by `--spans`.
     span: Option<TaskJson>,
 }
@@ -53,7 +53,7 @@ struct SpansJson {
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "task"))]
 struct TaskJson {
     /// What it is.
-    kind: Kind,
+    kind: SpanKind,
     /// The tool's, the agent's or the span's.
     name: String,
 }
@@ -69,8 +69,8 @@ struct TaskTimeJson {
 }
 
 pub fn timeline(observation: &Observation) -> TimelineJson {
-    let (gaps, application) = (Gaps::of(observation), observation.application.as_ref());
-    let task = |task: &Task| TaskJson { kind: task.kind, name: task.name.clone() };
+    let (gaps, application) = (observation.gaps(), observation.application.as_ref());
+    let task = |task: &AppTask| TaskJson { kind: task.kind, name: task.name.clone() };
     let list = gaps.list.iter().enumerate().map(|(index, gap)| GapJson {
         start_s: gap.start,
         length_s: gap.length,
@@ -78,7 +78,7 @@ pub fn timeline(observation: &Observation) -> TimelineJson {
         reason: gap.reason,
         span: application.and_then(|application| application.gap_owners.get(index)?.as_ref()).map(task),
     });
-    let task_time = |(each, time): &(Task, Seconds)| TaskTimeJson { task: task(each), time_s: *time };
+    let task_time = |(each, time): &(AppTask, Seconds)| TaskTimeJson { task: task(each), time_s: *time };
     let spans = application.map(|application| SpansJson {
         tasks: application.time.iter().map(task_time).collect(),
         agents_at_once: application.agents_at_once,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Change, gist, summary};
 use crate::diagnose::cause::Cause;
-use crate::observe::Doubt;
+use crate::observe::DataProblem;
 use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone};
 use crate::report::{diagnosis, figures, fix, notes, rounds, status};
 use crate::session::Round;
@@ -97,7 +97,7 @@ fn body(watch: &Watch, detail: Detail) -> Document {
     summary(basis).into_iter().for_each(|summary| document.text(summary));
 
     let mut rows = vec![Row::new("Server", figures::subject(observation))];
-    if observation.doubt() != Some(Doubt::Idle) {
+    if observation.data_problem() != Some(DataProblem::Idle) {
         let count = if detail >= Detail::Figures { usize::MAX } else { MAIN_FIGURES };
         rows.extend(figures::rows(observation, diagnosis.ceiling.as_ref().ok()).into_iter().take(count));
     }

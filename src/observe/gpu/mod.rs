@@ -1,18 +1,18 @@
 //! GPU readings, from a driver or dcgm-exporter, collected per GPU and summarized for the server's GPUs.
 
 pub mod dcgm;
-mod device;
 mod history;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 use std::collections::BTreeMap;
 
-use self::device::GpuTracker;
-pub use self::device::UnderLoad;
+use self::tracker::GpuTracker;
+pub use self::tracker::UnderLoad;
 use super::window::Activity;
 use crate::sample::GpuReading;
-use crate::stats::Level;
+use crate::stats::GaugeStats;
 use crate::units::{Bytes, Megahertz, Seconds, Watts};
 
 /// The server's GPUs over the measurement.
@@ -25,12 +25,12 @@ pub struct Telemetry {
     pub memory: Option<Bytes>,
     pub sliced: bool,
     /// `None` where the server's own could not be told from the host's others.
-    pub own: Option<Usage>,
+    pub own: Option<GpuUsage>,
 }
 
 /// How the server's own GPUs were used. Shares run from 0 to 1, and are means over GPUs and time.
 #[derive(Clone, Debug, Default)]
-pub struct Usage {
+pub struct GpuUsage {
     pub count: usize,
     /// Of the GPU that has the fewest. One that an exporter repeats counts once.
     pub readings: usize,
@@ -39,7 +39,7 @@ pub struct Usage {
     /// In each of the server's windows. `None` where no fresh reading fell.
     pub busy_by_window: Vec<Option<f64>>,
     /// In the windows through which requests ran without a break.
-    pub busy_while_running: Level,
+    pub busy_while_running: GaugeStats,
     /// The share of the SMs that had work.
     pub sm_activity: Option<f64>,
     /// The share of the time in which the GPU's memory was read or written.
@@ -83,7 +83,7 @@ impl Slowdown {
 
 /// What the server's settings say of its GPUs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Expected<'a> {
+pub struct ExpectedGpus<'a> {
     pub count: Option<usize>,
     /// Its `CUDA_VISIBLE_DEVICES`, where the numbers in it are the host's.
     pub visible: Option<&'a str>,
@@ -91,9 +91,9 @@ pub struct Expected<'a> {
 
 /// Every GPU that was read, by exporter and id.
 #[derive(Clone, Debug, Default)]
-pub struct Devices(BTreeMap<(String, String), GpuTracker>);
+pub struct GpuTrackers(BTreeMap<(String, String), GpuTracker>);
 
-impl Devices {
+impl GpuTrackers {
     pub fn push_driver(&mut self, time: Seconds, body: &str) {
         for reading in serde_json::from_str::<Vec<GpuReading>>(body).unwrap_or_default() {
             self.0.entry((String::new(), reading.id.clone())).or_default().push(time, reading);
@@ -116,7 +116,7 @@ impl Devices {
     }
 
     /// The last of `windows` ends at `end`.
-    pub fn summarize(&self, expected: Expected, windows: &[Activity], end: Seconds) -> Option<Telemetry> {
+    pub fn summarize(&self, expected: ExpectedGpus, windows: &[Activity], end: Seconds) -> Option<Telemetry> {
         let mut devices: Vec<_> = self.0.values().collect();
         narrow(&mut devices, |device| expected.visible.is_some_and(|list| device.is_among(list)));
         narrow(&mut devices, |device| device.labels.pod.is_some());
@@ -131,7 +131,7 @@ impl Devices {
             pci_id: first.latest.pci_id.clone().filter(|_| alike),
             memory: first.latest.memory_total.filter(|_| alike),
             sliced: devices.iter().any(|device| device.latest.sliced),
-            own: (are_own && alike).then(|| Usage::of(&devices, windows, end)),
+            own: (are_own && alike).then(|| GpuUsage::of(&devices, windows, end)),
         })
     }
 }
@@ -143,13 +143,15 @@ fn narrow(devices: &mut Vec<&GpuTracker>, passes: impl Fn(&GpuTracker) -> bool) 
     }
 }
 
-impl Usage {
+impl GpuUsage {
     fn of(devices: &[&GpuTracker], windows: &[Activity], end: Seconds) -> Self {
         let each = || devices.iter();
-        let mean = |gauge: fn(&GpuTracker) -> Level| each().map(|device| gauge(device)).sum::<Level>().mean();
+        let mean = |gauge: fn(&GpuTracker) -> GaugeStats| {
+            each().map(|device| gauge(device)).sum::<GaugeStats>().mean()
+        };
         let histories: Vec<_> = each().map(|device| device.busy_history.over(windows, end)).collect();
         let busy_by_window: Vec<_> = (0..windows.len())
-            .map(|index| histories.iter().map(|history| history[index]).sum::<Level>().mean())
+            .map(|index| histories.iter().map(|history| history[index]).sum::<GaugeStats>().mean())
             .collect();
         Self {
             count: devices.len(),
@@ -177,8 +179,8 @@ impl Usage {
 }
 
 /// A window knows only the scrape at its end, so the window before it tells how it began.
-fn while_running(busy_by_window: &[Option<f64>], windows: &[Activity]) -> Level {
+fn while_running(busy_by_window: &[Option<f64>], windows: &[Activity]) -> GaugeStats {
     let pairs = windows.windows(2).zip(busy_by_window.iter().skip(1));
     let unbroken = pairs.filter(|(pair, _)| pair.iter().all(|window| window.occupied.mean() == Some(1.0)));
-    unbroken.map(|(_, busy)| Level::of(*busy)).sum()
+    unbroken.map(|(_, busy)| GaugeStats::of(*busy)).sum()
 }

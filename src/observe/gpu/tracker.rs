@@ -3,7 +3,7 @@
 use super::dcgm::DcgmLabels;
 use super::history::GaugeHistory;
 use crate::sample::GpuReading;
-use crate::stats::Level;
+use crate::stats::GaugeStats;
 use crate::units::{Celsius, Joules, Megahertz, Seconds, Watts, ratio};
 
 /// The driver and an empty CUDA context take less than this share; a GPU that serves a model, more.
@@ -29,13 +29,13 @@ pub struct GpuTracker {
 #[derive(Clone, Debug, Default)]
 pub struct Gauges {
     pub readings: usize,
-    pub busy: Level,
-    pub sm_activity: Level,
-    pub memory_activity: Level,
-    pub clock: Level,
+    pub busy: GaugeStats,
+    pub sm_activity: GaugeStats,
+    pub memory_activity: GaugeStats,
+    pub clock: GaugeStats,
     pub throttle_reasons: Option<u64>,
-    power: Level,
-    temperature: Level,
+    power: GaugeStats,
+    temperature: GaugeStats,
 }
 
 /// One GPU's means over the readings in which it was busy. An idle GPU lowers its clock by itself.
@@ -56,7 +56,7 @@ impl GpuTracker {
     pub fn push(&mut self, time: Seconds, reading: GpuReading) {
         self.all.push(&reading);
         if let Some(busy) = reading.busy {
-            self.busy_history.push((time, Level::of(Some(busy))));
+            self.busy_history.push((time, GaugeStats::of(Some(busy))));
             if busy >= MOSTLY_BUSY && reading.throttle_reasons.is_none_or(|reasons| reasons & IDLE_CLOCK == 0)
             {
                 self.loaded.push(&reading);
@@ -111,7 +111,7 @@ impl GpuTracker {
 
 impl Gauges {
     fn push(&mut self, reading: &GpuReading) {
-        let add = |level: &mut Level, value| *level = level.plus(Level::of(value));
+        let add = |level: &mut GaugeStats, value| *level = level.plus(GaugeStats::of(value));
         self.readings += 1;
         add(&mut self.busy, reading.busy);
         add(&mut self.sm_activity, reading.sm_activity);

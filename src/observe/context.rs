@@ -1,17 +1,28 @@
-//! Folds every sample but the metrics: what the server runs on, and what is said about its setup.
+//! Collects a server's samples other than scrapes: its GPUs, its CPUs, its settings and its model.
+
+use std::collections::BTreeMap;
 
 use super::deployment::{self, Deployment, ModelEvidence, ModelFiles};
-use super::gpu::{Devices, Expected, Telemetry};
-use super::host::{CpuCounters, HostLoad};
-use super::{Series, inference};
+use super::gpu::{ExpectedGpus, GpuTrackers, Telemetry};
+use super::histogram::Histogram;
+use super::host::CpuCounters;
+use super::inference;
+use super::measured::Measured;
+use super::observation::{Observation, ReadStatus};
+use super::series::ActivitySeries;
+use super::traffic::Traffic;
 use crate::engine;
 use crate::sample::{Hints, Source, USER};
-use crate::serving::{RawSetup, Scrape, Setup, VISIBLE_DEVICES};
-use crate::units::{Known, Seconds, Watts};
+use crate::serving::{Latency, RawSetup, Scrape, Setup, VISIBLE_DEVICES};
+use crate::units::{Known, Seconds};
+
+/// Energy per token is given only if the GPUs that were read made the tokens, to within the 5% that a
+/// GPU's power sensor is rated for.
+const POWER_TOLERANCE: f64 = 0.05;
 
 #[derive(Clone, Debug, Default)]
-pub struct Surroundings {
-    devices: Devices,
+pub struct ServerContext {
+    pub devices: GpuTrackers,
     cpus: CpuCounters,
     raw: RawSetup,
     hints: Hints,
@@ -19,46 +30,37 @@ pub struct Surroundings {
 }
 
 /// What the metrics showed.
-pub struct Scraped<'a> {
-    pub latest: Scrape,
+pub struct ScrapedMetrics<'a> {
+    pub latest: &'a Scrape,
     /// The time of `latest`, at which the last window ends.
     pub end: Seconds,
-    pub server: &'a Series,
-    pub engines: &'a [Series],
-    pub peers: Peers,
+    pub server: ActivitySeries,
+    pub engines: Vec<ActivitySeries>,
+    pub histograms: BTreeMap<Latency, Histogram>,
+    pub read_status: ReadStatus,
 }
 
-/// How the rest of a fleet bears on these engines.
+/// What the rest of a fleet changes for these engines.
 #[derive(Clone, Copy)]
 pub struct Peers {
-    /// How many like servers the engines are of.
+    /// How many like servers the engines belong to.
     pub replicas: usize,
     /// As one of them showed it.
     pub tensor_parallel: Option<Known<u32>>,
-    /// The GPUs that were read are not just theirs, or not all of theirs.
+    /// The GPUs that were read include another server's, or lack some of theirs.
     pub share_gpus: bool,
+    /// The mean number of servers that were present, as a share of `replicas`.
+    pub presence: f64,
 }
 
 impl Peers {
-    pub const NONE: Self = Self { replicas: 1, tensor_parallel: None, share_gpus: false };
+    pub const NONE: Self = Self { replicas: 1, tensor_parallel: None, share_gpus: false, presence: 1.0 };
 }
 
-/// The surroundings, weighed against each other and against the metrics.
-pub struct Resolved {
-    pub setup: Setup,
-    pub deployment: Deployment,
-    pub telemetry: Option<Telemetry>,
-    pub host: Option<HostLoad>,
-    /// Of all the server's GPUs together.
-    pub power: Option<Watts>,
-    pub end: Seconds,
-}
-
-impl Surroundings {
+impl ServerContext {
     pub fn push(&mut self, time: Seconds, source: Source, target: &str, body: String) {
         let files = if target == USER { &mut self.model.given } else { &mut self.model.found };
         match source {
-            Source::Dcgm => self.devices.push_dcgm(time, target, &body),
             Source::Nvml | Source::Amdgpu => self.devices.push_driver(time, &body),
             Source::Host => self.cpus.push(time, &body),
             Source::Version => self.raw.version = Some(body),
@@ -74,19 +76,16 @@ impl Surroundings {
                 let hints: Hints = serde_json::from_str(&body).unwrap_or_default();
                 self.hints = hints.or(std::mem::take(&mut self.hints));
             }
-            Source::Metrics | Source::Unknown => {}
+            Source::Metrics | Source::Dcgm | Source::Unknown => {}
         }
     }
 
-    pub fn add_gpus_of(&mut self, other: &Self) {
-        self.devices.add(&other.devices);
-    }
-
-    pub fn resolve(self, scraped: Scraped) -> Resolved {
-        let Scraped { latest, end, server, engines, peers } = scraped;
+    /// Combines it with the metrics. The caller adds the replicas.
+    pub fn observe(self, scraped: ScrapedMetrics, peers: Peers) -> Observation {
+        let ScrapedMetrics { latest, end, server, engines, histograms, read_status } = scraped;
         let cost_per_hour = self.hints.cost_per_hour.map(|each| each * peers.replicas as f64);
         let hints = Hints { cost_per_hour, ..self.hints };
-        let mut setup = engine::KINDS[latest.kind].setup(self.raw, &latest, engines.len() / peers.replicas);
+        let mut setup = engine::KINDS[latest.kind].setup(self.raw, latest, engines.len() / peers.replicas);
         (setup.engines, setup.replicas) = (setup.engines * peers.replicas, peers.replicas);
         if peers.replicas > 1 {
             setup.share();
@@ -96,26 +95,45 @@ impl Surroundings {
         let telemetry = self.devices.summarize(expected_gpus(&setup), &server.windows, end);
         let telemetry = telemetry.map(|all| Telemetry { own: all.own.filter(|_| !peers.share_gpus), ..all });
         let gpu = deployment::identify_gpu(&hints, telemetry.as_ref());
-        inference::complete(&mut setup, engines, gpu.as_ref().ok().map(|gpu| &gpu.value), telemetry.as_ref());
-        let deployment = Deployment::new(gpu, &setup, &self.model, &hints, telemetry.as_ref());
+        inference::complete(
+            &mut setup,
+            &engines,
+            gpu.as_ref().ok().map(|gpu| &gpu.value),
+            telemetry.as_ref(),
+        );
+        let mut deployment = Deployment::new(gpu, &setup, &self.model, &hints, telemetry.as_ref());
         let own = telemetry.as_ref().and_then(|telemetry| telemetry.own.as_ref());
         // With some of the server's GPUs out of sight, their sum is not the server's power.
         let all_seen = own.filter(|own| deployment.gpu_count.is_none_or(|count| count as usize == own.count));
-        Resolved {
-            end,
-            power: all_seen.and_then(|own| own.power),
+        // Tokens are set against the cost and the power of as many GPUs as made them.
+        deployment.price.iter_mut().for_each(|price| price.value = price.value * peers.presence);
+        let price = deployment.price.map(|price| price.value);
+        let power =
+            all_seen.and_then(|own| own.power).filter(|_| (peers.presence - 1.0).abs() <= POWER_TOLERANCE);
+        Observation {
+            target: server.name.clone(),
+            measured: Measured::new(&server.windows, histograms, price, power),
+            traffic: Traffic::of(&server.windows),
+            mean_engines: engines.len() as f64 * peers.presence,
+            host: self.cpus.summarize(),
+            read_status,
             setup,
             deployment,
             telemetry,
-            host: self.cpus.summarize(),
+            server,
+            engines,
+            new_engines: Vec::new(),
+            replicas: Vec::new(),
+            end,
+            application: None,
         }
     }
 }
 
-fn expected_gpus(setup: &Setup) -> Expected<'_> {
+fn expected_gpus(setup: &Setup) -> ExpectedGpus<'_> {
     // A container numbers its GPUs afresh, so there only UUIDs mean the same to an exporter.
     let visible = setup.process.as_ref().and_then(|process| {
         process.variable(VISIBLE_DEVICES).filter(|list| list.starts_with("GPU-") || !process.is_contained())
     });
-    Expected { count: setup.gpu_count().map(|count| count as usize), visible }
+    ExpectedGpus { count: setup.gpu_count().map(|count| count as usize), visible }
 }

@@ -1,7 +1,7 @@
 //! The time that a fleet was watched, and the sum of replicas that were scraped at different moments in it.
 
-use super::Presence;
-use crate::observe::server::Record;
+use crate::observe::replica::Presence;
+use crate::observe::server::ServerRecord;
 use crate::observe::window::{Activity, MOST_WINDOWS, Window};
 use crate::sample::Source;
 use crate::serving::Counter;
@@ -18,15 +18,15 @@ const SLOWEST_ANSWERS: f64 = 5.0;
 /// A scrape that hangs is given up after this long, by us and by Prometheus, and no failure shows before.
 const LONGEST_SCRAPE: Seconds = Seconds(10.0);
 
-pub struct Span {
+pub struct FleetPeriod {
     start: Seconds,
     end: Seconds,
     /// Between two scrapes of a replica, typically.
     interval: Seconds,
 }
 
-impl Span {
-    pub fn new((start, end): (Seconds, Seconds), records: &[Record]) -> Self {
+impl FleetPeriod {
+    pub fn new((start, end): (Seconds, Seconds), records: &[ServerRecord]) -> Self {
         let mut intervals: Vec<_> = records.iter().filter_map(interval).collect();
         intervals.sort_by(f64::total_cmp);
         let median = intervals.get(intervals.len().saturating_sub(1) / 2);
@@ -35,19 +35,20 @@ impl Span {
 
     /// How much time a replica that was present may miss at either end: Prometheus spreads its scrapes over one
     /// interval, and in a longer run a few scrapes in a row may fail.
-    fn slack(&self, record: &Record) -> Seconds {
+    fn slack(&self, record: &ServerRecord) -> Seconds {
         let own = interval(record).map_or(self.interval, Seconds).min(self.interval * SLOWEST_ANSWERS);
         (self.interval.max(own) * JITTER).max((self.end - self.start) / 10.0)
     }
 
-    pub fn presence(&self, record: &Record) -> Presence {
+    pub fn presence(&self, record: &ServerRecord) -> Presence {
         // A pod that is shutting down fails a scrape or two, and then is scraped no more.
         let still_fails = |time: Seconds| self.end - time <= self.slack(record).max(LONGEST_SCRAPE);
-        let failing = record.last_failure.is_some_and(|time| time > record.last_seen && still_fails(time));
-        let failing = record.reception.errors.get(&Source::Metrics).filter(|_| failing);
+        let failing =
+            record.read_status.last_failure.is_some_and(|time| time > record.last_seen && still_fails(time));
+        let failing = record.read_status.errors.get(&Source::Metrics).filter(|_| failing);
         if self.end - record.last_seen > self.slack(record) {
             failing.cloned().map_or(Presence::Left, Presence::Silent)
-        } else if record.reception.restarted {
+        } else if record.read_status.restarted {
             Presence::Restarted
         } else if record.first_seen - self.start > self.slack(record) {
             Presence::Joined
@@ -57,7 +58,7 @@ impl Span {
     }
 
     /// The period in which each of these replicas was either measured or known to be absent.
-    pub fn common_to(&self, records: &[&Record]) -> (Seconds, Seconds) {
+    pub fn common_to(&self, records: &[&ServerRecord]) -> (Seconds, Seconds) {
         let earliest = records.iter().map(|record| record.first_seen).fold(self.end, Seconds::min);
         let latest = records.iter().map(|record| record.last_seen).fold(self.start, Seconds::max);
         let (mut start, mut end) = (earliest, latest);
@@ -73,7 +74,7 @@ impl Span {
     }
 
     /// What they did together from `start` to `end`, in even windows. An absent replica adds nothing.
-    pub fn sum(&self, records: &[&Record], (start, end): (Seconds, Seconds)) -> Vec<Activity> {
+    pub fn sum(&self, records: &[&ServerRecord], (start, end): (Seconds, Seconds)) -> Vec<Activity> {
         let throughput = |window: &Window| window.server.per_second(Counter::OutputTokens).unwrap_or(0.0);
         let best = records.iter().flat_map(|record| &record.windows).map(throughput).fold(0.0, f64::max);
         let count =
@@ -81,11 +82,11 @@ impl Span {
         let length = (end - start) / count as f64;
         let mut slots = vec![Vec::new(); count];
         // The new process did not answer the scrape before, so it worked for about one interval at most.
-        let recoveries: Vec<_> = (records.iter().flat_map(|record| &record.recoveries))
+        let restart_windows: Vec<_> = (records.iter().flat_map(|record| &record.restart_windows))
             .filter(|window| throughput(window) <= PLAUSIBLE_SPEEDUP * best)
             .map(|window| window.within_last(self.interval))
             .collect();
-        for window in records.iter().flat_map(|record| &record.windows).chain(&recoveries) {
+        for window in records.iter().flat_map(|record| &record.windows).chain(&restart_windows) {
             let (first, last) = ((window.start - start) / length, ((window.end - start) / length).ceil());
             slots.iter_mut().take(last as usize).skip(first as usize).for_each(|slot| slot.push(window));
         }
@@ -98,6 +99,6 @@ impl Span {
 }
 
 /// The mean number of seconds between its good scrapes.
-fn interval(record: &Record) -> Option<f64> {
-    ratio((record.last_seen - record.first_seen).0, record.reception.scrapes as f64 - 1.0)
+fn interval(record: &ServerRecord) -> Option<f64> {
+    ratio((record.last_seen - record.first_seen).0, record.read_status.scrapes as f64 - 1.0)
 }

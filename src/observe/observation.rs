@@ -1,0 +1,164 @@
+//! Everything that is known of a server after a measurement.
+
+use std::collections::BTreeMap;
+
+use super::application::Application;
+use super::deployment::Deployment;
+use super::gaps::Gaps;
+use super::gpu::{GpuUsage, Telemetry};
+use super::host::HostLoad;
+use super::measured::Measured;
+use super::replica::{Presence, Replica};
+use super::series::ActivitySeries;
+use super::traffic::Traffic;
+use crate::sample::{POD, ReadError, Source};
+use crate::serving::{Counter, ServerFacts, Setup, ShellCommand};
+use crate::span::Span;
+use crate::units::Seconds;
+
+/// One server, or a group of like replicas, over one measurement.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    /// The address that was scraped, or the first of them.
+    pub target: String,
+    pub setup: Setup,
+    pub deployment: Deployment,
+    pub telemetry: Option<Telemetry>,
+    pub host: Option<HostLoad>,
+    pub measured: Measured,
+    pub traffic: Option<Traffic>,
+    /// All engines together.
+    pub server: ActivitySeries,
+    /// Those that ran for long enough to be judged.
+    pub engines: Vec<ActivitySeries>,
+    /// Those that started too recently for that. They are still checked for failures, stalls and queues.
+    pub new_engines: Vec<ActivitySeries>,
+    /// How many made up `server`, on average over its time.
+    pub mean_engines: f64,
+    pub read_status: ReadStatus,
+    /// The servers that it is the sum of.
+    pub replicas: Vec<Replica>,
+    /// The Unix time at which the last window ends.
+    pub end: Seconds,
+    /// Set if the application's spans were given.
+    pub application: Option<Application>,
+}
+
+/// How many scrapes succeeded, and the failures and restarts among them.
+#[derive(Clone, Debug, Default)]
+pub struct ReadStatus {
+    pub scrapes: usize,
+    pub failed_scrapes: usize,
+    pub restarted: bool,
+    /// When the server or a replica restarted, as the measured time before each restart.
+    pub restarts: Vec<Seconds>,
+    /// The longest run of failed scrapes between two good ones of the same process.
+    pub longest_silence: Seconds,
+    /// Since the last good one.
+    pub failures_in_a_row: usize,
+    /// When a scrape last failed.
+    pub last_failure: Option<Seconds>,
+    /// The latest failure of each source.
+    pub errors: BTreeMap<Source, ReadError>,
+}
+
+impl Observation {
+    pub fn busiest_engine(&self) -> Option<&ActivitySeries> {
+        let output = |engine: &&ActivitySeries| engine.total.counts[Counter::OutputTokens].unwrap_or(0.0);
+        self.engines.iter().max_by(|one, other| output(one).total_cmp(&output(other)))
+    }
+
+    /// The name of its model, or else its address.
+    pub fn model(&self) -> &str {
+        self.setup.model.as_ref().unwrap_or(&self.target)
+    }
+
+    /// Those that still answered at the end.
+    pub fn present_replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas
+            .iter()
+            .filter(|replica| !matches!(replica.presence, Presence::Left | Presence::Silent(_)))
+    }
+
+    pub fn start(&self) -> Seconds {
+        self.end - self.server.total.duration
+    }
+
+    pub fn gaps(&self) -> Gaps {
+        Gaps::of(&self.server, &self.engines, self.gpu_usage())
+    }
+
+    pub fn add_spans(&mut self, spans: &[Span]) {
+        self.application = Some(Application::of(spans, self.start(), &self.gaps()));
+    }
+
+    pub fn gpu_usage(&self) -> Option<&GpuUsage> {
+        self.telemetry.as_ref()?.own.as_ref()
+    }
+
+    /// What a restart of this server has to suit.
+    pub fn facts(&self) -> ServerFacts<'_> {
+        let (deployment, total) = (&self.deployment, &self.server.total);
+        let slots = self.engines.iter().filter_map(|engine| engine.total.adapter_slots.peak());
+        ServerFacts {
+            setup: &self.setup,
+            gpu: deployment.gpu(),
+            gpu_memory: deployment.gpu_memory,
+            has_unified_memory: deployment.has_unified_memory,
+            model: deployment.model(),
+            checkpoint: deployment.checkpoint.as_ref().or(deployment.model()),
+            lora_slots: slots.reduce(f64::max),
+            drafts: total.per(Counter::DraftTokens, Counter::TokenGaps).unwrap_or(0.0),
+            is_running: true,
+        }
+    }
+
+    /// A command that puts load on the server, where it has an address.
+    pub fn load_command(&self) -> Option<ShellCommand> {
+        let address = Some(&self.target).filter(|target| !target.starts_with(POD))?;
+        let scheme = if address.contains("://") { "" } else { "http://" };
+        self.setup.launch.load_command(&self.setup, &format!("{scheme}{address}"))
+    }
+
+    /// Why these figures do not represent the server under load, if they do not.
+    pub fn data_problem(&self) -> Option<DataProblem> {
+        let total = &self.server.total;
+        let produced = |counter| total.counts[counter].is_some_and(|count| count > 0.0);
+        if self.read_status.restarted {
+            Some(DataProblem::Restarted)
+        } else if self.server.windows.len() < FEWEST_WINDOWS {
+            Some(DataProblem::TooShort)
+        } else if !total.has_traffic() {
+            Some(DataProblem::Idle)
+        } else if total.counts[Counter::OutputTokens].is_none() || total.running.mean().is_none() {
+            Some(DataProblem::SeriesMissing)
+        } else if !produced(Counter::OutputTokens) && !produced(Counter::PromptTokens) {
+            Some(DataProblem::NoProgress)
+        } else {
+            None
+        }
+    }
+}
+
+impl ReadStatus {
+    /// Even where a third of the scrapes fail, five in a row seldom do.
+    pub fn server_is_gone(&self) -> bool {
+        self.failures_in_a_row >= 5
+    }
+}
+
+/// Even where a third of the scrapes fail, fifteen in a row do so less than once in half a year.
+pub const OUTAGE: Seconds = Seconds(15.0);
+/// The fewest in which something can be seen to recur.
+const FEWEST_WINDOWS: usize = 3;
+
+/// Why a measurement cannot be diagnosed or compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DataProblem {
+    Restarted,
+    TooShort,
+    Idle,
+    SeriesMissing,
+    /// Requests were present and no token came out.
+    NoProgress,
+}

@@ -1,0 +1,34 @@
+//! One server of a fleet.
+
+use super::gpu::UnderLoad;
+use super::window::Activity;
+use crate::sample::ReadError;
+use crate::serving::Setup;
+use crate::units::Seconds;
+
+/// What is kept of each server that an observation adds up.
+#[derive(Clone, Debug)]
+pub struct Replica {
+    pub name: String,
+    pub presence: Presence,
+    /// What each engine did since its last start, by name.
+    pub engines: Vec<(String, Activity)>,
+    pub restarts: usize,
+    pub longest_silence: Seconds,
+    /// Where its GPUs can be told from the others'.
+    pub slowest_gpu: Option<UnderLoad>,
+    /// With its own command line and process, which a group's setup lacks.
+    pub setup: Setup,
+}
+
+/// For which part of the measurement a replica answered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Throughout,
+    Joined,
+    Restarted,
+    /// It is no longer scraped, as after a scale-down.
+    Left,
+    /// It is scraped and fails, for this reason.
+    Silent(ReadError),
+}
