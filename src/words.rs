@@ -55,6 +55,9 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// A smaller share would be printed as 0%.
+pub const LEAST_SHOWN: f64 = 0.005;
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", (share * 100.0).abs())
 }

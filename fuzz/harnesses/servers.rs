@@ -7,7 +7,7 @@ use super::{as_file, print, sections};
 use crate::engine::vllm::metrics;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::report::html::Page;
-use crate::report::{self, watch::Change};
+use crate::report::{self, watch::WatchEntry};
 use crate::sample::{Sample, Source};
 use crate::session::Session;
 use crate::session::watch::Watch;
@@ -59,10 +59,10 @@ pub fn judge(samples: &[Sample]) {
 
     let mut watch = Watch::new(Seconds(SECONDS.into()), targets);
     let news: Vec<_> = samples.iter().flat_map(|sample| watch.push(sample).events).collect();
-    let mut history = report::watch::view::History::default();
+    let mut history = report::watch::view::RecentEntries::default();
     for news in news.into_iter().chain(watch.finish()) {
         let time = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-        let change = Change { time, news, names_model: true, capture: None };
+        let change = WatchEntry { time, news, names_model: true, capture: None };
         std::hint::black_box((change.line(), report::json::watch(&change)));
         history.push(&change);
     }

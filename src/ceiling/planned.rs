@@ -4,7 +4,7 @@ use crate::model::efficiency::Factors;
 use crate::model::memory::{Ledger, splits_heads, usable_memory};
 use crate::model::{Calibration, predict};
 use crate::serving::{Config, Requests};
-use crate::units::{Bytes, Seconds, Tokens, TokensPerSecond};
+use crate::units::{Bytes, DollarsPerHour, Seconds, Tokens, TokensPerSecond};
 
 /// The largest tensor-parallel size that is ever proposed.
 pub const MOST_GPUS: u32 = 64;
@@ -65,6 +65,13 @@ pub struct Point {
     pub tpot_expected: Seconds,
     pub ceiling: TokensPerSecond,
     pub expected: TokensPerSecond,
+}
+
+impl Point {
+    /// Dollars for a million output tokens, at the expected throughput.
+    pub fn cost(&self, price: DollarsPerHour) -> f64 {
+        price.per_million_tokens_at_one_a_second() / self.expected.0
+    }
 }
 
 impl Plan {

@@ -295,6 +295,13 @@ impl Diagnosis {
         self.primary()?.choice.fixes.first()
     }
 
+    /// Whether a held cause is worth acting on now: the primary outlived a fix, or it has none and `held` is
+    /// more than its symptom.
+    pub fn is_next_in_line(&self, held: &Found) -> bool {
+        let is_stuck = self.has_bottleneck() && self.fix().is_none();
+        self.repeated.is_some() || is_stuck && held.silenced_by.is_none()
+    }
+
     pub fn primary(&self) -> Option<&Found> {
         match &self.verdict {
             Verdict::Found(found) => Some(found),

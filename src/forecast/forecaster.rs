@@ -35,6 +35,32 @@ pub struct Forecast {
     pub missed: Vec<Target>,
 }
 
+/// What a forecast comes to, on the whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Helps,
+    Hurts,
+    /// No more than two starts of one server differ by.
+    Negligible,
+}
+
+impl Forecast {
+    pub fn effect(&self) -> Effect {
+        match [self.gain, self.loss].map(|factor| factor > 1.0 + NOISE_FLOOR) {
+            [true, _] => Effect::Helps,
+            [false, true] => Effect::Hurts,
+            [false, false] => Effect::Negligible,
+        }
+    }
+
+    /// The requests that would run. By Little's law, they grow with the throughput and the time per token.
+    pub fn running(&self, from: &Observation) -> Option<f64> {
+        let faster = self.throughput.mid / from.measured.throughput?.value;
+        let slower = self.between_tokens.mid / from.measured.mean(Latency::BetweenTokens)?.value;
+        Some(from.server.total.mean_running()? * faster * slower).filter(|running| running.is_normal())
+    }
+}
+
 /// The parts of a [`Forecast`] by which fixes are ranked.
 #[derive(Clone, Debug)]
 pub struct Preview {

@@ -6,6 +6,6 @@ pub mod range;
 mod scenario;
 mod what_if;
 
-pub use self::forecaster::{Forecast, Forecaster, Preview};
+pub use self::forecaster::{Effect, Forecast, Forecaster, Preview};
 pub use self::scenario::NoForecast;
 pub use self::what_if::WhatIf;

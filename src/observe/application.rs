@@ -54,6 +54,20 @@ impl Application {
         }
     }
 
+    /// The gaps with no request by the task that explains them: their number and idle time, longest first.
+    pub fn idle_by_task(&self, gaps: &Gaps) -> Vec<(Option<&AppTask>, f64, Seconds)> {
+        let mut totals = Vec::<(Option<&AppTask>, f64, Seconds)>::new();
+        let owned = gaps.list.iter().zip(&self.gap_owners);
+        for (gap, owner) in owned.filter(|(gap, _)| gap.reason == GapReason::NoRequest) {
+            match totals.iter_mut().find(|(task, ..)| *task == owner.as_ref()) {
+                Some((_, number, idle)) => (*number, *idle) = (*number + 1.0, *idle + gap.idle),
+                None => totals.push((owner.as_ref(), 1.0, gap.idle)),
+            }
+        }
+        totals.sort_by(|one, other| other.2.0.total_cmp(&one.2.0));
+        totals
+    }
+
     /// Nearer to two agents at once than to one.
     pub fn ran_in_parallel(&self) -> Option<bool> {
         self.agents_at_once.map(|agents| agents >= 1.5)

@@ -11,10 +11,12 @@ use super::measured::Measured;
 use super::replica::{Presence, Replica};
 use super::series::ActivitySeries;
 use super::traffic::Traffic;
+use super::window::Activity;
 use crate::sample::{POD, ReadError, Source};
 use crate::serving::{Counter, ServerFacts, Setup, ShellCommand};
+use crate::source::prometheus::INTERVALS_WANTED;
 use crate::span::Span;
-use crate::units::Seconds;
+use crate::units::{Seconds, ratio};
 
 /// One server, or a group of like replicas, over one measurement.
 #[derive(Clone, Debug)]
@@ -94,6 +96,29 @@ impl Observation {
 
     pub fn gpu_usage(&self) -> Option<&GpuUsage> {
         self.telemetry.as_ref()?.own.as_ref()
+    }
+
+    /// An engine that was asleep through the last window.
+    pub fn sleeping_engine(&self) -> Option<&ActivitySeries> {
+        let is_asleep = |last: &Activity| last.asleep.mean() == Some(1.0) && !last.has_traffic();
+        self.engines.iter().find(|engine| engine.windows.last().is_some_and(is_asleep))
+    }
+
+    /// The requests that a restart would cut off, if there are any.
+    pub fn still_in_flight(&self) -> Option<f64> {
+        let is_live = !self.read_status.server_is_gone() && !self.setup.is_past;
+        Some(self.server.windows.last()?.in_flight.mean()?.round()).filter(|count| is_live && *count >= 1.0)
+    }
+
+    /// Where it holds too few scrapes: the time between them, and the duration that would hold enough.
+    pub fn sparse_scrapes(&self) -> Option<(Seconds, Seconds)> {
+        /// Scrapes this far apart are Prometheus's or those of a slow server.
+        const COARSE_SECONDS: f64 = 5.0;
+        let total = &self.engines.first()?.total;
+        let interval = ratio(total.duration.0, total.running.count()).filter(|gap| *gap >= COARSE_SECONDS)?;
+        // The two intervals that the ends of the measurement cut are lost at any duration.
+        let are_few = self.server.windows.len() as f64 + 2.0 < INTERVALS_WANTED;
+        are_few.then(|| (Seconds(interval.round()), Seconds(interval.round() * INTERVALS_WANTED)))
     }
 
     /// What a restart of this server has to suit.

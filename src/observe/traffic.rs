@@ -46,6 +46,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// The mean of so few cycles depends on where the measurement happened to cut them.
+    pub fn has_too_few_cycles(&self) -> bool {
+        const FEWEST_CYCLES: usize = 3;
+        self.kind == TrafficPattern::Bursts && self.cycles < FEWEST_CYCLES
+    }
+
     pub fn of(windows: &[Activity]) -> Option<Self> {
         let total = Activity::total(windows);
         let in_flight = total.in_flight.mean()?;

@@ -191,6 +191,25 @@ impl Activity {
         self.per(Counter::TokenGapSeconds, Counter::TokenGaps).map(Seconds)
     }
 
+    pub fn time_per_token(&self) -> Option<Seconds> {
+        Some(self.step_time()? / self.tokens_per_gap())
+    }
+
+    pub fn time_to_first_token(&self) -> Option<Seconds> {
+        self.per(Counter::FirstTokenSeconds, Counter::FirstTokens).map(Seconds)
+    }
+
+    /// Tokens are counted, but the histograms of latencies and lengths are missing.
+    pub fn lacks_histograms(&self) -> bool {
+        self.counts[Counter::OutputTokens].is_some() && self.counts[Counter::FirstTokens].is_none()
+    }
+
+    /// Where requests are few, the gauge misses those that come and go between scrapes.
+    pub fn mean_running(&self) -> Option<f64> {
+        let gauge = self.running.mean()?;
+        Some(if gauge < 1.0 { gauge.max(self.decoding().unwrap_or(0.0)) } else { gauge })
+    }
+
     /// The share of the time that its steps fill. Above 1 where several API servers each count them.
     pub fn stepping_share(&self) -> Option<f64> {
         Some(self.per_second(Counter::Steps)? * self.step_time()?.0)

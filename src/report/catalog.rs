@@ -27,10 +27,9 @@ pub fn document(gpus: &[Gpu], models: &[Model]) -> Document {
             count(kv),
         ]
     };
-    let mut document = Document::default();
-    document.push(Block::table(["GPU", "GiB", "GB/s", "16-bit TFLOPS", "$/hour"], gpus.iter().map(gpu)));
-    document.push(Block::table(["Model", "Size", "GiB", "KV KiB/token"], models.iter().map(model)));
-    document.then(Document::remark(
-        "Shared memory is the host's too. Any other model works from its config.json. `--format json` adds the sources.",
-    ))
+    let remark = "Shared memory is the host's too. Any other model works from its config.json. `--format json` \
+                  adds the sources.";
+    Document::of(Block::table(["GPU", "GiB", "GB/s", "16-bit TFLOPS", "$/hour"], gpus.iter().map(gpu)))
+        .with(Block::table(["Model", "Size", "GiB", "KV KiB/token"], models.iter().map(model)))
+        .then(Document::remark(remark))
 }

@@ -2,57 +2,41 @@
 
 use super::document::{Block, Cell, Document, Row, Tone};
 use super::figures::{self, or_unread};
-use super::{fix, forecast, status};
+use super::{changes, fix, forecast, status};
 use crate::delta::lines::{Figure, FigureChange, FigureValue, Movement};
 use crate::delta::traffic::TrafficShift;
-use crate::delta::{Confounder, Delta, DeltaVerdict, Difference, Side};
+use crate::delta::{Confounder, Delta, DeltaVerdict, Side};
 use crate::observe::histogram::QuantileBounds;
-use crate::serving::Latency;
+use crate::serving::{Latency, ShellCommand};
 use crate::session::Round;
 use crate::units::{Seconds, TokensPerSecond};
 use crate::words::{count, duration, figure, percent, rate, round_duration, span};
 
 pub fn comparison(after: &Round) -> Document {
-    let mut document = Document::default();
-    document.push(figures::title(&after.observation));
-    document.then(section(after, true))
+    Document::titled(figures::title(&after.observation)).then(section(after, after.rollback_command()))
 }
 
 /// Empty for a first round.
-pub fn section(round: &Round, with_command: bool) -> Document {
-    let mut document = Document::default();
-    let (Some(delta), after) = (&round.delta, &round.observation) else { return document };
+pub fn section(round: &Round, rollback: Option<ShellCommand>) -> Document {
+    let (Some(delta), after) = (&round.delta, &round.observation) else { return Document::default() };
     let (tone, title) = verdict(delta.verdict);
-    let changed = match settings(&delta.settings).join(", ") {
-        list if !list.is_empty() => format!("after {list}"),
-        _ if delta.settings_complete => "no setting changed".to_owned(),
-        _ => "no change among the settings that were read".to_owned(),
+    let changed = match changes::made(&delta.settings) {
+        Some(list) => &format!("after {list}"),
+        None if delta.settings_complete => "no setting changed",
+        None => "no change among the settings that were read",
     };
-    document.verdict(tone, title, changed);
-    if let Some(caveat) = caveat(delta) {
-        document.text(caveat);
-    }
     let price_mark = after.deployment.price.as_ref().map_or("", figures::estimate_mark);
-    document.push(Block::table(
-        ["", "before", "", "after", ""],
-        delta.lines.iter().map(|line| row(line, price_mark)),
-    ));
-
-    if let Some(forecast) = &round.forecast {
-        document.push(forecast::score(forecast, after));
-    }
-    if delta.verdict.is_regression() && !delta.settings.is_empty() {
-        let undo = |setting: &Difference| {
-            fix::movement(setting.name(), setting.new_value().as_ref(), setting.from.as_ref())
-        };
-        let command = delta.rollback.clone().filter(|_| with_command && !fix::is_supervised(after));
-        let mut rows = vec![Row::of("To go back", delta.settings.iter().map(undo))];
-        let needs = command.as_ref().map(|command| fix::shell_needs(command, after.setup.process.as_ref()));
-        rows.extend(fix::first_rows(needs.unwrap_or_default()));
-        document.push(Block::Rows(rows));
-        document.command(command);
-    }
-    document
+    let lines = delta.lines.iter().map(|line| row(line, price_mark));
+    let undo =
+        round.has_harmful_change().then(|| Row::of("To go back", delta.settings.iter().map(changes::undone)));
+    let needs = rollback.as_ref().map(|command| fix::shell_needs(command, after.setup.process.as_ref()));
+    Document::default()
+        .verdict(tone, title, changed)
+        .with(caveat(delta).map(Block::Text))
+        .with(Block::table(["", "before", "", "after", ""], lines))
+        .with(round.forecast.as_ref().map(|forecast| forecast::score(forecast, after)))
+        .rows(undo.into_iter().chain(fix::first_rows(needs.unwrap_or_default())))
+        .command(rollback)
 }
 
 pub fn verdict(verdict: DeltaVerdict) -> (Tone, &'static str) {
@@ -64,13 +48,6 @@ pub fn verdict(verdict: DeltaVerdict) -> (Tone, &'static str) {
         DeltaVerdict::TrafficChanged => (Tone::Plain, "Traffic changed"),
         DeltaVerdict::Inconclusive => (Tone::Plain, "Not comparable"),
     }
-}
-
-pub fn settings(settings: &[Difference]) -> Vec<String> {
-    settings
-        .iter()
-        .map(|setting| fix::movement(setting.name(), setting.from.as_ref(), setting.new_value().as_ref()))
-        .collect()
 }
 
 pub fn caveat(delta: &Delta) -> Option<String> {

@@ -1,13 +1,14 @@
 //! The report of one round: what was measured, the one cause, and its fix.
 
-use super::document::{Block, Document, Row, Tone};
+use super::document::{Document, Row};
 use super::figures::{self, or_unread};
-use super::{delta, fix, notes, readings, status, trace};
+use super::{changes, delta, fix, notes, readings, status};
+use crate::catalog::Model;
 use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
 use crate::diagnose::{Diagnosis, Found, Verdict};
 use crate::observe::{DataProblem, Observation};
-use crate::serving::Counter;
+use crate::serving::{Counter, Profiling, Spelling};
 use crate::session::status::Status;
 use crate::session::{NextStep, Round};
 use crate::targets::{TargetMetric, TargetOutcome, TargetReading, TargetResult};
@@ -17,63 +18,48 @@ use crate::words::{UNREAD, count, duration, figure, rate, round_duration, some_o
 /// A later round first says what the restart did, and then what is next.
 pub fn round(round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
-    let mut document = Document::default();
-    document.push(figures::title(observation));
+    let mut document = Document::titled(figures::title(observation));
     if !matches!(diagnosis.verdict, Verdict::Doubtful(DataProblem::Idle)) {
-        document.push(Block::Rows(figures::rows(observation, diagnosis.ceiling.as_ref().ok())));
+        document = document.rows(figures::rows(observation, diagnosis.ceiling.as_ref().ok()));
     }
-    document.push(Block::Rows(round.targets.iter().map(target).collect()));
-    document.push(Block::Rows(notes::rows(observation, diagnosis)));
+    document = document.rows(round.targets.iter().map(target)).rows(notes::rows(observation, diagnosis));
     if verbose {
-        document.push(Block::Rows(readings::gpu_details(observation)));
-        document.push(Block::Rows(origins(observation)));
-        document.push(Block::Rows(
-            diagnosis
-                .quiet
-                .iter()
-                .map(|(cause, why)| Row::new(&cause.id(), format!("quiet: {why}")))
-                .collect(),
-        ));
+        let quiet = diagnosis.quiet.iter().map(|(cause, why)| Row::new(&cause.id(), format!("quiet: {why}")));
+        document = document.rows(readings::gpu_details(observation)).rows(origins(observation)).rows(quiet);
     }
     // A report has one command to paste: the fix or the way back.
-    let document =
-        document.then(delta::section(round, round.next() != NextStep::Restart)).then(verdict(round, verbose));
-    document.then(trace::capture::section(observation, diagnosis))
+    let rollback = round.rollback_command().filter(|_| round.next() != NextStep::Restart);
+    let verdict =
+        diagnosis.primary().map_or_else(|| no_finding(round), |found| finding(found, round, verbose));
+    document.then(delta::section(round, rollback)).then(verdict).then(trace_capture(round))
 }
 
-fn verdict(round: &Round, verbose: bool) -> Document {
+fn no_finding(round: &Round) -> Document {
     let Round { observation, diagnosis, .. } = round;
-    let mut document = Document::default();
-    if let Some(found) = diagnosis.primary() {
-        return finding(found, round, verbose);
-    }
-    document.verdict(status::tone(round.status()), status::title(round), "");
-    match round.status() {
+    let command = observation.load_command().filter(|_| round.status() == Status::Idle);
+    let text = match round.status() {
         Status::Healthy => {
-            let is_preempted = observation.server.total.counts[Counter::Preemptions] > Some(0.0);
-            let calm = match is_preempted {
+            let calm = match observation.server.total.counts[Counter::Preemptions] > Some(0.0) {
                 true => "No lasting queue or stall, and preemptions do not recur.",
                 false => "No lasting queue, stall or preemption.",
             };
             let limit = diagnosis.limit.map(|cap| format!(" It is capped by {}.", limit(cap)));
-            document.text(format!("{calm}{}", limit.unwrap_or_default()));
+            format!("{calm}{}", limit.unwrap_or_default())
         }
         Status::Idle => {
-            let command = observation.load_command();
-            let end = if command.is_some() {
-                ", or send some (with the server's API key, if any, in OPENAI_API_KEY):"
-            } else {
-                "."
+            let end = match command {
+                Some(_) => ", or send some (with the server's API key, if any, in OPENAI_API_KEY):",
+                None => ".",
             };
-            document.text(format!(
-                "No request came, so there is nothing to judge. Measure under your real traffic{end}"
-            ));
-            document.command(command);
+            format!("No request came, so there is nothing to judge. Measure under your real traffic{end}")
         }
-        _ => document.text(status::reason(round).unwrap_or_default()),
-    }
-    document.push(Block::Rows(fix::headroom(diagnosis).into_iter().chain(held(diagnosis)).collect()));
-    document
+        _ => status::reason(round).unwrap_or_default(),
+    };
+    Document::default()
+        .verdict(status::tone(round.status()), status::title(round), "")
+        .text(text)
+        .command(command)
+        .rows(fix::headroom(diagnosis).into_iter().chain(held(diagnosis)))
 }
 
 fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
@@ -84,24 +70,19 @@ fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
         Confidence::Medium => "medium",
         Confidence::High => "high",
     };
-    let mut document = Document::default();
-    let tone = if found.cause.is_bottleneck() { Tone::Bad } else { Tone::Advice };
     let aside =
         format!("{} of {} windows · {confidence} confidence", finding.windows.held, finding.windows.of);
-    document.verdict(tone, found.cause.title(), aside);
-    document.text([evidence(found)].into_iter().chain(status::reason(round)).collect::<Vec<_>>().join(" "));
+    let text = Vec::from_iter([evidence(found)].into_iter().chain(status::reason(round))).join(" ");
+    let document =
+        Document::default().verdict(status::cause_tone(found.cause), found.cause.title(), aside).text(text);
 
     let mut rows = vec![Row::new("Threshold", &finding.threshold)];
     rows.extend(diagnosis.limit.map(|cap| Row::new("Capped by", limit(cap))));
     rows.extend(held(diagnosis));
     if let Some(later) = diagnosis.fix().filter(|_| round.next() == NextStep::GoBack) {
-        let changes = fix::edits(&later.edits).join(", ");
-        rows.push(Row::new(
-            "Next",
-            format!("go back first: the fix ({changes}) would leave that harm in place"),
-        ));
-        document.push(Block::Rows(rows));
-        return document;
+        let changes = changes::listed(&later.edits);
+        let next = format!("go back first: the fix ({changes}) would leave that harm in place");
+        return document.rows(rows.into_iter().chain([Row::new("Next", next)]));
     }
     rows.extend(fix::rows(found, diagnosis, verbose));
     document.then(fix::with_restart(rows, diagnosis.fix(), observation))
@@ -123,19 +104,33 @@ pub fn evidence(found: &Found) -> String {
     format!("{scope}: {}", found.finding.evidence)
 }
 
-/// Held causes are only named, until the primary outlives a fix or has none. Then those that are more
-/// than its symptoms come with their evidence and their own fix.
+/// Held causes are only named, but those that are next in line come with their evidence and their own fix.
 fn held(diagnosis: &Diagnosis) -> Vec<Row> {
-    let is_stuck = diagnosis.has_bottleneck() && diagnosis.fix().is_none();
-    let (forward, named): (Vec<_>, Vec<_>) = (diagnosis.held.iter())
-        .partition(|found| diagnosis.repeated.is_some() || is_stuck && found.silenced_by.is_none());
+    let (next, named): (Vec<_>, Vec<_>) =
+        diagnosis.held.iter().partition(|held| diagnosis.is_next_in_line(held));
     let row = |found: &&Found| {
-        let changes = found.choice.fixes.first().map(|fix| fix::edits(&fix.edits));
-        let story = format!("{}: {}", found.cause.title(), evidence(found));
-        Row::of("Also", [story].into_iter().chain(changes.into_iter().flatten()))
+        let changes = found.choice.fixes.first().map(|fix| changes::edits(&fix.edits));
+        let summary = format!("{}: {}", found.cause.title(), evidence(found));
+        Row::of("Also", [summary].into_iter().chain(changes.into_iter().flatten()))
     };
     let ids = (!named.is_empty()).then(|| Row::of("Held", named.iter().map(|found| found.cause.id())));
-    forward.iter().map(row).chain(ids).collect()
+    next.iter().map(row).chain(ids).collect()
+}
+
+/// Empty where the metrics tell enough.
+fn trace_capture(round: &Round) -> Document {
+    let Some(capture) = round.trace_capture() else { return Document::default() };
+    let (start_with, engine) = (capture.start_with, round.observation.setup.launch.spelling().engine);
+    let Profiling { start_path, stop_path, folder, .. } = capture.profiling;
+    let action = match capture.command {
+        Some(_) => "run this",
+        None => &format!("POST {start_path} and a second later {stop_path} to it"),
+    };
+    let remark = format!(
+        "To see inside the steps, start {engine} with `{start_with}` and {action} under load; requests stall \
+         while it writes. Then give `profile trace` a file from {folder}."
+    );
+    Document::remark(remark).command(capture.command)
 }
 
 fn limit(limit: Limit) -> &'static str {
@@ -169,56 +164,61 @@ pub(super) fn target(judged: &TargetResult) -> Row {
     Row::new("Target", format!("{} {outcome}: {basis}", judged.target))
 }
 
+/// Each setting, with where it was read.
 fn origins(observation: &Observation) -> Vec<Row> {
-    fn row<T>(label: &str, known: Option<&Known<T>>, show: impl Fn(&T) -> String) -> Row {
-        Row::new(label, or_unread(known, |known| format!("{}, {}", show(&known.value), origin(known.origin))))
-    }
     let (setup, deployment) = (&observation.setup, &observation.deployment);
-    let listed =
-        deployment.gpu().and_then(|gpu| gpu.price.as_ref()).map(|price| format!(" ({})", price.date));
-    let dated = listed
-        .filter(|_| deployment.price.is_some_and(|price| price.origin == Origin::Catalog))
-        .unwrap_or_default();
-    let where_set = [
-        setup.prefill_chunk.map(|limit| row("Long prefill", Some(&limit), |limit| count(limit.0))),
-        setup.lora_slots.map(|slots| row("LoRA slots", Some(&slots), u32::to_string)),
-        setup
-            .api_servers
-            .filter(|servers| servers.value > 1)
-            .map(|servers| row("API servers", Some(&servers), u32::to_string)),
-    ];
+    let spelling = setup.launch.spelling();
+    let row = |label, known: Option<(String, Origin)>| {
+        Row::new(label, or_unread(known, |(value, from)| format!("{value}, {}", origin(from, spelling))))
+    };
+    let is_listed = deployment.price.is_some_and(|price| price.origin == Origin::Catalog);
+    let listed = deployment.gpu().and_then(|gpu| gpu.price.as_ref()).filter(|_| is_listed);
+    let dated = listed.map(|price| format!(" ({})", price.date)).unwrap_or_default();
+    let memory_share = match shown(&setup.memory_share, f64::to_string) {
+        None if setup.takes_free_memory => Some(("all that is free".into(), Origin::Default)),
+        share => share,
+    };
+    let weights = |model: &Model| format!("{}, {} weights", model.kind(), model.weight_formats());
     let always = [
-        row("GPU", deployment.gpu.as_ref().ok(), |gpu| gpu.name.clone()),
-        row("Model", deployment.model.as_ref().ok(), |model| {
-            format!("{}, {} weights", model.kind(), model.weight_formats())
-        }),
-        row("Tensor parallel", setup.tensor_parallel.as_ref(), u32::to_string),
-        row("Seats", setup.seats.as_ref(), |seats| count(*seats)),
-        row("Token budget", setup.token_budget.as_ref(), |budget| count(budget.0)),
-        row("KV pool", setup.kv_pool.as_ref(), |pool| format!("{} tokens", count(pool.0))),
-        row("KV type", setup.kv_type_name.as_ref(), String::clone),
-        match setup.memory_share {
-            None if setup.takes_free_memory => Row::new("Memory share", "all that is free, vLLM's default"),
-            share => row("Memory share", share.as_ref(), f64::to_string),
-        },
-        row("Prefix caching", setup.prefix_caching.as_ref(), |on| if *on { "on" } else { "off" }.to_owned()),
-        row("Price", deployment.price.as_ref(), |price| format!("${} an hour{dated}", figure(price.0))),
+        row("GPU", shown(&deployment.gpu, |gpu| gpu.name.clone())),
+        row("Model", shown(&deployment.model, weights)),
+        row("Tensor parallel", shown(&setup.tensor_parallel, u32::to_string)),
+        row("Seats", shown(&setup.seats, |seats| count(*seats))),
+        row("Token budget", shown(&setup.token_budget, |budget| count(budget.0))),
+        row("KV pool", shown(&setup.kv_pool, |pool| format!("{} tokens", count(pool.0)))),
+        row("KV type", shown(&setup.kv_type_name, String::clone)),
+        row("Memory share", memory_share),
+        row("Prefix caching", shown(&setup.prefix_caching, |on| if *on { "on" } else { "off" }.into())),
+        row("Price", shown(&deployment.price, |price| format!("${} an hour{dated}", figure(price.0)))),
     ];
-    always.into_iter().chain(where_set.into_iter().flatten()).collect()
+    let where_set = [
+        ("Long prefill", shown(&setup.prefill_chunk, |limit| count(limit.0))),
+        ("LoRA slots", shown(&setup.lora_slots, u32::to_string)),
+        ("API servers", shown(&setup.api_servers.filter(|servers| servers.value > 1), u32::to_string)),
+    ];
+    let where_set = where_set.into_iter().filter(|(_, known)| known.is_some());
+    always.into_iter().chain(where_set.map(|(label, known)| row(label, known))).collect()
 }
 
-fn origin(origin: Origin) -> &'static str {
+fn shown<'a, T: 'a>(
+    known: impl IntoIterator<Item = &'a Known<T>>,
+    show: impl Fn(&T) -> String,
+) -> Option<(String, Origin)> {
+    known.into_iter().next().map(|known| (show(&known.value), known.origin))
+}
+
+fn origin(origin: Origin, Spelling { engine, config_file, server_info_path, .. }: Spelling) -> String {
     match origin {
-        Origin::Typed => "as you gave it",
-        Origin::CommandLine => "from vLLM's command line",
-        Origin::ConfigFile => "from vLLM's --config file",
-        Origin::ServerInfo => "from /server_info",
-        Origin::Log => "from vLLM's log",
-        Origin::Metrics => "from the server",
-        Origin::Driver => "from the driver",
-        Origin::ModelConfig => "from its config.json",
-        Origin::Catalog => "from the catalog",
-        Origin::Default => "vLLM's default",
-        Origin::Inferred => "inferred",
+        Origin::Typed => "as you gave it".into(),
+        Origin::CommandLine => format!("from {engine}'s command line"),
+        Origin::ConfigFile => format!("from {engine}'s {config_file} file"),
+        Origin::ServerInfo => format!("from {server_info_path}"),
+        Origin::Log => format!("from {engine}'s log"),
+        Origin::Metrics => "from the server".into(),
+        Origin::Driver => "from the driver".into(),
+        Origin::ModelConfig => "from its config.json".into(),
+        Origin::Catalog => "from the catalog".into(),
+        Origin::Default => format!("{engine}'s default"),
+        Origin::Inferred => "inferred".into(),
     }
 }

@@ -1,14 +1,16 @@
 //! A report's content, before it has a format.
 
+use crate::serving::ShellCommand;
 use crate::words::is_unprintable;
 
+/// A report as a list of blocks, which can be printed as text, Markdown or HTML.
 #[derive(Clone, Debug, Default)]
 pub struct Document(pub(super) Vec<Block>);
 
 #[derive(Clone, Debug)]
 pub enum Block {
     Title(String),
-    /// The line that the eye should find first.
+    /// The headline.
     Verdict {
         tone: Tone,
         title: String,
@@ -16,12 +18,11 @@ pub enum Block {
     },
     /// Belongs to the verdict or title above it.
     Text(String),
-    /// Stands by itself.
+    /// A paragraph that belongs to nothing above it.
     Remark(String),
     Rows(Vec<Row>),
     Table(Vec<Vec<Cell>>),
-    /// One line for a shell.
-    Command(String),
+    Command(ShellCommand),
 }
 
 #[derive(Clone, Debug)]
@@ -29,8 +30,17 @@ pub struct Row {
     pub label: String,
     /// A line may break between these.
     pub parts: Vec<String>,
-    /// A picture made of characters, or its legend. A web page draws its own.
-    pub is_sketch: bool,
+    pub style: RowStyle,
+}
+
+/// A web page draws its own pictures, and leaves out those made of characters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowStyle {
+    Words,
+    /// A picture made of characters, or its legend.
+    Picture,
+    /// A bar stands between its parts, filled to this share.
+    Gauge(f64),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,27 +61,38 @@ pub enum Tone {
 pub(super) const SEPARATOR: &str = " · ";
 
 impl Document {
-    pub fn push(&mut self, block: Block) {
-        if !matches!(&block, Block::Rows(rows) if rows.is_empty()) {
-            self.0.push(block);
-        }
-    }
-
-    pub fn verdict(&mut self, tone: Tone, title: impl Into<String>, aside: impl Into<String>) {
-        self.push(Block::Verdict { tone, title: title.into(), aside: aside.into() });
-    }
-
-    pub fn text(&mut self, text: impl Into<String>) {
-        self.push(Block::Text(text.into()));
-    }
-
-    /// Nothing, where there is none that can be printed.
-    pub fn command(&mut self, command: Option<impl ToString>) {
-        self.0.extend(command.map(|command| Block::Command(command.to_string())));
+    pub fn titled(title: impl Into<String>) -> Self {
+        Self::of(Block::Title(title.into()))
     }
 
     pub fn remark(text: impl Into<String>) -> Self {
-        Self(vec![Block::Remark(text.into())])
+        Self::of(Block::Remark(text.into()))
+    }
+
+    pub fn of(block: impl Into<Option<Block>>) -> Self {
+        Self::default().with(block)
+    }
+
+    pub fn with(mut self, block: impl Into<Option<Block>>) -> Self {
+        self.0.extend(block.into());
+        self
+    }
+
+    /// Adds nothing if there are none.
+    pub fn rows(self, rows: impl IntoIterator<Item = Row>) -> Self {
+        self.with(Some(Vec::from_iter(rows)).filter(|rows| !rows.is_empty()).map(Block::Rows))
+    }
+
+    pub fn verdict(self, tone: Tone, title: impl Into<String>, aside: impl Into<String>) -> Self {
+        self.with(Block::Verdict { tone, title: title.into(), aside: aside.into() })
+    }
+
+    pub fn text(self, text: impl Into<String>) -> Self {
+        self.with(Block::Text(text.into()))
+    }
+
+    pub fn command(self, command: Option<ShellCommand>) -> Self {
+        self.with(command.map(Block::Command))
     }
 
     pub fn with_before_verdict(mut self, details: Self) -> Self {
@@ -84,6 +105,12 @@ impl Document {
     pub fn then(mut self, more: Self) -> Self {
         self.0.extend(more.0);
         self
+    }
+}
+
+impl FromIterator<Self> for Document {
+    fn from_iter<I: IntoIterator<Item = Self>>(documents: I) -> Self {
+        documents.into_iter().fold(Self::default(), Self::then)
     }
 }
 
@@ -103,11 +130,20 @@ impl Row {
     }
 
     pub fn of(label: &str, parts: impl IntoIterator<Item = String>) -> Self {
-        Self { label: label.to_owned(), parts: parts.into_iter().collect(), is_sketch: false }
+        Self { label: label.to_owned(), parts: parts.into_iter().collect(), style: RowStyle::Words }
     }
 
-    pub fn sketch(self) -> Self {
-        Self { is_sketch: true, ..self }
+    pub fn picture(self) -> Self {
+        Self { style: RowStyle::Picture, ..self }
+    }
+
+    /// Its parts, for the formats that draw with characters.
+    pub(super) fn drawn_parts(&self) -> Vec<String> {
+        const CELLS: usize = 10;
+        let RowStyle::Gauge(share) = self.style else { return self.parts.clone() };
+        let full = (share * CELLS as f64).round() as usize;
+        let bar = "▇".repeat(full) + &"▁".repeat(CELLS.saturating_sub(full));
+        vec![self.parts.join(&format!("  {bar}  "))]
     }
 }
 
@@ -137,7 +173,7 @@ pub fn harmless(text: &str) -> String {
     text.replace(is_unprintable, "\u{fffd}")
 }
 
-/// The same values. JSON's own rules escape only the first 32 controls, and people print it too.
+/// Escapes what [`harmless`] replaces. JSON itself escapes only the first 32 controls, and people print it too.
 pub fn harmless_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {

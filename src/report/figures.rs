@@ -1,6 +1,6 @@
 //! The rows of what was measured. Unread is `-`, modelled is `(est)`, and `~` comes from the ceiling.
 
-use super::document::{Block, Row, SEPARATOR};
+use super::document::{Row, RowStyle, SEPARATOR};
 use super::readings;
 use crate::ceiling::Ceiling;
 use crate::ceiling::budget::{Budget, Part};
@@ -9,17 +9,12 @@ use crate::observe::gpu::Slowdown;
 use crate::serving::{Counter, Latency};
 use crate::stats::Estimate;
 use crate::units::{Bytes, Known, Seconds, TokensPerSecond};
-use crate::words::{UNREAD, count, counted, duration, figure, percent, rate, rounded};
+use crate::words::{LEAST_SHOWN, UNREAD, count, counted, duration, figure, percent, rate, rounded};
 
-const GAUGE_CELLS: f64 = 10.0;
 const BUDGET_CELLS: f64 = 50.0;
 
-pub fn title(observation: &Observation) -> Block {
-    Block::Title(subject(observation))
-}
-
 /// What was measured, and for how long.
-pub fn subject(observation: &Observation) -> String {
+pub fn title(observation: &Observation) -> String {
     let (setup, deployment) = (&observation.setup, &observation.deployment);
     let several = deployment
         .gpu_count
@@ -35,7 +30,11 @@ pub fn subject(observation: &Observation) -> String {
             all => Some(format!("{} of {all} replicas judged", setup.replicas)),
         },
         (setup.engines > setup.replicas).then(|| format!("{} engines", setup.engines)),
-        Some(format!("vLLM {}", setup.release_name.as_deref().unwrap_or(UNREAD))),
+        Some(format!(
+            "{} {}",
+            setup.launch.spelling().engine,
+            setup.release_name.as_deref().unwrap_or(UNREAD)
+        )),
         Some(format!("{:.0} s", observation.server.total.duration.0)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(SEPARATOR)
@@ -70,15 +69,12 @@ pub fn seconds(estimate: Estimate) -> String {
 
 fn throughput(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
     let delivered = observation.measured.throughput.map(|throughput| TokensPerSecond(throughput.value));
-    let mut text = or_unread(delivered, rate);
-    if let Some((delivered, ceiling)) = delivered.zip(ceiling) {
-        let share = delivered / ceiling.throughput;
-        let full = (share * GAUGE_CELLS).round() as usize;
-        let gauge = "▇".repeat(full) + &"▁".repeat((GAUGE_CELLS as usize).saturating_sub(full));
-        let most = rate(TokensPerSecond(rounded(ceiling.throughput.0, 2)));
-        text += &format!("  {gauge}  ~{} of the ~{most} ceiling", percent(share));
-    }
-    Row::new("Throughput", text)
+    let Some((delivered, ceiling)) = delivered.zip(ceiling) else {
+        return Row::new("Throughput", or_unread(delivered, rate));
+    };
+    let (share, most) = (delivered / ceiling.throughput, TokensPerSecond(rounded(ceiling.throughput.0, 2)));
+    let parts = [rate(delivered), format!("~{} of the ~{} ceiling", percent(share), rate(most))];
+    Row { style: RowStyle::Gauge(share), ..Row::of("Throughput", parts) }
 }
 
 fn latency(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
@@ -164,11 +160,11 @@ fn budget(budget: &Budget) -> [Row; 2] {
         so_far += share;
         let cells = ((so_far * BUDGET_CELLS).round() as usize).saturating_sub(bar.chars().count());
         bar.extend(std::iter::repeat_n(glyph, cells));
-        if cells > 0 && share * 100.0 >= 0.5 {
+        if cells > 0 && share >= LEAST_SHOWN {
             legend.push(format!("{glyph} {name} {}", percent(share)));
         }
     }
-    [Row::new("Time (est)", bar), Row::of("", legend)].map(Row::sketch)
+    [Row::new("Time (est)", bar), Row::of("", legend)].map(Row::picture)
 }
 
 pub fn glyph_and_name(part: Part) -> (char, &'static str) {

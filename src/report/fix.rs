@@ -2,33 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::document::{Block, Document, Row};
-use super::{forecast, notes};
+use super::changes::edits;
+use super::document::{Document, Row};
+use super::forecast;
 use crate::diagnose::candidate::{Benefit, GpuAssumption, Price};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::{Diagnosis, Found};
 use crate::observe::Observation;
-use crate::serving::{Edit, FlagValue, Process, ShellCommand, Supervisor};
+use crate::serving::{Process, Setup, ShellCommand, Supervisor};
 use crate::words::counted;
 
-/// `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`, `remove --gpu-memory-utilization 0.45`.
-pub fn movement(name: &str, from: Option<&FlagValue>, to: Option<&FlagValue>) -> String {
-    use FlagValue::{Off, On};
-    let with = |value: &FlagValue| format!("{name} {value}").trim_end().to_owned();
-    match (from, to) {
-        (Some(Off), None | Some(On)) => format!("turn on {name}"),
-        (None | Some(On), Some(Off)) => format!("turn off {name}"),
-        (Some(from), Some(to)) => format!("{name} {from} → {to}"),
-        (None, Some(to)) => format!("add {}", with(to)),
-        (from, None) => format!("remove {}", with(from.unwrap_or(&On))),
-    }
-}
-
-pub fn edits(edits: &[Edit]) -> Vec<String> {
-    edits.iter().map(|edit| movement(&edit.flag, edit.from.as_ref(), edit.to.as_ref())).collect()
-}
-
-pub fn price(price: Price) -> &'static str {
+fn price(price: Price) -> &'static str {
     match price {
         Price::Nothing => "nothing",
         Price::GpuMemory => "nothing, unless another process needs this GPU's free memory",
@@ -72,51 +56,48 @@ pub fn headroom(diagnosis: &Diagnosis) -> Option<Row> {
 
 /// `rows`, then how to restart with `fix`, and the command if one is to be pasted.
 pub fn with_restart(mut rows: Vec<Row>, fix: Option<&Fix>, observation: &Observation) -> Document {
-    let command = fix.and_then(|fix| observation.setup.restart_command(&fix.edits));
-    let command = command.filter(|_| !is_supervised(observation));
+    let command = fix.and_then(|fix| observation.setup.command_to_paste(&fix.edits));
     if let Some(fix) = fix {
         rows.extend(first_rows(preparations(fix, command.as_ref(), observation)));
-        rows.push(Row::new("Restart", how_to_restart(observation, command.as_ref())));
-        rows.extend(notes::config_file(&fix.edits, &observation.setup, command.is_some()));
+        rows.push(Row::new("Restart", how_to_restart(observation, command.is_some())));
+        rows.extend(config_file(fix, &observation.setup, command.is_some()));
     }
-    let mut document = Document::default();
-    document.push(Block::Rows(rows));
-    document.command(command);
-    document
+    Document::default().rows(rows).command(command)
 }
 
-/// A supervisor would start the old command again, so the change belongs in its definition.
-pub fn is_supervised(observation: &Observation) -> bool {
-    observation.setup.process.as_ref().is_some_and(|process| process.supervisor.is_some())
-}
-
-fn how_to_restart(observation: &Observation, command: Option<&ShellCommand>) -> String {
+fn how_to_restart(observation: &Observation, has_command: bool) -> String {
     if observation.replicas.len() > 1 {
         return "make this change in each replica, and restart them one at a time".into();
     }
-    let process = observation.setup.process.as_ref();
-    let how = match (process.map(|process| (process.pid, &process.supervisor)), command) {
-        (Some((_, Some(Supervisor::Container))), _) => {
-            "change the container's arguments and create it anew".to_owned()
-        }
-        (Some((_, Some(Supervisor::Kubernetes))), _) => "change the pod's args and roll it out".to_owned(),
-        (Some((_, Some(Supervisor::Systemd { unit }))), _) => {
-            format!("change ExecStart in {unit} and restart it")
-        }
-        (Some((pid, None)), Some(_)) => {
-            // Its API server waits for open streams, although their engine is gone.
+    let (process, engine) = (observation.setup.process.as_ref(), observation.setup.launch.spelling().engine);
+    let how = match (process.and_then(|process| process.supervisor.as_ref()), process) {
+        (Some(Supervisor::Container), _) => "change the container's arguments and create it anew".into(),
+        (Some(Supervisor::Kubernetes), _) => "change the pod's args and roll it out".into(),
+        (Some(Supervisor::Systemd { unit }), _) => format!("change ExecStart in {unit} and restart it"),
+        _ if !has_command => format!("make this change in {engine}'s arguments and start it again"),
+        // Its API server waits for open streams, although their engine is gone.
+        (None, Some(Process { pid, .. })) => {
             format!("stop it with `kill {pid}` (-9 if open streams keep it), then run the command below")
         }
-        (None, Some(_)) => "stop vLLM, and when it has gone run the command below".to_owned(),
-        (_, None) => "make this change in vLLM's arguments and start it again".to_owned(),
+        (None, None) => format!("stop {engine}, and when it has gone run the command below"),
     };
-    let in_flight =
-        observation.server.windows.last().and_then(|window| window.in_flight.mean()).filter(|count| {
-            *count >= 0.5 && !observation.read_status.server_is_gone() && !observation.setup.is_past
-        });
-    let cut_off = in_flight
-        .map(|requests| format!("; this cuts off {} in flight", counted(requests.round(), "request")));
-    how + cut_off.as_deref().unwrap_or_default()
+    match observation.still_in_flight() {
+        Some(requests) => format!("{how}; this cuts off {} in flight", counted(requests, "request")),
+        None => how,
+    }
+}
+
+/// Where a flag that is to change lives in the config file, which the restart command leaves as it is.
+fn config_file(fix: &Fix, setup: &Setup, has_command: bool) -> Option<Row> {
+    let in_file = setup.launch.config_file_edits(setup, &fix.edits)?;
+    let advice = match (has_command, in_file.is_spelled_out) {
+        (false, _) => "make the change there",
+        (true, false) => "the command overrides that; to keep the change, make it there",
+        (true, true) => {
+            "no flag undoes that, so the command spells the file out; to keep the change, make it there"
+        }
+    };
+    Some(Row::new("Config", format!("{} sets {}: {advice}", in_file.path, in_file.keys.join(" and "))))
 }
 
 /// What must be done or checked before a restart with `fix`.

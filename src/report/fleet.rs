@@ -2,22 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::document::{Block, Document, Row, Tone};
+use super::document::{Block, Document, Row};
 use super::figures::or_unread;
-use super::{delta, diagnosis, fix, replicas, rounds, status};
-use crate::observe::Observation;
+use super::{changes, delta, diagnosis, replicas, rounds, status};
 use crate::observe::replica::Presence;
 use crate::session::Round;
 use crate::session::fleet_round::FleetRound;
 use crate::session::wait::GroupWait;
-use crate::source::prometheus::INTERVALS_WANTED;
-use crate::units::{Seconds, ratio};
+use crate::units::Seconds;
 use crate::words::{count, exact_duration, some_of};
 
 /// Leaves the verdict half of the line.
 const MODEL_WIDTH: usize = 26;
-/// Scrapes this far apart are Prometheus's or those of a slow server, and a usual window holds few.
-const COARSE_SECONDS: f64 = 5.0;
 
 /// With `verbose`, every group in full. The most pressing comes last, next to the prompt.
 pub fn diagnosis(fleet: &FleetRound, verbose: bool) -> Document {
@@ -26,14 +22,13 @@ pub fn diagnosis(fleet: &FleetRound, verbose: bool) -> Document {
     groups.fold(overview(fleet, "Verdict (-v shows each in full)"), Document::then)
 }
 
-/// The most pressing one also says what holds for the whole fleet.
+/// The most pressing group's report also carries the notes on the whole fleet.
 pub(super) fn group(fleet: &FleetRound, round: &Round, verbose: bool) -> Document {
     let in_fleet = fleet.rounds().len() > 1 || !fleet.caveats.unread.is_empty();
     let has_rows = in_fleet || round.observation.replicas.iter().flat_map(|one| &one.engines).count() > 1;
     let mut details = if has_rows { replicas::table(round) } else { Document::default() };
     if std::ptr::eq(round, fleet.lead()) {
-        let notes = notes(fleet).into_iter().map(|note| Row::new("Note", note));
-        details.push(Block::Rows(absences(fleet).into_iter().chain(notes).collect()));
+        details = details.rows(remarks(fleet));
     }
     diagnosis::round(round, verbose).with_before_verdict(details).then(replicas::restarts(round))
 }
@@ -43,9 +38,8 @@ pub(super) fn overview(fleet: &FleetRound, last_heading: &str) -> Document {
         let observation = &round.observation;
         let verdict = match round.diagnosis.primary() {
             Some(found) => {
-                let changes = round.diagnosis.fix().map(|fix| fix::edits(&fix.edits).join(", "));
-                let tone = if found.cause.is_bottleneck() { Tone::Bad } else { Tone::Advice };
-                tone.cell(found.cause.id() + &changes.map(|list| format!(": {list}")).unwrap_or_default())
+                let changes = round.diagnosis.fix().map(|fix| format!(": {}", changes::listed(&fix.edits)));
+                status::cause_tone(found.cause).cell(found.cause.id() + &changes.unwrap_or_default())
             }
             None => status::name(round.status()).into(),
         };
@@ -56,12 +50,12 @@ pub(super) fn overview(fleet: &FleetRound, last_heading: &str) -> Document {
             verdict,
         ]
     };
-    let mut document = Document::default();
-    if fleet.rounds().len() > 1 {
-        document
-            .push(Block::table(["Model", "Replicas", "tok/s", last_heading], fleet.rounds().iter().map(row)));
-    }
-    document
+    let head = ["Model", "Replicas", "tok/s", last_heading];
+    Document::of((fleet.rounds().len() > 1).then(|| Block::table(head, fleet.rounds().iter().map(row))))
+}
+
+fn remarks(fleet: &FleetRound) -> impl Iterator<Item = Row> {
+    absences(fleet).into_iter().chain(notes(fleet).into_iter().map(|note| Row::new("Note", note)))
 }
 
 /// The replicas that were not there throughout, by what happened to them.
@@ -97,29 +91,18 @@ pub(super) fn notes(fleet: &FleetRound) -> Vec<String> {
     });
     let vanished =
         fleet.vanished.iter().map(|model| format!("{model} was in the earlier run, and is not in this one."));
-    differences.chain(unused).chain(vanished).chain(few_scrapes(&fleet.lead().observation)).collect()
-}
-
-fn few_scrapes(observation: &Observation) -> Option<String> {
-    let total = &observation.engines.first()?.total;
-    let interval =
-        ratio(total.duration.0, total.running.count()).filter(|seconds| *seconds >= COARSE_SECONDS)?.round();
-    let windows = observation.server.windows.len();
-    // The two intervals that the ends of the window cut are lost at any duration.
-    (windows as f64 + 2.0 < INTERVALS_WANTED).then(|| {
-        let enough = exact_duration(Seconds(interval * INTERVALS_WANTED)).replace(' ', "");
+    let few_scrapes = fleet.lead().observation.sparse_scrapes().map(|(Seconds(interval), enough)| {
+        let enough = exact_duration(enough).replace(' ', "");
         format!("With a scrape every {interval} s, this window holds few. Use --duration {enough} or more.")
-    })
+    });
+    differences.chain(unused).chain(vanished).chain(few_scrapes).collect()
 }
 
 pub fn comparison(after: &FleetRound) -> Document {
     let (compared, new): (Vec<_>, Vec<_>) = after.rounds().iter().partition(|round| round.delta.is_some());
-    let mut document =
-        compared.into_iter().rev().map(delta::comparison).fold(Document::default(), Document::then);
     let new = new.iter().map(|round| format!("{} was not in the earlier run.", round.observation.model()));
-    let notes = notes(after).into_iter().chain(new).map(|note| Row::new("Note", note));
-    document.push(Block::Rows(absences(after).into_iter().chain(notes).collect()));
-    document
+    let rows = remarks(after).chain(new.map(|note| Row::new("Note", note)));
+    Document::from_iter(compared.into_iter().rev().map(delta::comparison)).rows(rows)
 }
 
 /// Which replicas a forecast is not for.
@@ -131,9 +114,7 @@ pub fn forecast_scope(fleet: &FleetRound) -> Document {
             format!("This is for {}. The other replicas differ: measure them apart.", some_of(&names));
         rows.push(Row::new("Note", scope));
     }
-    let mut document = Document::default();
-    document.push(Block::Rows(rows));
-    document
+    Document::default().rows(rows)
 }
 
 pub fn waiting(waits: &GroupWait) -> String {

@@ -2,15 +2,15 @@
 
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{self, or_unread, seconds};
-use super::{fix, notes};
+use super::{changes, notes};
 use crate::forecast::headroom::{Headroom, Until};
 use crate::forecast::range::Range;
-use crate::forecast::{Forecast, WhatIf};
+use crate::forecast::{Effect, Forecast, WhatIf};
 use crate::model::Bound;
 use crate::observe::Observation;
-use crate::serving::Latency;
+use crate::serving::{Latency, Severity};
 use crate::session::Round;
-use crate::stats::{Estimate, NOISE_FLOOR};
+use crate::stats::Estimate;
 use crate::units::{Seconds, TokensPerSecond};
 use crate::words::{count, duration, figure, percent, rate, rounded, span};
 
@@ -69,13 +69,10 @@ pub fn headroom(headroom: &Headroom) -> String {
 pub fn score(forecast: &Forecast, after: &Observation) -> Block {
     let row = |label: &str, range: Option<Range>, outcome: Option<Estimate>, show: fn(f64) -> String| {
         let (range, outcome) = (range?, outcome?.value);
-        let judgement = match outcome / range.mid - 1.0 {
-            _ if range.holds(outcome) => Tone::Good.cell("as forecast"),
-            off => Tone::Advice.cell(format!(
-                "missed: {} {}",
-                percent(off),
-                if off > 0.0 { "higher" } else { "lower" }
-            )),
+        let side = if outcome > range.mid { "higher" } else { "lower" };
+        let judgement = match range.holds(outcome) {
+            true => Tone::Good.cell("as forecast"),
+            false => Tone::Advice.cell(format!("missed: {} {side}", percent(outcome / range.mid - 1.0))),
         };
         Some([label.into(), band(range, show).into(), show(outcome).into(), judgement])
     };
@@ -92,29 +89,25 @@ pub fn score(forecast: &Forecast, after: &Observation) -> Block {
 pub fn document(round: &Round, answer: &WhatIf) -> Document {
     let WhatIf { edits, forecast, obstacle } = answer;
     let (observation, measured) = (&round.observation, &round.observation.measured);
-    let mut document = Document::default();
-    document.push(figures::title(observation));
-    let changes = Some(fix::edits(edits).join(", ")).filter(|list| !list.is_empty());
-    let changes = changes.unwrap_or_else(|| "no setting changed".into());
+    let document = Document::titled(figures::title(observation));
+    let changes = if edits.is_empty() { "no setting changed".into() } else { changes::listed(edits) };
     let forecast = match forecast {
         Ok(forecast) => forecast,
         Err(reason) => {
-            document.verdict(Tone::Plain, "Cannot be known from here", changes);
             let next = match obstacle {
-                None => " Restart with it, and `profile diagnose --baseline` measures it.".into(),
-                Some(obstacle) if obstacle.reason == *reason => String::new(),
-                Some(obstacle) => format!(" And {obstacle}."),
+                None => " Restart with it, and `profile diagnose --baseline` measures it.",
+                Some(obstacle) if obstacle.severity == Severity::Futile => "",
+                Some(obstacle) => &format!(" And {obstacle}."),
             };
-            document.text(format!("No forecast: {reason}.{next}"));
-            return document;
+            let text = format!("No forecast: {reason}.{next}");
+            return document.verdict(Tone::Plain, "Cannot be known from here", changes).text(text);
         }
     };
-    let (tone, title) = match forecast.gain {
-        gain if gain > 1.0 + NOISE_FLOOR => (Tone::Good, "Would help"),
-        _ if forecast.loss > 1.0 + NOISE_FLOOR => (Tone::Bad, "Would hurt"),
-        _ => (Tone::Advice, "Would change little"),
+    let (tone, title) = match forecast.effect() {
+        Effect::Helps => (Tone::Good, "Would help"),
+        Effect::Hurts => (Tone::Bad, "Would hurt"),
+        Effect::Negligible => (Tone::Advice, "Would change little"),
     };
-    document.verdict(tone, title, changes);
     let mean = |latency| or_unread(measured.mean(latency), seconds);
     let first_token =
         if forecast.overloaded { GROWING_QUEUE.into() } else { or_unread(forecast.first_token, latency) };
@@ -137,16 +130,12 @@ pub fn document(round: &Round, answer: &WhatIf) -> Document {
             or_unread(forecast.dollars_per_million_tokens, |range| band(range, figure)),
         ],
     ];
-    document.push(Block::table(["", "now", "forecast (est), 9 times in 10"], rows));
-    let mut rows: Vec<_> =
-        forecast.missed.iter().map(|target| Row::new("Target", format!("would miss {target}"))).collect();
-    rows.extend(
-        forecast
-            .gpus_needed
-            .map(|gpus| Row::new("Needs", format!("{gpus} GPUs, which is more than it uses now"))),
-    );
-    rows.extend(obstacle.as_ref().map(|obstacle| Row::new("But", obstacle.to_string())));
-    rows.extend(notes::rows(observation, &round.diagnosis));
-    document.push(Block::Rows(rows));
-    document
+    let missed = forecast.missed.iter().map(|target| Row::new("Target", format!("would miss {target}")));
+    let more_gpus = |gpus| Row::new("Needs", format!("{gpus} GPUs, which is more than it uses now"));
+    let remarks = missed
+        .chain(forecast.gpus_needed.map(more_gpus))
+        .chain(obstacle.as_ref().map(|obstacle| Row::new("But", obstacle.to_string())))
+        .chain(notes::rows(observation, &round.diagnosis));
+    let table = Block::table(["", "now", "forecast (est), 9 times in 10"], rows);
+    document.verdict(tone, title, changes).with(table).rows(remarks)
 }

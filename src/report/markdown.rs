@@ -20,7 +20,7 @@ fn block(block: &Block) -> String {
         }
         Block::Text(text) | Block::Remark(text) => paragraph(text),
         Block::Rows(rows) => {
-            let items = rows.iter().map(|row| match row.parts.join(SEPARATOR) {
+            let items = rows.iter().map(|row| match row.drawn_parts().join(SEPARATOR) {
                 text if row.label.is_empty() => format!("  {}", paragraph(&text)),
                 text => format!("- **{}:** {}", escape(&row.label), escape(&text)),
             });
@@ -37,7 +37,7 @@ fn block(block: &Block) -> String {
             lines.join("\n")
         }
         // One line that starts with a word cannot close the fence.
-        Block::Command(command) => format!("```sh\n{}\n```", harmless(command)),
+        Block::Command(command) => format!("```sh\n{}\n```", harmless(&command.to_string())),
     }
 }
 

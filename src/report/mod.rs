@@ -1,8 +1,12 @@
 //! Words and layout. Each report is built once as a [`Document`], which then becomes text, Markdown or HTML.
+//!
+//! It decides nothing: every judgement and every choice of advice is made in the folders below.
 
 pub mod catalog;
-pub mod delta;
-pub mod diagnosis;
+pub mod ceiling;
+mod changes;
+mod delta;
+mod diagnosis;
 pub mod document;
 mod figures;
 mod fix;
@@ -12,7 +16,6 @@ pub mod html;
 pub mod json;
 mod markdown;
 mod notes;
-pub mod plan;
 mod readings;
 mod replicas;
 pub mod rounds;

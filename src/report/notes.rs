@@ -3,14 +3,11 @@
 use super::document::Row;
 use crate::calibrate::NotModelled;
 use crate::diagnose::Diagnosis;
+use crate::observe::Observation;
 use crate::observe::deployment::{HintConflict, Unidentified};
 use crate::observe::traffic::TrafficPattern;
-use crate::observe::{ActivitySeries, Observation};
 use crate::sample::Source;
-use crate::serving::{Counter, Edit, Mismatch, Setup, UnreadFlags};
-
-/// The mean of fewer cycles than this depends on where the window happened to cut them.
-const FEWEST_CYCLES: usize = 3;
+use crate::serving::{Mismatch, UnreadFlags};
 
 pub fn rows(observation: &Observation, diagnosis: &Diagnosis) -> Vec<Row> {
     all(observation, diagnosis).into_iter().map(|note| Row::new("Note", note)).collect()
@@ -20,7 +17,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
     let ceiling = diagnosis.ceiling.as_ref().err().and_then(|reason| no_ceiling(reason, observation));
     let conflicts = observation.deployment.conflicts.iter().map(|each| conflict(each, observation));
     let others = [
-        read_status(observation),
+        failed_scrapes(observation),
         histograms(observation),
         sleep(observation),
         traffic(observation),
@@ -52,7 +49,7 @@ fn conflict(conflict: &HintConflict, observation: &Observation) -> String {
     }
 }
 
-fn read_status(observation: &Observation) -> Option<String> {
+fn failed_scrapes(observation: &Observation) -> Option<String> {
     let read_status = &observation.read_status;
     let (failed, error) = (read_status.failed_scrapes, read_status.errors.get(&Source::Metrics)?);
     let cause = error.cause();
@@ -64,9 +61,7 @@ fn read_status(observation: &Observation) -> Option<String> {
 }
 
 fn histograms(observation: &Observation) -> Option<String> {
-    let counts = &observation.server.total.counts;
-    let are_missing = counts[Counter::OutputTokens].is_some() && counts[Counter::FirstTokens].is_none();
-    are_missing.then(|| {
+    observation.server.total.lacks_histograms().then(|| {
         "The scrape has no classic histograms, so latencies and lengths are unread. Scrape vLLM directly, or \
          have the collector keep them (in Prometheus, always_scrape_classic_histograms)."
             .into()
@@ -74,12 +69,9 @@ fn histograms(observation: &Observation) -> Option<String> {
 }
 
 fn sleep(observation: &Observation) -> Option<String> {
-    let is_asleep = |engine: &&ActivitySeries| {
-        engine.windows.last().is_some_and(|last| last.asleep.mean() == Some(1.0) && !last.has_traffic())
-    };
-    let sleeper = observation.engines.iter().find(is_asleep)?;
+    let (sleeper, path) = (observation.sleeping_engine()?, observation.setup.launch.spelling().wake_path);
     let name = if observation.engines.len() > 1 { &sleeper.name } else { "the engine" };
-    Some(format!("No request will be served while {name} is asleep. POST /wake_up wakes it."))
+    Some(format!("No request will be served while {name} is asleep. POST {path} wakes it."))
 }
 
 fn traffic(observation: &Observation) -> Option<String> {
@@ -91,7 +83,7 @@ fn traffic(observation: &Observation) -> Option<String> {
         TrafficPattern::Shifted => {
             "The load changed during the measurement. Measure again under a steady one.".into()
         }
-        TrafficPattern::Bursts if traffic.cycles < FEWEST_CYCLES => {
+        _ if traffic.has_too_few_cycles() => {
             "The load cycles about as slowly as this window. Use a longer --duration.".into()
         }
         _ => return None,
@@ -101,22 +93,34 @@ fn traffic(observation: &Observation) -> Option<String> {
 pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<String> {
     let why = match reason {
         NotModelled::Unidentified(Unidentified::GpuUnread) => {
-            let model = if matches!(observation.deployment.model, Err(Unidentified::ModelUnread)) { ", and the model's config.json with --model" } else { "" };
-            format!("no GPU was read. Give its dcgm-exporter with --gpu-url, or its name with --gpu{model}")
+            let gpu = "no GPU was read. Give its dcgm-exporter with --gpu-url, or its name with --gpu";
+            match observation.deployment.model {
+                Err(Unidentified::ModelUnread) => &format!("{gpu}, and the model's config.json with --model"),
+                _ => gpu,
+            }
         }
-        NotModelled::Unidentified(Unidentified::GpuUnlisted(name)) => format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu"),
-        NotModelled::Unidentified(Unidentified::GpuSliced) => "the server has only a slice of its GPU (MIG or a partition)".into(),
-        NotModelled::Unidentified(Unidentified::ModelUnread) => "the model is not in the catalog or on this host. Give its config.json with --model".into(),
-        NotModelled::Unidentified(Unidentified::ModelNotUnderstood(reason)) => format!("the model is not understood: {reason}"),
-        NotModelled::TensorParallelUnread => "the number of GPUs was not read. Give --tensor-parallel-size".into(),
-        NotModelled::KvTypeUnknown => "the size of this KV cache type is not known".into(),
-        NotModelled::WeightsOffloaded => "with weights in host memory, the GPU's bandwidth is not the limit".into(),
+        NotModelled::Unidentified(Unidentified::GpuUnlisted(name)) => {
+            &format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu")
+        }
+        NotModelled::Unidentified(Unidentified::GpuSliced) => {
+            "the server has only a slice of its GPU (MIG or a partition)"
+        }
+        NotModelled::Unidentified(Unidentified::ModelUnread) => {
+            "the model is not in the catalog or on this host. Give its config.json with --model"
+        }
+        NotModelled::Unidentified(Unidentified::ModelNotUnderstood(reason)) => {
+            &format!("the model is not understood: {reason}")
+        }
+        NotModelled::TensorParallelUnread => "the number of GPUs was not read. Give --tensor-parallel-size",
+        NotModelled::KvTypeUnknown => "the size of this KV cache type is not known",
+        NotModelled::WeightsOffloaded => "with weights in host memory, the GPU's bandwidth is not the limit",
         NotModelled::Contradicted => {
-            "the server does what this GPU and model could not. Check --gpu, --model and --tensor-parallel-size, \
-             and give --server-log if it quantizes at load time"
-                .into()
+            "the server does what this GPU and model could not. Check --gpu, --model and \
+             --tensor-parallel-size, and give --server-log if it quantizes at load time"
         }
-        NotModelled::NoWorkload if observation.data_problem().is_none() => "the length of the requests did not show".into(),
+        NotModelled::NoWorkload if observation.data_problem().is_none() => {
+            "the length of the requests did not show"
+        }
         NotModelled::NotJudged | NotModelled::NoWorkload => return None,
     };
     Some(format!("No ceiling: {why}."))
@@ -151,43 +155,30 @@ fn unread_gpu(observation: &Observation) -> Option<String> {
 }
 
 fn flags(observation: &Observation) -> Option<String> {
-    let setup = &observation.setup;
+    let (setup, engine) = (&observation.setup, observation.setup.launch.spelling().engine);
     if let Some(error) = observation.read_status.errors.get(&Source::ServerLog) {
         return Some(format!("The log was not used: {error}."));
     }
     Some(match setup.unread_flags.as_ref().filter(|_| setup.log_mismatches.is_empty())? {
-        UnreadFlags::LogIsCut => {
-            "The log has no whole list of vLLM's flags, so some are unread. Give it uncut, from its start."
-                .into()
-        }
+        UnreadFlags::LogIsCut => format!(
+            "The log has no whole list of {engine}'s flags, so some are unread. Give it uncut, from its start."
+        ),
         UnreadFlags::InFile(file) => {
             let error = observation.read_status.errors.get(&Source::ServerConfig);
             let reason = error.map(|error| format!(" ({error})")).unwrap_or_default();
-            format!("The flags in {file} were not read{reason}. Give vLLM's log with --server-log.")
+            format!("The flags in {file} were not read{reason}. Give {engine}'s log with --server-log.")
         }
         UnreadFlags::NoSource => {
-            "vLLM's flags were not read. Run on its host, or give its log with --server-log.".into()
+            format!("{engine}'s flags were not read. Run on its host, or give its log with --server-log.")
         }
     })
-}
-
-/// Where a flag that is to change lives in the config file, which the restart command leaves as it is.
-pub fn config_file(edits: &[Edit], setup: &Setup, has_command: bool) -> Option<Row> {
-    let in_file = setup.launch.config_file_edits(setup, edits)?;
-    let advice = match (has_command, in_file.is_spelled_out) {
-        (false, _) => "make the change there",
-        (true, false) => "the command overrides that; to keep the change, make it there",
-        (true, true) => {
-            "no flag undoes that, so the command spells the file out; to keep the change, make it there"
-        }
-    };
-    Some(Row::new("Config", format!("{} sets {}: {advice}", in_file.path, in_file.keys.join(" and "))))
 }
 
 fn version(observation: &Observation) -> Option<String> {
     let (release, [oldest, newest]) =
         observation.setup.release_name.as_ref().zip(observation.setup.checked_releases)?;
+    let engine = observation.setup.launch.spelling().engine;
     Some(format!(
-        "vLLM {release} is outside the versions checked ({oldest} to {newest}), so a flag may differ."
+        "{engine} {release} is outside the versions checked ({oldest} to {newest}), so a flag may differ."
     ))
 }

@@ -5,16 +5,15 @@ use super::figures::or_unread;
 use super::fix;
 use crate::observe::replica::Replica;
 use crate::observe::window::Activity;
-use crate::serving::{Counter, ShellCommand};
+use crate::serving::Counter;
 use crate::session::{NextStep, Round};
-use crate::units::Seconds;
 use crate::words::{count, duration, percent, span};
 
 /// A node's eight GPUs each get a row, and the verdict stays on the screen.
 const MOST_ROWS: usize = 8;
 /// What the figures leave of 80 columns.
 const NAME_WIDTH: usize = 24;
-/// Beyond this they are deployed from one definition, and a command for each is noise.
+/// More replicas than this are deployed from one definition, so a command for each does not help.
 const MOST_COMMANDS: usize = 4;
 
 type Measure<'a> = &'a dyn Fn(&EngineRow) -> Option<f64>;
@@ -42,29 +41,20 @@ impl EngineRow<'_> {
         self.activity.waiting.mean()
     }
 
-    pub fn first_token(&self) -> Option<f64> {
-        self.activity.per(Counter::FirstTokenSeconds, Counter::FirstTokens)
-    }
-
-    pub fn per_token(&self) -> Option<f64> {
-        Some(self.activity.step_time()?.0 / self.activity.tokens_per_gap())
-    }
-
     fn cells(&self) -> [String; 7] {
-        let time = |seconds| or_unread(seconds, |seconds| duration(Seconds(seconds)));
         [
             shortened(self.name, NAME_WIDTH),
             or_unread(self.throughput(), count),
             or_unread(self.activity.running.mean(), count),
             or_unread(self.waiting(), count),
             or_unread(self.activity.kv_usage.mean(), percent),
-            time(self.first_token()),
-            time(self.per_token()),
+            or_unread(self.activity.time_to_first_token(), duration),
+            or_unread(self.activity.time_per_token(), duration),
         ]
     }
 }
 
-/// Names differ at their ends.
+/// Keeps the end, where names differ.
 pub fn shortened(name: &str, width: usize) -> String {
     match name.chars().count().checked_sub(width) {
         Some(excess @ 1..) => ['…'].into_iter().chain(name.chars().skip(excess + 1)).collect(),
@@ -76,23 +66,19 @@ pub fn table(round: &Round) -> Document {
     let found_in = round.diagnosis.primary().and_then(|found| found.places.first().map(String::as_str));
     let (shown, rest) = choose(engines(round), found_in);
     let head = ["Replica", "tok/s", "Running", "Waiting", "KV", "1st token", "Per token"];
-    let mut document = Document::default();
-    document.push(Block::table(head, shown.iter().map(EngineRow::cells)));
-    if !rest.is_empty() {
-        let range = |figure: Measure, unit: &str| {
-            let values = || rest.iter().filter_map(figure);
-            let [low, high] = [values().reduce(f64::min), values().reduce(f64::max)]
-                .map(|value| format!("{} {unit}", or_unread(value, count)));
-            if low == high { low } else { span(&low, &high) }
-        };
-        let parts = [
-            range(&|engine| engine.throughput(), "tok/s"),
-            range(&|engine| engine.waiting(), "waiting"),
-            "--format json lists all".into(),
-        ];
-        document.push(Block::Rows(vec![Row::of(&format!("{} more", rest.len()), parts)]));
-    }
-    document
+    let range = |figure: Measure, unit: &str| {
+        let values = || rest.iter().filter_map(figure);
+        let [low, high] = [values().reduce(f64::min), values().reduce(f64::max)]
+            .map(|value| format!("{} {unit}", or_unread(value, count)));
+        if low == high { low } else { span(&low, &high) }
+    };
+    let parts = [
+        range(&|engine| engine.throughput(), "tok/s"),
+        range(&|engine| engine.waiting(), "waiting"),
+        "--format json lists all".into(),
+    ];
+    let more = (!rest.is_empty()).then(|| Row::of(&format!("{} more", rest.len()), parts));
+    Document::of(Block::table(head, shown.iter().map(EngineRow::cells))).rows(more)
 }
 
 /// The engine of the finding, the slowest, the emptiest, and then those with the longest queues.
@@ -104,10 +90,9 @@ fn choose<'a>(
         return (rest, Vec::new());
     }
     let is_named = |engine: &EngineRow| (Some(engine.name) == found_in).then_some(0.0);
-    let measures: [Measure; 4] =
-        [&is_named, &|engine| engine.per_token(), &|engine| Some(-engine.throughput()?), &|engine| {
-            Some(-engine.activity.in_flight.mean()?)
-        }];
+    let slowness = |engine: &EngineRow| Some(engine.activity.time_per_token()?.0);
+    let idleness = |engine: &EngineRow| Some(-engine.activity.in_flight.mean()?);
+    let measures: [Measure; 4] = [&is_named, &slowness, &|engine| Some(-engine.throughput()?), &idleness];
     let queue: Measure = &|engine| engine.waiting().filter(|waiting| *waiting >= 1.0);
     let mut shown = Vec::new();
     for measure in measures.into_iter().chain(std::iter::repeat(queue)).take(MOST_ROWS) {
@@ -122,23 +107,16 @@ fn choose<'a>(
 
 /// A group has no command of its own. A replica's is given where it was read, and no supervisor runs it.
 pub fn restarts(round: &Round) -> Document {
-    let mut document = Document::default();
-    let replicas = &round.observation.replicas;
-    if !(2..=MOST_COMMANDS).contains(&replicas.len()) || round.next() == NextStep::GoBack {
-        return document;
+    if !(2..=MOST_COMMANDS).contains(&round.observation.replicas.len()) || round.next() == NextStep::GoBack {
+        return Document::default();
     }
-    for replica in round.observation.present_replicas() {
-        let pid = replica.setup.process.as_ref().filter(|process| process.supervisor.is_none());
-        if let Some((process, command)) = pid.zip(command(round, replica)) {
-            let how = format!("{}: `kill {}`, and when it has gone run this", replica.name, process.pid);
-            let first = fix::first_rows(fix::shell_needs(&command, Some(process)));
-            document.push(Block::Rows([Row::new("Replica", how)].into_iter().chain(first).collect()));
-            document.command(Some(command));
-        }
-    }
-    document
-}
-
-pub fn command(round: &Round, replica: &Replica) -> Option<ShellCommand> {
-    replica.setup.restart_command(&round.diagnosis.fix()?.edits)
+    let restart = |Replica { name, setup, .. }: &Replica| {
+        let (process, command) =
+            (setup.process.as_ref()?, setup.command_to_paste(&round.diagnosis.fix()?.edits)?);
+        let how =
+            Row::new("Replica", format!("{name}: `kill {}`, and when it has gone run this", process.pid));
+        let first = fix::first_rows(fix::shell_needs(&command, Some(process)));
+        Some(Document::default().rows([how].into_iter().chain(first)).command(Some(command)))
+    };
+    round.observation.present_replicas().filter_map(restart).collect()
 }

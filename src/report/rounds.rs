@@ -1,8 +1,8 @@
-//! The loop's own words: its progress line, what it waits for, and the table of rounds.
+//! The messages between rounds: the progress line, what is waited for, and the table of rounds.
 
 use super::document::{Block, Document, SEPARATOR};
 use super::figures::{or_unread, seconds};
-use super::{delta, status};
+use super::{changes, delta, status};
 use crate::serving::Latency;
 use crate::session::servers::CurrentLoad;
 use crate::session::wait::Wait;
@@ -48,8 +48,8 @@ pub fn table(rounds: &[&Round]) -> Document {
         let measured = &round.observation.measured;
         let cause = round.diagnosis.primary().map(|found| found.cause.id());
         let found = cause.unwrap_or_else(|| status::name(round.status()).to_owned());
-        let story = round.delta.as_ref().map_or(found.clone(), |delta| {
-            let changed = Some(delta::settings(&delta.settings).join(", ")).filter(|list| !list.is_empty());
+        let summary = round.delta.as_ref().map_or(found.clone(), |delta| {
+            let changed = changes::made(&delta.settings);
             let result = delta::verdict(delta.verdict).1.to_lowercase();
             format!("{}: {result}; {found}", changed.as_deref().unwrap_or("no change seen"))
         });
@@ -58,12 +58,10 @@ pub fn table(rounds: &[&Round]) -> Document {
             or_unread(measured.throughput, |throughput| count(throughput.value)),
             or_unread(measured.mean(Latency::FirstToken), seconds),
             or_unread(measured.mean(Latency::BetweenTokens), seconds),
-            story,
+            summary,
         ]
     };
-    let mut document = Document::default();
-    if !rounds.is_empty() {
-        document.push(Block::table(head, rounds.iter().copied().enumerate().map(row)));
-    }
-    document
+    Document::of(
+        (!rounds.is_empty()).then(|| Block::table(head, rounds.iter().copied().enumerate().map(row))),
+    )
 }

@@ -1,28 +1,22 @@
 //! A rule's own text, for `explain` and for the manual.
 
-use super::document::{Block, Document, Row};
+use super::document::{Document, Row};
 use crate::diagnose::cause::Cause;
 use crate::engine;
 
 pub fn explanation(cause: Cause) -> Document {
     let entry = cause.entry();
     let kind = if cause.is_bottleneck() { "a bottleneck" } else { "tuning advice" };
-    let mut document = Document::default();
-    document.push(Block::Title(format!("`{}`: {} ({kind})", cause.id(), cause.title())));
     let text = (entry.rule.explain)(engine::DEFAULT.spelling());
-    document.text(text.meaning);
     let mut rows = vec![Row::new("Fires", text.fires), Row::new("Fix", text.remedy)];
     if !entry.silences.is_empty() {
         rows.push(Row::of("Silences", entry.silences.iter().map(|cause| format!("`{}`", cause.id()))));
     }
-    document.push(Block::Rows(rows));
-    document
+    Document::titled(format!("`{}`: {} ({kind})", cause.id(), cause.title())).text(text.meaning).rows(rows)
 }
 
 pub fn list() -> Document {
-    let mut document = Document::default();
-    document.push(Block::Rows(Cause::all().map(|cause| Row::new(&cause.id(), cause.title())).collect()));
-    document
+    Document::default().rows(Cause::all().map(|cause| Row::new(&cause.id(), cause.title())))
 }
 
 #[cfg(test)]
@@ -36,7 +30,7 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/rules.md");
         let page = std::fs::read_to_string(path).unwrap();
         let (introduction, written) = page.split_once(MARK).unwrap();
-        let generated = Cause::all().map(explanation).fold(Document::default(), Document::then).to_markdown();
+        let generated = Cause::all().map(explanation).collect::<Document>().to_markdown();
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, [introduction, MARK, &generated].concat()).unwrap();
         } else {

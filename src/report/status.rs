@@ -2,6 +2,7 @@
 
 use super::document::Tone;
 use crate::diagnose::Verdict;
+use crate::diagnose::cause::Cause;
 use crate::observe::DataProblem;
 use crate::serving::Unjudged;
 use crate::session::Round;
@@ -28,6 +29,10 @@ pub fn tone(status: Status) -> Tone {
     }
 }
 
+pub fn cause_tone(cause: Cause) -> Tone {
+    if cause.is_bottleneck() { Tone::Bad } else { Tone::Advice }
+}
+
 pub fn title(round: &Round) -> &'static str {
     match (round.status(), &round.diagnosis.verdict) {
         (_, Verdict::Found(found)) => found.cause.title(),
@@ -38,7 +43,7 @@ pub fn title(round: &Round) -> &'static str {
     }
 }
 
-/// Why no cause is named, or none but a shortfall.
+/// Why no cause is named, or why none explains a missed target or a regression.
 pub fn reason(round: &Round) -> Option<String> {
     let text = match round.diagnosis.unclear.as_ref().unwrap_or(&round.diagnosis.verdict) {
         Verdict::Found(_) => return None,

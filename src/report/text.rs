@@ -26,7 +26,7 @@ impl Document {
                 Block::Remark(text) => wrap(text, WIDTH),
                 Block::Rows(rows) => indented(labelled(rows)),
                 Block::Table(rows) => indented(table(rows)),
-                Block::Command(command) => indented(continued(&harmless(command))),
+                Block::Command(command) => indented(continued(&command.words)),
             });
         }
         lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
@@ -70,7 +70,7 @@ fn labelled(rows: &[Row]) -> Vec<String> {
     let width = WIDTH - INDENT.len() - label_width;
     let mut lines = Vec::new();
     for row in rows {
-        let packed = pack(row.parts.iter().flat_map(|part| wrap(part, width)), SEPARATOR, width);
+        let packed = pack(row.drawn_parts().iter().flat_map(|part| wrap(part, width)), SEPARATOR, width);
         let labels = [harmless(&row.label)].into_iter().chain(std::iter::repeat(String::new()));
         lines.extend(labels.zip(packed).map(|(label, line)| format!("{label:label_width$}{line}")));
     }
@@ -114,14 +114,14 @@ fn table(rows: &[Vec<Cell>]) -> Vec<String> {
 }
 
 /// Breaks a command with backslashes, only between words and never between a flag and its value.
-fn continued(command: &str) -> Vec<String> {
+fn continued(words: &[String]) -> Vec<String> {
     const CONTINUATION: &str = " \\";
     let mut pieces = Vec::<String>::new();
     let mut wants_value = false;
-    for word in shell_words(command) {
+    for word in words {
         match pieces.last_mut() {
-            Some(flag) if wants_value && !word.starts_with('-') => flag.extend([" ", word]),
-            _ => pieces.push(word.to_owned()),
+            Some(flag) if wants_value && !word.starts_with('-') => flag.extend([" ", &harmless(word)]),
+            _ => pieces.push(harmless(word)),
         }
         wants_value = word.starts_with('-');
     }
@@ -135,25 +135,10 @@ fn continued(command: &str) -> Vec<String> {
     lines.into_iter().enumerate().map(finish).collect()
 }
 
-/// Splits at the spaces that the shell would, and leaves the quoting as it is.
-fn shell_words(command: &str) -> impl Iterator<Item = &str> {
-    let (mut quote, mut escaped) = (None, false);
-    command.split(move |character| {
-        match (quote, character) {
-            _ if escaped => escaped = false,
-            (None | Some('"'), '\\') => escaped = true,
-            (None, ' ') => return true,
-            (None, '\'' | '"') => quote = Some(character),
-            (Some(open), _) if open == character => quote = None,
-            _ => {}
-        }
-        false
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::serving::ShellCommand;
 
     fn plain(block: Block) -> String {
         anstream::adapter::strip_str(&Document(vec![block]).to_text()).to_string()
@@ -161,14 +146,23 @@ mod tests {
 
     #[test]
     fn a_long_command_is_the_same_words_to_a_shell() {
-        let command = r#"A=1 vllm serve Org/Model --max-model-len 8192 --speculative-config '{"method": "ngram", "a": "it'\''s so"}' --api-key "$VLLM_API_KEY" --max-num-seqs 128"#;
-        let text = plain(Block::Command(command.into()));
+        let mut command =
+            ShellCommand::plain("A=1 vllm serve Org/Model --max-model-len 8192 --speculative-config");
+        let more = [
+            r#"'{"method": "ngram", "a": "it'\''s so"}'"#,
+            "--api-key",
+            r#""$VLLM_API_KEY""#,
+            "--max-num-seqs",
+            "128",
+        ];
+        command.words.extend(more.map(String::from));
+        let text = plain(Block::Command(command.clone()));
         assert!(text.lines().count() > 1 && text.lines().all(|line| line.len() <= WIDTH), "{text}");
         let words = |line: &str| {
             let script = format!("printf '<%s>' {line}");
             std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout
         };
-        assert_eq!(String::from_utf8(words(&text)), String::from_utf8(words(command)));
+        assert_eq!(String::from_utf8(words(&text)), String::from_utf8(words(&command.to_string())));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use crate::observe::application::{AppTask, Application};
 use crate::observe::gaps::{GapReason, Gaps};
 use crate::span::SpanKind;
 use crate::units::Seconds;
-use crate::words::{count, counted, percent, round_duration, rounded};
+use crate::words::{LEAST_SHOWN, count, counted, percent, round_duration, rounded};
 
 const MOST_CELLS: usize = 64;
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -15,10 +15,10 @@ pub const REASONS: [(GapReason, char, &str); 3] = [
     (GapReason::Kv, 'k', "held back by KV"),
     (GapReason::Host, 'h', "waiting on the host"),
 ];
-/// One line of them. JSON holds the rest.
+/// As many as fit on a line. JSON holds the rest.
 const MOST_TASKS: usize = 4;
 
-/// With no gap, the time budget has said it all.
+/// The sparkline is left out where there is no gap.
 pub fn rows(observation: &Observation) -> Vec<Row> {
     let gaps = observation.gaps();
     let mut rows = Vec::new();
@@ -28,8 +28,8 @@ pub fn rows(observation: &Observation) -> Vec<Row> {
             .map(|(reason, glyph, name)| format!("{glyph} {name} {}", percent(gaps.idle_share(*reason))));
         let period = gaps.period().map(|period| format!("a gap every {}", round_duration(period)));
         rows.extend([
-            Row::new("Timeline", sparkline(&gaps)).sketch(),
-            Row::of("", busy.into_iter().chain(reasons).chain(period)).sketch(),
+            Row::new("Timeline", sparkline(&gaps)).picture(),
+            Row::of("", busy.into_iter().chain(reasons).chain(period)).picture(),
         ]);
     }
     rows.extend(observation.application.iter().flat_map(|application| spans(application, &gaps)));
@@ -60,24 +60,13 @@ fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
     }
     let whole: Seconds = application.time.iter().map(|(_, time)| *time).sum();
     let shares = (application.time.iter().take(MOST_TASKS))
-        .filter(|(_, time)| *time / whole >= 0.005)
+        .filter(|(_, time)| *time / whole >= LEAST_SHOWN)
         .map(|(task, time)| format!("{} {}", name(task), percent(*time / whole)));
     let agents = application.agents_at_once.map(|agents| match application.ran_in_parallel() {
         Some(true) => format!("agents ran in parallel, {} at once", count(rounded(agents, 2))),
         _ => "agents ran in turn".to_owned(),
     });
-
-    let mut owned = Vec::<(Option<&AppTask>, f64, Seconds)>::new();
-    let pauses =
-        gaps.list.iter().zip(&application.gap_owners).filter(|(gap, _)| gap.reason == GapReason::NoRequest);
-    for (gap, owner) in pauses {
-        match owned.iter_mut().find(|(task, ..)| *task == owner.as_ref()) {
-            Some((_, number, idle)) => (*number, *idle) = (*number + 1.0, *idle + gap.idle),
-            None => owned.push((owner.as_ref(), 1.0, gap.idle)),
-        }
-    }
-    owned.sort_by(|one, other| other.2.0.total_cmp(&one.2.0));
-    let owners = owned.iter().take(MOST_TASKS).map(|(task, number, idle)| {
+    let owners = application.idle_by_task(gaps).into_iter().take(MOST_TASKS).map(|(task, number, idle)| {
         let place = match task {
             Some(task) if task.kind == SpanKind::Model => {
                 "in calls that had not reached vLLM, or the clocks differ".into()
@@ -85,7 +74,7 @@ fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
             Some(task) => format!("in {}", name(task)),
             None => "in no span".into(),
         };
-        format!("{} ({:.0} s) {place}", counted(*number, "gap"), idle.0)
+        format!("{} ({:.0} s) {place}", counted(number, "gap"), idle.0)
     });
     let rows = [Row::of("Gaps", owners), Row::of("Spans", shares.chain(agents))];
     rows.into_iter().filter(|row| !row.parts.is_empty()).collect()

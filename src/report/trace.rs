@@ -1,6 +1,5 @@
 //! The report of `profile trace`.
 
-pub(super) mod capture;
 pub(super) mod finding;
 mod wording;
 
@@ -9,11 +8,9 @@ use self::wording::{class_name, clipped, time};
 use super::document::{Block, Document, Row, SEPARATOR};
 use crate::trace::summary::{IdleCause, Profiler, Trace, TracedGpu};
 use crate::units::Seconds;
-use crate::words::{count, percent};
+use crate::words::{LEAST_SHOWN, count, percent};
 
 const KERNELS_IN_TEXT: usize = 5;
-/// A smaller share would be printed as 0%.
-const LEAST_SHOWN: f64 = 0.005;
 
 pub fn document(trace: &Trace, judged: &TracedGpu) -> Document {
     let has_several = trace.devices.len() > 1;
@@ -22,18 +19,13 @@ pub fn document(trace: &Trace, judged: &TracedGpu) -> Document {
         Profiler::NsightSystems => "Nsight Systems trace",
     };
     let title: Vec<_> = judged.name.as_deref().into_iter().chain([source]).collect();
-    let mut document = Document::default();
-    document.push(Block::Title(title.join(SEPARATOR)));
-    if has_several {
-        document.push(devices(&trace.devices));
-        document.push(Block::Title(format!("GPU {} (`--device` picks another)", judged.id)));
-    }
-    document.push(Block::Rows(account(judged)));
-    document.push(kernels(judged));
-    match TraceFinding::of(judged, trace.vendor) {
-        Some(finding) => document.then(finding.document()),
-        None => document,
-    }
+    let choice = format!("GPU {} (`--device` picks another)", judged.id);
+    Document::titled(title.join(SEPARATOR))
+        .with(has_several.then(|| devices(&trace.devices)))
+        .with(has_several.then_some(Block::Title(choice)))
+        .rows(time_rows(judged))
+        .with(kernels(judged))
+        .then(TraceFinding::of(judged, trace.vendor).map(TraceFinding::document).unwrap_or_default())
 }
 
 fn devices(devices: &[TracedGpu]) -> Block {
@@ -50,7 +42,7 @@ fn devices(devices: &[TracedGpu]) -> Block {
     Block::table(["GPU", "Span", "Busy", "Idle", "Transfers", "Verdict"], devices.iter().map(row))
 }
 
-fn account(device: &TracedGpu) -> Vec<Row> {
+fn time_rows(device: &TracedGpu) -> Vec<Row> {
     let of_span =
         |word: &str, part: Seconds| format!("{word} {} ({})", time(part), percent(part / device.span));
     let work = device.kernel_time();
@@ -70,7 +62,7 @@ fn account(device: &TracedGpu) -> Vec<Row> {
     rows
 }
 
-/// Each cause, but ranges by their names.
+/// The idle time by cause. Annotated ranges are listed by name.
 fn gaps(device: &TracedGpu) -> Vec<String> {
     const MOST_SHOWN: usize = 5;
     let ranges = device.idle.iter().filter(|idle| idle.cause == IdleCause::Range);

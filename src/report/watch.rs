@@ -1,4 +1,4 @@
-//! The news of a watch: a line or a JSON object for each change.
+//! The output of `profile watch`: a line for each change.
 
 pub mod view;
 
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use jiff::ZonedDateTime;
 
 use super::document::{SEPARATOR, Tone, harmless};
-use super::{diagnosis, fix, status};
+use super::{changes, diagnosis, status};
 use crate::diagnose::Verdict;
 use crate::observe::DataProblem;
 use crate::session::Round;
@@ -18,7 +18,8 @@ use crate::words::rate;
 
 const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";
 
-pub struct Change {
+/// One change that a watch reports.
+pub struct WatchEntry {
     pub time: ZonedDateTime,
     pub news: WatchEvent,
     /// Several models are watched, so a verdict has to say whose it is.
@@ -27,7 +28,7 @@ pub struct Change {
     pub capture: Option<Result<PathBuf, String>>,
 }
 
-impl Change {
+impl WatchEntry {
     /// Not wrapped, so that `grep` finds all of it.
     pub fn line(&self) -> String {
         let details = match &self.news {
@@ -45,9 +46,9 @@ impl Change {
     fn headline(&self) -> String {
         match &self.news {
             WatchEvent::Verdict(verdict) if self.names_model => {
-                format!("{} in {}", gist(&verdict.round), verdict.round.observation.model())
+                format!("{} in {}", short_verdict(&verdict.round), verdict.round.observation.model())
             }
-            WatchEvent::Verdict(verdict) => gist(&verdict.round),
+            WatchEvent::Verdict(verdict) => short_verdict(&verdict.round),
             WatchEvent::Server { name, event } => format!("{} {name}", event_name(event)),
         }
     }
@@ -69,7 +70,7 @@ impl Change {
 }
 
 /// `healthy`, or `bottleneck kv-pressure, missed ttft.p95<500ms`.
-fn gist(round: &Round) -> String {
+fn short_verdict(round: &Round) -> String {
     let cause = round.diagnosis.primary().map(|found| format!(" {}", found.cause.id())).unwrap_or_default();
     let missed: String = round.missed().map(|judged| format!(", missed {}", judged.target)).collect();
     format!("{}{cause}{missed}", status::name(round.status()))
@@ -82,13 +83,13 @@ fn details(round: &Round) -> Vec<String> {
     details.extend(round.missed().flat_map(|judged| diagnosis::target(judged).parts));
     details.extend(summary(round));
     details.extend(diagnosis.primary().map(|found| match diagnosis.fix() {
-        Some(fix) => format!("fix: {}", fix::edits(&fix.edits).join(", ")),
+        Some(fix) => format!("fix: {}", changes::listed(&fix.edits)),
         None => format!("next: {}", found.finding.advice),
     }));
     details
 }
 
-/// The evidence, or why there is no verdict. Health and idleness need no words.
+/// The evidence, or why there is no verdict. `None` for a healthy or an idle server.
 fn summary(round: &Round) -> Option<String> {
     match &round.diagnosis.verdict {
         Verdict::Found(found) => Some(diagnosis::evidence(found)),

@@ -11,6 +11,13 @@ pub struct ShellCommand {
     pub secrets: Vec<String>,
 }
 
+impl ShellCommand {
+    /// From a line that holds no secret, and no space within a word.
+    pub fn plain(line: &str) -> Self {
+        Self { words: line.split(' ').map(String::from).collect(), secrets: Vec::new() }
+    }
+}
+
 impl fmt::Display for ShellCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.words.join(" "))

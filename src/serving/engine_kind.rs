@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::config::Config;
 use super::metric_names::MetricNames;
 use super::process::Role;
+use super::profiling::Profiling;
 use super::scrape::Scrape;
 use super::setup::{RawSetup, Setup};
 use super::spelling::Spelling;
@@ -50,6 +51,8 @@ pub trait EngineKind: Sync {
 
     /// A sentence that says which of the trace files that it writes hold the GPUs' work.
     fn which_trace_file(&self) -> &'static str;
+
+    fn profiling(&self) -> Profiling;
 
     /// Of the server that gave `scrape`, which has this many engines.
     fn setup(&self, raw: RawSetup, scrape: &Scrape, engines: usize) -> Setup;

@@ -9,6 +9,7 @@ mod engine_kind;
 mod metric_names;
 mod obstacle;
 mod process;
+mod profiling;
 mod scrape;
 mod served_model;
 mod setup;
@@ -28,6 +29,7 @@ pub use self::engine_kind::{
 pub use self::metric_names::{KeySeries, MetricNames};
 pub use self::obstacle::{Obstacle, Severity};
 pub use self::process::{Process, Role, Supervisor, VISIBLE_DEVICES};
+pub use self::profiling::{Profiling, TraceCapture};
 pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Scrape, SettingLabels};
 pub use self::served_model::{ServedModel, hub_id, is_folder};
 pub use self::setup::{

@@ -11,6 +11,7 @@ use super::config::{KvSize, KvType, SMALLEST_TOKEN_BUDGET};
 use super::edit::Edit;
 use super::obstacle::Obstacle;
 use super::process::Process;
+use super::profiling::TraceCapture;
 use super::spelling::Spelling;
 use super::version::{Release, Version};
 use crate::catalog::{Gpu, Model};
@@ -203,6 +204,9 @@ pub trait Launch: Any + Debug + Send + Sync {
     /// A command that puts load on the server at `url`.
     fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand>;
 
+    /// How to trace the server at `address`.
+    fn trace_capture(&self, address: &str) -> TraceCapture;
+
     fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits>;
 
     /// The flags that show without a command line, as far as they do in `other` too.
@@ -227,6 +231,16 @@ impl Setup {
 
     pub fn restart_command(&self, edits: &[Edit]) -> Option<ShellCommand> {
         self.launch.restart_command(self, edits)
+    }
+
+    /// A supervisor would start the old command again, so a change belongs in its definition.
+    pub fn is_supervised(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.supervisor.is_some())
+    }
+
+    /// The restart command, where running it by hand would work.
+    pub fn command_to_paste(&self, edits: &[Edit]) -> Option<ShellCommand> {
+        self.restart_command(edits).filter(|_| !self.is_supervised())
     }
 
     /// The flags that can be held against `other`'s: the operator's where both were read, else the visible ones.

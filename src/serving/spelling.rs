@@ -4,6 +4,11 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Spelling {
     pub engine: &'static str,
+    /// An HTTP path: it gives the settings in force.
+    pub server_info_path: &'static str,
+    /// An HTTP path: a POST to it wakes an engine that sleeps.
+    pub wake_path: &'static str,
+    pub config_file: &'static str,
     pub model: &'static str,
     pub seats: &'static str,
     pub token_budget: &'static str,

@@ -6,6 +6,7 @@ use crate::diagnose::choice::Fix;
 use crate::diagnose::{self, Diagnosis, History, Verdict};
 use crate::forecast::{Forecast, Forecaster};
 use crate::observe::{DataProblem, OUTAGE, Observation};
+use crate::serving::{ShellCommand, TraceCapture};
 use crate::targets::{Target, TargetOutcome, TargetResult};
 
 /// One measurement of a group of replicas that are alike, with its diagnosis and comparison.
@@ -149,8 +150,24 @@ impl Round {
         own().or_else(|| self.diagnosis.fix().filter(is_followed)?.forecast.clone().ok())
     }
 
+    /// It fell behind the round before, and a setting had changed.
+    pub fn has_harmful_change(&self) -> bool {
+        self.has_regressed() && self.delta.iter().any(|delta| !delta.settings.is_empty())
+    }
+
+    /// The command that undoes a harmful change, where running it by hand would work.
+    pub fn rollback_command(&self) -> Option<ShellCommand> {
+        self.delta.as_ref()?.rollback.clone().filter(|_| !self.observation.setup.is_supervised())
+    }
+
+    /// How to capture a trace, where the metrics cannot see further.
+    pub fn trace_capture(&self) -> Option<TraceCapture> {
+        let Observation { setup, target, .. } = &self.observation;
+        self.diagnosis.needs_trace().then(|| setup.launch.trace_capture(target))
+    }
+
     pub fn next(&self) -> NextStep {
-        let regressed = self.has_regressed() && self.delta.iter().any(|delta| !delta.settings.is_empty());
+        let regressed = self.has_harmful_change();
         // If the fix sets every flag that did harm, a rollback first would be a needless restart.
         let undoes_it = |fix: &Fix| {
             let is_set = |made: &Difference| fix.edits.iter().any(|edit| made.is_in_flag_of(edit));

@@ -2,7 +2,7 @@
 
 use super::class::KernelClass;
 use super::resource::Resource;
-use super::summary::{IdleTime, Kernel, ResourceTime, TracedGpu};
+use super::summary::{IdleCause, IdleGap, IdleTime, Kernel, ResourceTime, TracedGpu};
 
 /// From this share on, idle or transfer time is the limit. Without it the GPU would deliver a third more,
 /// which is about as much as any flag gains inside the kernels.
@@ -17,6 +17,20 @@ pub enum TraceBound<'a> {
     HostCopies,
     /// The GPU computes. With the largest class of those that wait for the deciding resource.
     Kernels(&'a ResourceTime),
+}
+
+impl TraceBound<'_> {
+    /// A trace has no hardware counters, so what limits a kernel is reasoned from its class.
+    pub fn is_estimate(self) -> bool {
+        matches!(self, Self::Kernels(_))
+    }
+}
+
+impl IdleCause {
+    /// The host runs its own code, which a profiler slows.
+    pub fn grows_with_tracing(self) -> bool {
+        matches!(self, Self::Range | Self::Launch | Self::Unmarked)
+    }
 }
 
 impl TracedGpu {
@@ -41,6 +55,11 @@ impl TracedGpu {
         largest_for(majority.unwrap_or(Resource::Undecided))
             .or(self.resource_times.first())
             .map(TraceBound::Kernels)
+    }
+
+    /// The gap that is most of the idle time, if one is.
+    pub fn dominant_gap(&self) -> Option<&IdleGap> {
+        self.longest_gaps.first().filter(|gap| gap.length / self.idle_time() > 0.5)
     }
 
     /// The kernel that is most worth a kernel profiler's look.

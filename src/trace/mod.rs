@@ -1,12 +1,13 @@
 //! From a profiler's file to what each GPU did with its time.
 //!
 //! ```text
-//! file ─► pytorch | nsight ─► collect ─► sort ─► sweep ─► summary ─► bound
+//! file ─► pytorch | nsight ─► collect ─► sort ─► sweep ─► summary ─► bound ─► advice
 //! ```
 //!
 //! Profilers do not write in time order, so each event is cut down to a few numbers, sorted, and
 //! swept once. Every table has a size limit, so memory use does not grow with the trace.
 
+pub mod advice;
 pub mod bound;
 mod call;
 pub mod class;

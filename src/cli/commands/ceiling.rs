@@ -35,5 +35,7 @@ pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
         output: Tokens(args.output_tokens),
     };
     let plan = Plan::new(config, load);
-    Ok(args.output.print(|| report::plan::document(&plan, price), || report::json::ceiling(&plan, price))?)
+    Ok(args
+        .output
+        .print(|| report::ceiling::document(&plan, price), || report::json::ceiling(&plan, price))?)
 }

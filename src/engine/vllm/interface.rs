@@ -7,15 +7,18 @@ use super::flag::Flag;
 use super::flags::Flags;
 use super::launch::VllmLaunch;
 use super::secrets::redact_command;
-use super::{bench, defaults, restart, startup, translate};
+use super::{bench, defaults, profiler, restart, startup, translate};
 use crate::serving::{
     Change, ConfigFileEdits, DefaultLimits, Edit, FlagValue, Launch, Obstacle, ServerFacts, Setup,
-    ShellCommand, Spelling,
+    ShellCommand, Spelling, TraceCapture,
 };
 use crate::units::{Bytes, Tokens};
 
 pub const SPELLING: Spelling = Spelling {
     engine: "vLLM",
+    server_info_path: "/server_info",
+    wake_path: "/wake_up",
+    config_file: Flag::Config.name(),
     model: Flag::Model.name(),
     seats: Flag::MaxNumSeqs.name(),
     token_budget: Flag::MaxNumBatchedTokens.name(),
@@ -103,6 +106,10 @@ impl Launch for VllmLaunch {
 
     fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand> {
         bench::load_command(setup, url)
+    }
+
+    fn trace_capture(&self, address: &str) -> TraceCapture {
+        profiler::capture(self.release.version(), address)
     }
 
     fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits> {

@@ -12,7 +12,7 @@ use super::{endpoints, environment, log, metrics, planned, profiler, roles, secr
 use crate::catalog::{Gpu, Model};
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::secrets::redact_reply;
-use crate::serving::{Config, PlannedFlags, RawSetup, Release, Setup, Spelling};
+use crate::serving::{Config, PlannedFlags, Profiling, RawSetup, Release, Setup, Spelling};
 use crate::serving::{
     Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, MetricNames, Role, Scrape,
     ServerCommand, StepTokens,
@@ -101,5 +101,9 @@ impl EngineKind for Vllm {
 
     fn which_trace_file(&self) -> &'static str {
         profiler::WHICH_FILE
+    }
+
+    fn profiling(&self) -> Profiling {
+        profiler::PROFILING
     }
 }

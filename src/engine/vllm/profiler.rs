@@ -1,53 +1,39 @@
 //! vLLM's side of a profiler's trace: how to have it write one, and what it writes into it.
 
-use serde::Serialize;
-
 use super::command::quote_value;
 use crate::sample::POD;
-use crate::serving::{StepTokens, Version};
+use crate::serving::{Profiling, ShellCommand, StepTokens, TraceCapture, Version};
 
 /// The API server writes a trace of its own beside those of the workers.
 pub const WHICH_FILE: &str = "Of vLLM's traces, name one that has no `async_llm` in its name";
 
-/// Starts a server that is profiled from `/start_profile` on, and not during its warm-up.
-/// The shell refuses it until `MODEL` is set, so a stray paste starts nothing.
-pub const SERVE_FOR_CUDA_PROFILER: &str = r#"vllm serve "${MODEL:?}" --profiler-config.profiler cuda"#;
-/// A run that ends by itself, for a profiler that repeats it.
-pub const SHORT_RUN: &str = r#"vllm bench latency --model "${MODEL:?}""#;
-pub const START_PATH: &str = "/start_profile";
-pub const STOP_PATH: &str = "/stop_profile";
+/// The shell refuses the commands until `MODEL` is set, so a stray paste starts nothing.
+pub const PROFILING: Profiling = Profiling {
+    start_path: "/start_profile",
+    stop_path: "/stop_profile",
+    folder: "/tmp/vllm-trace",
+    serve_command: r#"vllm serve "${MODEL:?}" --profiler-config.profiler cuda"#,
+    short_run_command: r#"vllm bench latency --model "${MODEL:?}""#,
+};
 
 /// The flag took the place of an environment variable.
 const FLAG_SINCE: Version = Version::new(13, 0);
-pub const FOLDER: &str = "/tmp/vllm-trace";
 
-/// How to have a server write a PyTorch profiler trace into [`FOLDER`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Capture {
-    /// Arguments, or before 0.13 a variable, that the server must be started with.
-    pub start_with: String,
-    /// Traces the running server. `None` if its address is not known or cannot be printed.
-    pub command: Option<String>,
-}
-
-impl Capture {
-    /// An unread version is taken to be recent.
-    pub fn new(version: Option<Version>, address: &str) -> Self {
-        let start_with = if version.is_some_and(|version| version < FLAG_SINCE) {
-            format!("VLLM_TORCH_PROFILER_DIR={FOLDER}")
-        } else {
-            format!("--profiler-config.profiler=torch --profiler-config.torch_profiler_dir={FOLDER}")
-        };
-        let post = |path| {
-            let url = quote_value(&format!("{address}{path}")).filter(|_| !address.starts_with(POD))?;
-            Some(format!("curl -fX POST {url}"))
-        };
-        // A second holds tens of steps, and every further one lengthens the stall while the file is written.
-        let command = post(START_PATH)
-            .zip(post(STOP_PATH))
-            .map(|(start, stop)| format!("{start} && sleep 1 && {stop}"));
-        Self { start_with, command }
-    }
+/// An unread version is taken to be recent.
+pub fn capture(version: Option<Version>, address: &str) -> TraceCapture {
+    let Profiling { start_path, stop_path, folder, .. } = PROFILING;
+    let start_with = if version.is_some_and(|version| version < FLAG_SINCE) {
+        format!("VLLM_TORCH_PROFILER_DIR={folder}")
+    } else {
+        format!("--profiler-config.profiler=torch --profiler-config.torch_profiler_dir={folder}")
+    };
+    let url = |path| quote_value(&format!("{address}{path}")).filter(|_| !address.starts_with(POD));
+    // A second holds tens of steps, and every further one lengthens the stall while the file is written.
+    let command = url(start_path).zip(url(stop_path)).map(|(start, stop)| {
+        let words = ["curl", "-fX", "POST", &start, "&&", "sleep", "1", "&&", "curl", "-fX", "POST", &stop];
+        ShellCommand { words: words.map(String::from).into(), secrets: Vec::new() }
+    });
+    TraceCapture { profiling: PROFILING, start_with, command }
 }
 
 /// Reads the range around a step: `execute_context_2(900)_generation_30(30)`, with requests before
@@ -75,7 +61,7 @@ mod tests {
 
     #[test]
     fn the_variable_became_a_flag() {
-        let start_with = |version| Capture::new(version, "localhost:8000").start_with;
+        let start_with = |version| capture(version, "localhost:8000").start_with;
         assert!(start_with(Some(Version::new(12, 9))).starts_with("VLLM_TORCH_PROFILER_DIR="));
         assert!(start_with(Some(Version::new(13, 0))).starts_with("--profiler-config"));
         assert!(start_with(None).starts_with("--profiler-config"));
@@ -83,10 +69,10 @@ mod tests {
 
     #[test]
     fn an_address_stays_one_word() {
-        let command = Capture::new(None, "a;b $(c)").command.unwrap();
+        let command = capture(None, "a;b $(c)").command.unwrap().to_string();
         assert_eq!(shlex::split(&command).unwrap()[3], "a;b $(c)/start_profile");
         for address in ["-o/etc/x", "pod/vllm-0"] {
-            assert_eq!(Capture::new(None, address).command, None);
+            assert_eq!(capture(None, address).command, None);
         }
     }
 }

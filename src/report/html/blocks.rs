@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone, code_spans, harmless};
+use crate::report::document::{Block, Cell, Document, Row, RowStyle, SEPARATOR, Tone, code_spans, harmless};
 
 /// A figure, a range or a short judgement reads badly when broken, and three of them still fit a phone.
 const LONGEST_UNBROKEN: usize = 18;
@@ -63,29 +63,25 @@ fn block(block: &Block) -> Markup {
         Block::Text(text) => html! { p.evidence { (prose(text)) } },
         Block::Remark(text) => html! { p { (prose(text)) } },
         Block::Rows(rows) => {
-            html! { dl { @for one in rows.iter().filter(|row| !row.is_sketch) { (row(one)) } } }
+            html! { dl { @for one in rows.iter().filter(|row| row.style != RowStyle::Picture) { (row(one)) } } }
         }
         Block::Table(rows) => table(rows),
-        Block::Command(command) => html! { pre { code { (unbroken_words(&harmless(command))) } } },
+        Block::Command(command) => {
+            html! { pre { code { (unbroken_words(&harmless(&command.to_string()))) } } }
+        }
     }
 }
 
 fn row(row: &Row) -> Markup {
-    let pieces = row.parts.iter().flat_map(|part| part.split("  ")).filter(|piece| !is_gauge(piece));
     html! {
         dt { (harmless(&row.label)) }
         dd data-label=(harmless(&row.label)) {
-            @for (index, piece) in pieces.enumerate() {
+            @for (index, part) in row.parts.iter().enumerate() {
                 @if index > 0 { span.separator { (SEPARATOR) } }
-                span.part { (prose(piece)) }
+                span.part { (prose(part)) }
             }
         }
     }
-}
-
-/// Block characters are a terminal's way to draw.
-fn is_gauge(text: &str) -> bool {
-    text.chars().all(|character| ('▀'..='▟').contains(&character))
 }
 
 fn table(rows: &[Vec<Cell>]) -> Markup {

@@ -6,12 +6,9 @@ use super::plot::Share;
 use crate::ceiling::budget::{Budget, Part};
 use crate::report::figures;
 use crate::session::Round;
-use crate::words::percent;
+use crate::words::{LEAST_SHOWN, percent};
 
-/// A smaller share would be printed as 0%.
-const LEAST_SHOWN: f64 = 0.005;
-
-/// Empty without a ceiling, and the roofline's place says why there is none.
+/// Empty without a ceiling. The roofline section then says why there is none.
 pub fn section(rounds: &[&Round]) -> Markup {
     let budgets: Vec<(usize, &Budget)> = (rounds.iter().zip(1..))
         .filter_map(|(round, number)| Some((number, &round.diagnosis.ceiling.as_ref().ok()?.budget)))

@@ -20,6 +20,7 @@ const STYLE: &str = include_str!("page.css");
 /// Should a name ever get past the escaping, the browser still runs and fetches nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
+/// A report, with the rounds that its pictures are drawn from.
 #[derive(Default)]
 pub struct Page<'a> {
     /// What is said of the whole page.
@@ -35,7 +36,7 @@ struct Chapter<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// Words alone.
+    /// With no pictures.
     pub fn of(document: Document) -> Self {
         Self { preface: Document::default(), chapters: vec![Chapter { document, rounds: Vec::new() }] }
     }

@@ -9,8 +9,7 @@ use crate::ceiling::Roof;
 use crate::forecast::Forecast;
 use crate::forecast::range::Range;
 use crate::observe::Observation;
-use crate::report::{figures, fix, forecast, notes};
-use crate::serving::Latency;
+use crate::report::{changes, figures, forecast, notes};
 use crate::session::Round;
 use crate::units::TokensPerSecond;
 use crate::words::{count, counted, rate, rounded};
@@ -54,7 +53,7 @@ struct Chart {
     earlier_roofs: Vec<Roof>,
     /// All engines' seats, where they are fewer than would fit.
     seats: Option<(f64, String)>,
-    /// The most telling first.
+    /// The latest round, the earlier ones, then the forecast.
     marks: Vec<Mark>,
     /// The rounds, oldest first.
     trail: Vec<Point>,
@@ -95,20 +94,9 @@ fn roughly(throughput: TokensPerSecond) -> String {
 
 impl Point {
     fn measured(observation: &Observation) -> Option<Self> {
-        let total = &observation.server.total;
-        // Where requests are few, the gauge misses those that come and go between scrapes.
-        let gauge = total.running.mean()?;
-        let running = if gauge < 1.0 { gauge.max(total.decoding().unwrap_or(0.0)) } else { gauge };
+        let running = observation.server.total.mean_running()?;
         let throughput = observation.measured.throughput.filter(|throughput| throughput.value > 0.0)?;
         (running > 0.0).then_some(Self { running, throughput: TokensPerSecond(throughput.value) })
-    }
-
-    /// By Little's law, the requests that run grow with the throughput and with the time for each token.
-    fn forecast(from: &Observation, forecast: &Forecast) -> Option<Self> {
-        let (now, throughput) = (Self::measured(from)?, TokensPerSecond(forecast.throughput.mid));
-        let slower = forecast.between_tokens.mid / from.measured.mean(Latency::BetweenTokens)?.value;
-        let running = now.running * (throughput / now.throughput) * slower;
-        running.is_normal().then_some(Self { running, throughput })
     }
 }
 
@@ -122,7 +110,10 @@ impl Mark {
     fn forecast(from: &Round, forecast: &Forecast, of_what: &str) -> Option<Self> {
         Some(Self {
             shape: Shape::Forecast(forecast.throughput),
-            point: Point::forecast(&from.observation, forecast)?,
+            point: Point {
+                running: forecast.running(&from.observation)?,
+                throughput: TokensPerSecond(forecast.throughput.mid),
+            },
             detail: format!("{} (est) {of_what}", forecast::throughput(forecast.throughput)),
         })
     }
@@ -132,7 +123,7 @@ impl Mark {
         let number = earlier.len() + 1;
         let latest = if earlier.is_empty() { Shape::Only } else { Shape::Round { number, is_latest: true } };
         let next = last.diagnosis.fix().and_then(|fix| {
-            let changes = fix::edits(&fix.edits).join(", ");
+            let changes = changes::listed(&fix.edits);
             Self::forecast(last, fix.forecast.as_ref().ok()?, &format!("for the fix: {changes}"))
         });
         let tested =

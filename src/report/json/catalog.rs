@@ -7,7 +7,6 @@ use super::common::{SCHEMA, SchemaVersion};
 use crate::catalog::{Gpu, Model, Precision};
 use crate::ceiling::planned::{Fit, Plan};
 use crate::report::catalog::BYTES_OF_16_BITS;
-use crate::report::plan::cost;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Known, Seconds, TokensPerSecond};
 
 /// The output of `catalog`.
@@ -139,7 +138,7 @@ pub fn ceiling(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Value {
         batch: asked.map(|point| point.batch),
         ceiling_output_tokens_per_s: asked.map(|point| point.ceiling),
         expected_output_tokens_per_s: asked.map(|point| point.expected),
-        usd_per_million_output_tokens: asked.zip(price).map(|(point, price)| cost(&point, price.value)),
+        usd_per_million_output_tokens: asked.zip(price).map(|(point, price)| point.cost(price.value)),
         fits: outlook.is_some(),
         requests_that_fit: outlook.map(|outlook| outlook.capacity),
         least_tensor_parallel_size,

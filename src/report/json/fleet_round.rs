@@ -7,7 +7,7 @@ use super::common::{SCHEMA, SchemaVersion};
 use super::delta::{DeltaJson, delta};
 use super::group::{GroupJson, group};
 use crate::report::fleet;
-use crate::report::watch::{Change, event_name, explanation};
+use crate::report::watch::{WatchEntry, event_name, explanation};
 use crate::session::fleet_round::FleetRound;
 use crate::session::watch::WatchEvent;
 
@@ -123,7 +123,7 @@ struct ServerNewsJson {
     replica: String,
 }
 
-pub fn watch(change: &Change) -> Value {
+pub fn watch(change: &WatchEntry) -> Value {
     let news = match &change.news {
         WatchEvent::Verdict(verdict) => NewsJson::Verdict(Box::new(group(&verdict.round))),
         WatchEvent::Server { name, event } => NewsJson::Server(ServerNewsJson {

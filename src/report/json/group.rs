@@ -17,7 +17,7 @@ use crate::diagnose::limit::Limit;
 use crate::forecast::headroom::Until;
 use crate::model::Bound;
 use crate::observe::Observation;
-use crate::report::{diagnosis, fix, notes, replicas, status, trace};
+use crate::report::{diagnosis, fix, notes, replicas, status};
 use crate::session::Round;
 use crate::session::status::Status;
 use crate::targets::TargetOutcome;
@@ -153,8 +153,10 @@ pub fn group(round: &Round) -> GroupJson {
             .map(|judged| TargetJson { target: judged.target.to_string(), outcome: judged.outcome })
             .collect(),
         delta: delta(round),
-        trace_capture: trace::capture::of(observation, diagnosis)
-            .map(|capture| TraceCaptureJson { start_with: capture.start_with, command: capture.command }),
+        trace_capture: round.trace_capture().map(|capture| TraceCaptureJson {
+            start_with: capture.start_with,
+            command: capture.command.as_ref().map(ToString::to_string),
+        }),
         notes: notes::all(observation, diagnosis),
         replicas: replicas::engines(round).iter().map(|engine| replica(engine, round)).collect(),
     }
@@ -224,7 +226,7 @@ fn fix(fix: &Fix, observation: &Observation) -> FixJson {
         forecast: ForecastJson::of(forecast.as_ref()),
         preparations: fix::preparations(fix, command.as_ref(), observation),
         command: command.map(|command| command.to_string()),
-        supervised: fix::is_supervised(observation),
+        supervised: observation.setup.is_supervised(),
         pid: observation.setup.process.as_ref().map(|process| process.pid),
     }
 }

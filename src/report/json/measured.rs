@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::observe::Observation;
 use crate::observe::replica::Presence;
-use crate::report::replicas::{self, EngineRow};
+use crate::report::replicas::EngineRow;
 use crate::serving::{Counter, Latency};
 use crate::session::Round;
 use crate::stats::Estimate;
@@ -228,9 +228,9 @@ pub struct ReplicaJson {
     /// Throughput.
     output_tokens_per_s: Option<f64>,
     /// Mean time to the first token.
-    ttft_mean_s: Option<f64>,
+    ttft_mean_s: Option<Seconds>,
     /// Mean time between tokens: per token, also under speculation.
-    itl_mean_s: Option<f64>,
+    itl_mean_s: Option<Seconds>,
     /// Requests that run.
     running_mean: Option<f64>,
     /// Requests that wait.
@@ -246,6 +246,7 @@ pub struct ReplicaJson {
 }
 
 pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
+    let setup = &engine.replica.setup;
     let (presence, error) = match &engine.replica.presence {
         Presence::Throughout => ("throughout", None),
         Presence::Joined => ("joined", None),
@@ -259,13 +260,17 @@ pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
         error,
         duration_s: engine.activity.duration,
         output_tokens_per_s: engine.throughput(),
-        ttft_mean_s: engine.first_token(),
-        itl_mean_s: engine.per_token(),
+        ttft_mean_s: engine.activity.time_to_first_token(),
+        itl_mean_s: engine.activity.time_per_token(),
         running_mean: engine.activity.running.mean(),
         waiting_mean: engine.waiting(),
         kv_usage_share: engine.activity.kv_usage.mean(),
         preemptions: engine.activity.counts[Counter::Preemptions],
-        pid: engine.replica.setup.process.as_ref().map(|process| process.pid),
-        command: replicas::command(round, engine.replica).map(|command| command.to_string()),
+        pid: setup.process.as_ref().map(|process| process.pid),
+        command: round
+            .diagnosis
+            .fix()
+            .and_then(|fix| setup.restart_command(&fix.edits))
+            .map(|command| command.to_string()),
     }
 }

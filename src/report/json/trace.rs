@@ -204,10 +204,10 @@ fn verdict(gpu: &TracedGpu, vendor: Vendor) -> Option<VerdictJson> {
                 Resource::Undecided => BoundJson::ComputeOrMemory,
             },
         },
-        estimated: matches!(bound, TraceBound::Kernels(_)),
+        estimated: bound.is_estimate(),
         evidence,
         advice,
         caveat,
-        kernel_command: inspection.map(|inspection| inspection.command),
+        kernel_command: inspection.map(|(_, command)| command.to_string()),
     })
 }

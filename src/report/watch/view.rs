@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Change, gist, summary};
+use super::{WatchEntry, short_verdict, summary};
 use crate::diagnose::cause::Cause;
 use crate::observe::DataProblem;
 use crate::report::document::{Block, Cell, Document, Row, SEPARATOR, Tone};
@@ -20,7 +20,7 @@ const MAIN_FIGURES: usize = 4;
 
 /// The latest changes, newest first, as they are shown.
 #[derive(Default)]
-pub struct History(VecDeque<Entry>);
+pub struct RecentEntries(VecDeque<Entry>);
 
 struct Entry {
     headline: Cell,
@@ -37,17 +37,17 @@ enum Detail {
     Notes,
 }
 
-impl History {
-    pub fn push(&mut self, change: &Change) {
+impl RecentEntries {
+    pub fn push(&mut self, change: &WatchEntry) {
         self.0.truncate(MOST_CHANGES - 1);
         let headline = format!("{}  {}", change.time.strftime("%b %d %H:%M:%S"), change.headline());
         self.0.push_front(Entry { headline: change.tone().cell(headline), saved: change.saved() });
     }
 
-    /// Adds to the last change that called for a capture what became of that.
-    pub fn amend(&mut self, mishap: String) {
+    /// Replaces the path of the latest capture with why it could not be saved.
+    pub fn amend(&mut self, error: String) {
         if let Some(saved) = self.0.iter_mut().find_map(|entry| entry.saved.as_mut()) {
-            *saved = mishap;
+            *saved = error;
         }
     }
 
@@ -56,22 +56,18 @@ impl History {
     }
 
     fn latest(&self, count: usize) -> Document {
-        let mut document = Document::default();
         let mut rows = Vec::new();
         for entry in self.0.iter().take(count) {
             rows.push(vec![entry.headline.clone()]);
             // On a line of its own, so that a path is not broken.
             rows.extend(entry.saved.as_deref().map(|saved| vec![saved.into()]));
         }
-        if !rows.is_empty() {
-            document.push(Block::Table(rows));
-        }
-        document
+        Document::of((!rows.is_empty()).then_some(Block::Table(rows)))
     }
 }
 
 /// At most `height` lines.
-pub fn screen(watch: &Watch, history: &History, height: usize) -> Vec<String> {
+pub fn screen(watch: &Watch, history: &RecentEntries, height: usize) -> Vec<String> {
     let lines = |detail, changes| {
         let document = body(watch, detail).then(history.latest(changes));
         document.to_text().lines().map(String::from).collect::<Vec<_>>()
@@ -92,25 +88,24 @@ fn body(watch: &Watch, detail: Detail) -> Document {
     let verdicts = watch.verdicts();
     let Some((lead, others)) = verdicts.split_first() else { return without_verdict(watch) };
     let (basis, Round { observation, diagnosis, targets, .. }) = (&*lead.basis, &*lead.latest);
-    let mut document = Document::default();
-    document.verdict(status::tone(basis.status()), title(basis), doubt(lead));
-    summary(basis).into_iter().for_each(|summary| document.text(summary));
-
-    let mut rows = vec![Row::new("Server", figures::subject(observation))];
+    let mut rows = vec![Row::new("Server", figures::title(observation))];
     if observation.data_problem() != Some(DataProblem::Idle) {
         let count = if detail >= Detail::Figures { usize::MAX } else { MAIN_FIGURES };
         rows.extend(figures::rows(observation, diagnosis.ceiling.as_ref().ok()).into_iter().take(count));
     }
     rows.extend(targets.iter().map(diagnosis::target));
     rows.extend(others.iter().map(|other| {
-        Row::new("Also", format!("{}: {}", other.basis.observation.model(), gist(&other.basis)))
+        Row::new("Also", format!("{}: {}", other.basis.observation.model(), short_verdict(&other.basis)))
     }));
     rows.extend(down(watch).map(|(names, _)| Row::new("Down", names)));
     if detail >= Detail::Notes {
         rows.extend(notes::rows(observation, diagnosis));
     }
-    document.push(Block::Rows(rows));
-    document.then(remedy(basis, detail))
+    Document::default()
+        .verdict(status::tone(basis.status()), title(basis), doubt(lead))
+        .with(summary(basis).map(Block::Text))
+        .rows(rows)
+        .then(remedy(basis, detail))
 }
 
 fn remedy(Round { observation, diagnosis, .. }: &Round, detail: Detail) -> Document {
@@ -128,28 +123,25 @@ fn title(round: &Round) -> String {
     if also_misses { format!("{title}{SEPARATOR}a target is missed") } else { title.to_owned() }
 }
 
-/// The figures are always the last window's, so it is said when that disagrees with the verdict.
+/// The figures shown are always the last window's. This says so where it disagrees with the verdict.
 fn doubt(verdict: &ModelVerdict) -> String {
     if verdict.is_confirmed() {
         return String::new();
     }
-    format!("last window, unconfirmed: {}", gist(&verdict.latest))
+    format!("last window, unconfirmed: {}", short_verdict(&verdict.latest))
 }
 
 fn without_verdict(watch: &Watch) -> Document {
-    let mut document = Document::default();
+    let document = Document::default();
     match down(watch) {
         Some((names, reason)) if watch.servers.by_name.values().all(TrackedServer::is_down) => {
-            document.verdict(Tone::Bad, "Down", "");
-            document.text(format!("{names}: {reason}."));
+            document.verdict(Tone::Bad, "Down", "").text(format!("{names}: {reason}."))
         }
-        _ if watch.elapsed().is_none() && watch.servers.any_has_answered() => {
-            document.verdict(Tone::Plain, "Warming up", "");
-            document.text("The first requests after a start say little, and are left out.");
-        }
+        _ if watch.elapsed().is_none() && watch.servers.any_has_answered() => document
+            .verdict(Tone::Plain, "Warming up", "")
+            .text("The first requests after a start say little, and are left out."),
         _ => document.verdict(Tone::Plain, "No verdict yet", ""),
     }
-    document
 }
 
 /// Their names, and the first one's reason.
@@ -162,7 +154,7 @@ fn down(watch: &Watch) -> Option<(String, &str)> {
 }
 
 /// The bottom line, which changes with each scrape.
-pub fn pulse(watch: &Watch) -> String {
+pub fn progress_line(watch: &Watch) -> String {
     let progress =
         watch.elapsed().map(|elapsed| rounds::measuring(elapsed, watch.duration, watch.servers.load()));
     progress.map(|progress| progress + SEPARATOR).unwrap_or_default() + "q quits"

@@ -8,15 +8,15 @@ use crossterm::style::Print;
 use crossterm::terminal::{self, Clear, ClearType};
 
 use crate::cli::output;
-use crate::report::watch::Change;
-use crate::report::watch::view::{self, History};
+use crate::report::watch::WatchEntry;
+use crate::report::watch::view::{self, RecentEntries};
 use crate::session::watch::Watch;
 
 /// For a terminal that does not report its size.
 const USUAL_HEIGHT: u16 = 24;
 
 pub struct Screen {
-    history: History,
+    history: RecentEntries,
     /// All but the bottom line, kept until it changes.
     body: Option<Vec<String>>,
 }
@@ -24,10 +24,10 @@ pub struct Screen {
 impl Screen {
     pub fn open() -> Self {
         let _ = crossterm::execute!(stdout(), terminal::EnterAlternateScreen);
-        Self { history: History::default(), body: None }
+        Self { history: RecentEntries::default(), body: None }
     }
 
-    pub fn add(&mut self, change: &Change) {
+    pub fn add(&mut self, change: &WatchEntry) {
         self.history.push(change);
         self.refresh();
     }
@@ -52,7 +52,7 @@ impl Screen {
         // A narrow terminal cuts the lines off, as wrapping them would scroll the verdict away.
         let mut frame = Vec::new();
         let _ = queue!(frame, terminal::DisableLineWrap);
-        for (row, line) in (0..).zip(body.iter().chain([&view::pulse(watch)])) {
+        for (row, line) in (0..).zip(body.iter().chain([&view::progress_line(watch)])) {
             let line = if coloured { line.clone() } else { anstream::adapter::strip_str(line).to_string() };
             let _ = queue!(frame, MoveTo(0, row), Clear(ClearType::CurrentLine), Print(line));
         }

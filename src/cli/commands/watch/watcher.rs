@@ -11,7 +11,7 @@ use crate::cli::inputs::UserInputs;
 use crate::cli::output;
 use crate::report::document::harmless_json;
 use crate::report::json;
-use crate::report::watch::Change;
+use crate::report::watch::WatchEntry;
 use crate::sample::Sample;
 use crate::session::server::ServerEvent;
 use crate::session::watch::verdict::VerdictChange;
@@ -107,7 +107,7 @@ impl Watcher {
         };
         let capture = capture.map(|saved| saved.map_err(|error| format!("{error:#}")));
         let time = now.timestamp().to_zoned_datetime(self.zone.clone());
-        let change = Change { time, news: event, names_model: self.watch.verdicts().len() > 1, capture };
+        let change = WatchEntry { time, news: event, names_model: self.watch.verdicts().len() > 1, capture };
         let line = match (&mut self.screen, self.format) {
             (Some(screen), _) => return screen.add(&change),
             (None, WatchFormat::Text) => change.line(),

@@ -1,0 +1,75 @@
+//! The report of `profile ceiling`.
+
+use super::document::{Block, Document, Row, Tone};
+use super::figures::{estimate_mark, or_unread};
+use crate::catalog::Gpu;
+use crate::ceiling::planned::{Fit, Outlook, Plan, Point, Shortage};
+use crate::units::{DollarsPerHour, Known, TokensPerSecond};
+use crate::words::{count, counted, duration, figure, gib, rounded};
+
+pub fn document(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Document {
+    let Plan { config, load, .. } = plan;
+    let (model, gpu) = (&config.model, &config.gpu);
+    let kv = model.kv_bytes_per_token(config.kv_bytes_per_element);
+    let size = format!("{}B parameters", figure(model.text_parameters() / 1e9));
+    let streamed = format!("{} GB read per step at batch 1", figure(model.streamed_bytes(1.0).0 / 1e9));
+    let (room, answer) = match plan.fit {
+        Fit::Fits(outlook @ Outlook { capacity, kv_pool, .. }) => {
+            let room = format!("room for {} in {} (est)", counted(capacity, "request"), gib(kv_pool));
+            (Some(room), points(plan, outlook, price))
+        }
+        Fit::TooLarge(shortage) => (None, too_large(gpu, shortage)),
+    };
+    let rows = [
+        Row::of("Model", [size, model.kind(), model.weight_formats()]),
+        Row::of("Weights", [format!("{} in memory", gib(model.weight_bytes())), streamed]),
+        Row::of("GPU", [gib(gpu.memory), format!("{} GB/s", count(gpu.bandwidth.0 / 1e9))]),
+        Row::new("Requests", format!("{} tokens in, {} out", count(load.prompt.0), count(load.output.0))),
+        Row::of("KV cache", [format!("{} bytes per token", count(kv.0))].into_iter().chain(room)),
+    ];
+    Document::titled(format!("{} on {} × {}", model.name, config.tensor_parallel, gpu.name))
+        .rows(rows)
+        .then(answer)
+}
+
+fn too_large(gpu: &Gpu, shortage: Shortage) -> Document {
+    let remedy = match shortage.gpus_needed {
+        Some(size) => &format!("It fits on {size} GPUs: --tensor-parallel-size {size}"),
+        None => "No tensor-parallel size of this GPU holds it",
+    };
+    let kept = gib(shortage.kept_by_host);
+    let host = if gpu.unified_memory { &format!(" The host keeps {kept} of its memory.") } else { "" };
+    Document::default().verdict(Tone::Bad, "Does not fit", "").text(format!(
+        "Each GPU would hold {} of weights, and needs {} more for vLLM and one request.{host} {remedy}.",
+        gib(shortage.weights),
+        gib(shortage.besides_weights),
+    ))
+}
+
+fn points(plan: &Plan, outlook: Outlook, price: Option<Known<DollarsPerHour>>) -> Document {
+    let speed = |rate: TokensPerSecond| count(rounded(rate.0, 3));
+    let row = |point: &Point| {
+        let cost = or_unread(price, |price| figure(point.cost(price.value)));
+        let (floor, expected) = (duration(point.tpot_floor), duration(point.tpot_expected));
+        [
+            count(point.batch),
+            format!("~{floor}"),
+            expected,
+            format!("~{}", speed(point.ceiling)),
+            speed(point.expected),
+            cost,
+        ]
+    };
+    let head = ["At once", "Floor/token", "Likely (est)", "Ceiling tok/s", "Likely (est)", "$/1M (est)"];
+    let fullest = Some(&outlook.fullest).filter(|fullest| fullest.batch > outlook.asked.batch);
+    let table = Block::table(head, [&outlook.asked].into_iter().chain(fullest).map(row));
+    let (clients, capacity) = (plan.load.concurrency, outlook.capacity);
+    let waiting = (capacity < clients)
+        .then(|| format!("Of {} clients, those beyond {} would wait.", count(clients), count(capacity)));
+    let priced = price
+        .map(|price| format!(" Cost is at ${} an hour{}.", figure(price.value.0), estimate_mark(&price)));
+    Document::of(table).with(waiting.map(Block::Text)).text(format!(
+        "Only speculation beats the floor and the ceiling. \"Likely\" is what a well-run server reaches.{}",
+        priced.unwrap_or_default()
+    ))
+}

@@ -1,0 +1,36 @@
+//! A changed setting in words: `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`.
+
+use crate::delta::Difference;
+use crate::serving::{Edit, FlagValue};
+
+pub fn edits(edits: &[Edit]) -> Vec<String> {
+    edits.iter().map(|edit| change(&edit.flag, edit.from.as_ref(), edit.to.as_ref())).collect()
+}
+
+/// On one line.
+pub fn listed(list: &[Edit]) -> String {
+    edits(list).join(", ")
+}
+
+/// On one line. `None` if there are none.
+pub fn made(settings: &[Difference]) -> Option<String> {
+    let made =
+        |setting: &Difference| change(setting.name(), setting.from.as_ref(), setting.new_value().as_ref());
+    settings.iter().map(made).reduce(|list, next| format!("{list}, {next}"))
+}
+
+pub fn undone(setting: &Difference) -> String {
+    change(setting.name(), setting.new_value().as_ref(), setting.from.as_ref())
+}
+
+fn change(name: &str, from: Option<&FlagValue>, to: Option<&FlagValue>) -> String {
+    use FlagValue::{Off, On};
+    let with = |value: &FlagValue| format!("{name} {value}").trim_end().to_owned();
+    match (from, to) {
+        (Some(Off), None | Some(On)) => format!("turn on {name}"),
+        (None | Some(On), Some(Off)) => format!("turn off {name}"),
+        (Some(from), Some(to)) => format!("{name} {from} → {to}"),
+        (None, Some(to)) => format!("add {}", with(to)),
+        (from, None) => format!("remove {}", with(from.unwrap_or(&On))),
+    }
+}

@@ -1,0 +1,26 @@
+//! How a profiler is run on an engine.
+
+use super::command::ShellCommand;
+
+/// The paths and commands with which one kind of engine is profiled.
+#[derive(Clone, Copy, Debug)]
+pub struct Profiling {
+    pub start_path: &'static str,
+    pub stop_path: &'static str,
+    /// Where the server is told to write its traces.
+    pub folder: &'static str,
+    /// Starts a server that is profiled from `start_path` on, and not during its warm-up.
+    pub serve_command: &'static str,
+    /// A run that ends by itself, for a profiler that repeats it.
+    pub short_run_command: &'static str,
+}
+
+/// How to have one server write a PyTorch profiler trace.
+#[derive(Clone, Debug)]
+pub struct TraceCapture {
+    pub profiling: Profiling,
+    /// The arguments or the variable that the server must be started with.
+    pub start_with: String,
+    /// Traces the running server. `None` if its address is not known or cannot be printed.
+    pub command: Option<ShellCommand>,
+}
