@@ -91,7 +91,7 @@ impl Figure {
                 let is_long_enough = |latency: Estimate, run: &Observation| {
                     run.server.total.duration.0 >= LATENCIES_PER_WINDOW * latency.value
                 };
-                // A short window understates the latency, so one that is more than doubled in it still counts.
+                // A short window understates a latency, so over twice the other run's still counts.
                 let (shorter, its_run, longer) =
                     if old.value < new.value { (old, before, new) } else { (new, after, old) };
                 let plain = is_long_enough(shorter, its_run) && longer.value > 2.0 * shorter.value;
@@ -112,10 +112,8 @@ impl Figure {
         let is_first_token = matches!(self, Self::Mean(Latency::FirstToken) | Self::P95(Latency::FirstToken));
         Some(match rose {
             Some(rose) if is_first_token && is_chance_wait(before, after, rose) => {
-                let latency = Self::Mean(Latency::EndToEnd).movement(before, after);
-                latency
-                    .filter(|latency| *latency == Movement::WindowTooShort)
-                    .unwrap_or(Movement::WithinNoise)
+                let whole = Self::Mean(Latency::EndToEnd).movement(before, after);
+                whole.filter(|whole| *whole == Movement::WindowTooShort).unwrap_or(Movement::WithinNoise)
             }
             None => Movement::WithinNoise,
             Some(rose) if rose == (self == Self::Throughput) => Movement::Better,
@@ -141,7 +139,7 @@ impl Figure {
     }
 }
 
-/// The time to the first token is mostly queueing. With a chance queue it counts only if end-to-end latency agrees.
+/// Where a chance queue explains the first token's change, it counts only if end-to-end latency agrees.
 fn is_chance_wait(before: &Observation, after: &Observation, rose: bool) -> bool {
     let alike = if rose { Movement::Worse } else { Movement::Better };
     TrafficNoise::between(before, after, rose).explains_first_token()

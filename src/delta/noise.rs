@@ -12,7 +12,7 @@ use crate::units::ratio;
 
 /// A client is between two of its requests for an instant only, so a true count hardly varies.
 const CLIENTS_TOLERANCE: f64 = 0.025;
-/// Two starts with the same flags get KV pools that differ by less, as the free memory varies little.
+/// A KV pool follows the free memory at its start, so a smaller growth is no sign of a changed setting.
 pub const CAPACITY_TOLERANCE: f64 = 0.05;
 
 /// Two runs, ordered by which has the higher value of a figure. Each `in_` method gives the factor

@@ -1,4 +1,6 @@
-//! One measurement of a fleet: a round for each group of like replicas.
+//! One measurement of a fleet: a round for each group of replicas that are alike.
+
+use std::collections::BTreeSet;
 
 use super::measurement::Ending;
 use super::round::Round;
@@ -16,7 +18,7 @@ pub struct FleetRound {
     rounds: Vec<Round>,
     pub caveats: FleetCaveats,
     /// Models that were in the measurement before, and are not in this one.
-    pub vanished: Vec<String>,
+    pub vanished: BTreeSet<String>,
 }
 
 impl FleetRound {
@@ -32,13 +34,11 @@ impl FleetRound {
         rounds.sort_by(|one, other| {
             urgency(one).cmp(&urgency(other)).then(waiting(other).total_cmp(&waiting(one)))
         });
-        let mut judged = Self { rounds, caveats: fleet.caveats, vanished: Vec::new() };
+        let mut judged = Self { rounds, caveats: fleet.caveats, vanished: BTreeSet::new() };
         if let Some(before) = earlier.last() {
             let lost = |round: &&Round| judged.counterpart(&round.observation, before.rounds.len()).is_none();
             judged.vanished =
                 before.rounds.iter().filter(lost).map(|round| round.observation.model().to_owned()).collect();
-            judged.vanished.sort();
-            judged.vanished.dedup();
         }
         judged
     }
@@ -49,15 +49,10 @@ impl FleetRound {
         let silent = replicas.filter(|one| matches!(one.presence, Presence::Silent(_))).map(|one| &one.name);
         let down: Vec<_> = self.caveats.unread.keys().chain(silent).cloned().collect();
         let undecided = self.deciding().skip(1).find(|round| matches!(round.check(), Check::Undecided(_)));
+        let vanished = self.vanished.first().filter(|_| is_against_baseline).cloned();
         let gap = ((!down.is_empty()).then_some(EvidenceGap::ReplicasDown(down)))
             .or_else(|| Some(EvidenceGap::GroupUndecided(undecided?.observation.model().to_owned())))
-            .or_else(|| {
-                self.vanished
-                    .first()
-                    .filter(|_| is_against_baseline)
-                    .cloned()
-                    .map(EvidenceGap::OnlyInBaseline)
-            });
+            .or(vanished.map(EvidenceGap::OnlyInBaseline));
         self.rounds[0].add_gap(gap);
         self
     }

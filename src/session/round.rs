@@ -36,8 +36,8 @@ pub enum NextStep {
 }
 
 impl Round {
-    /// `earlier` are the group's rounds so far. `is_against_baseline` if the user named the last of them, and so
-    /// asked for the comparison.
+    /// `earlier` are the group's rounds so far. `is_against_baseline` if the user named the last of
+    /// them, and so asked for the comparison.
     pub(super) fn new(
         observation: Observation,
         targets: &[Target],
@@ -134,7 +134,7 @@ impl Round {
         }
     }
 
-    /// What this round forecasts for the changes in `delta`. Under other traffic there is no forecast to score.
+    /// What this round forecasts for the changes in `delta`. Under other traffic there is none to score.
     fn forecast_for(&self, delta: &Delta) -> Option<Forecast> {
         if delta.settings.is_empty() || delta.confounder.is_some() {
             return None;

@@ -65,7 +65,7 @@ impl<T: Ranked> Hysteresis<T> {
 
         let is_alarm = is_worse && self.worse.iter().filter(|worse| **worse).count() >= ALARM.0
             || seen.is_certain() && !self.reported.is_certain();
-        // If the windows keep differing from each other, the old verdict still ends, after twice as long.
+        // If the windows differ from each other too, the old verdict ends after twice as long.
         let is_over = self.absence >= self.patience * if is_repeated { 1 } else { 2 };
         if !is_alarm && !is_over {
             return None;

@@ -1,4 +1,4 @@
-//! Continuous diagnosis: samples in, and an event out when something changes. It takes its time from the samples.
+//! Continuous diagnosis: samples in, and an event out when something changes. The samples are its clock.
 
 mod hysteresis;
 pub mod verdict;

@@ -55,16 +55,11 @@ impl ModelVerdict {
     /// Adds a window's round to the `earlier` verdict. The first window sets the verdict at once.
     pub(super) fn after(earlier: Option<Self>, round: Rc<Round>) -> (Self, Option<VerdictChange>) {
         let seen = RoundSummary::of(&round);
-        let change = |former: Option<&RoundSummary>| VerdictChange {
-            round: Rc::clone(&round),
-            incident: seen.incident_since(former),
-        };
+        let change =
+            |former| VerdictChange { round: Rc::clone(&round), incident: seen.incident_since(former) };
         let Some(Self { mut hysteresis, basis, .. }) = earlier else {
-            let first = Some(change(None));
-            return (
-                Self { hysteresis: Hysteresis::new(seen), basis: Rc::clone(&round), latest: round },
-                first,
-            );
+            let (hysteresis, first) = (Hysteresis::new(seen.clone()), change(None));
+            return (Self { hysteresis, basis: Rc::clone(&round), latest: round }, Some(first));
         };
         let change = hysteresis.see(seen.clone()).map(|former| change(Some(former)));
         let basis = if *hysteresis.reported() == seen { Rc::clone(&round) } else { basis };
@@ -94,11 +89,9 @@ impl RoundSummary {
     fn incident_since(&self, former: Option<&Self>) -> Option<Incident> {
         let is_new_cause = former.is_none_or(|former| former.cause != self.cause);
         let is_new_miss = |target| former.is_none_or(|former| !former.missed.contains(target));
-        (self.cause.filter(|cause| cause.is_bottleneck() && is_new_cause).map(Incident::Bottleneck)).or(self
-            .missed
-            .iter()
-            .any(is_new_miss)
-            .then_some(Incident::MissedTarget))
+        let bottleneck = self.cause.filter(|cause| cause.is_bottleneck() && is_new_cause);
+        let has_new_miss = self.missed.iter().any(is_new_miss);
+        bottleneck.map(Incident::Bottleneck).or(has_new_miss.then_some(Incident::MissedTarget))
     }
 }
 
@@ -109,11 +102,8 @@ impl Ranked for RoundSummary {
     fn severity(&self) -> Self::Severity {
         let is_informative =
             self.has_unexplained_wait || !matches!(self.status, Status::Idle | Status::Inconclusive);
-        (
-            self.missed.len() + usize::from(self.cause.is_some_and(Cause::is_bottleneck)),
-            is_informative,
-            self.status,
-        )
+        let problems = self.missed.len() + usize::from(self.cause.is_some_and(Cause::is_bottleneck));
+        (problems, is_informative, self.status)
     }
 
     fn is_certain(&self) -> bool {
