@@ -6,6 +6,12 @@ use crate::units::ratio;
 /// temperature. No measurement within one start shows that, so a smaller change never counts.
 pub const NOISE_FLOOR: f64 = 0.05;
 
+/// The share of a request's latency from which its wait in a queue counts. No restart could be seen to remove less.
+pub const NOTABLE_WAIT: f64 = NOISE_FLOOR;
+
+/// How far a reading of the busy share of a GPU can be off, as drivers sample it coarsely.
+pub const GPU_SHARE_ERROR: f64 = 0.05;
+
 /// In standard deviations. Chance exceeds it in one direction one time in forty.
 pub const BEYOND_CHANCE: f64 = 2.0;
 

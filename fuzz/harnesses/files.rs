@@ -2,7 +2,7 @@
 
 use super::{as_file, print, sections};
 use crate::catalog::{self, Model};
-use crate::ceiling::planned::{Plan, PlannedLoad};
+use crate::ceiling::planned::{PlannedCeiling, PlannedLoad};
 use crate::engine::vllm;
 use crate::engine::vllm::statements::Statements;
 use crate::serving::Config;
@@ -28,7 +28,7 @@ pub fn model(input: &[u8]) {
     let gpu = catalog::gpu_named("B200").expect("it is listed");
     let tensor_parallel = if model.attention_heads.is_multiple_of(2) { 2 } else { 1 };
     let load = PlannedLoad { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
-    let plan = Plan::new(Config { tensor_parallel, ..Config::new(gpu, model) }, load);
+    let plan = PlannedCeiling::new(Config { tensor_parallel, ..Config::new(gpu, model) }, load);
     print(report::ceiling::document(&plan, None), &report::json::ceiling(&plan, None));
 }
 

@@ -1,10 +1,10 @@
 //! The workload that an engine was seen to carry.
 
-use crate::model::step::{Costs, Steps};
+use crate::model::step::{Steps, TokenCosts};
 use crate::observe::Observation;
 use crate::observe::window::Activity;
 use crate::serving::{Config, Counter, Latency, Requests};
-use crate::stats::{GaugeStats, NOISE_FLOOR};
+use crate::stats::{GPU_SHARE_ERROR, GaugeStats};
 use crate::units::{Seconds, Tokens, ratio};
 
 /// The requests, the batch and the steps of one engine over some time.
@@ -98,7 +98,9 @@ impl Load {
             usage.busy_while_running.mean().or(usage.busy).filter(|_| stepping >= UNBROKEN)
         };
         // A GPU that does nothing while tokens flow is not the one that makes them.
-        ratio(busy?, stepping).filter(|working| *working > NOISE_FLOOR).map(|working| 1.0 - working.min(1.0))
+        ratio(busy?, stepping)
+            .filter(|working| *working > GPU_SHARE_ERROR)
+            .map(|working| 1.0 - working.min(1.0))
     }
 
     /// Output tokens per second, first tokens aside.
@@ -113,7 +115,7 @@ impl Load {
     /// The steps that this load takes under `config`, with the tokens that were computed again.
     pub fn steps(&self, config: &Config) -> Steps {
         let recomputed = self.batch * self.requests.tokens_per_step * self.recomputed_per_token;
-        Costs::new(config, &self.requests)
+        TokenCosts::new(config, &self.requests)
             .steps(self.batch, self.requests.prefill_for(self.batch) + Tokens(recomputed))
     }
 }

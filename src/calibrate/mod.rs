@@ -1,7 +1,7 @@
 //! From an observation to the model's inputs: the server's `Config`, its `Workload` and its `Calibration`.
 
-pub mod belief;
 mod config;
+pub mod distribution;
 mod load;
 mod step_model;
 

@@ -1,12 +1,12 @@
 //! The step times of an observed server: a well-run server's as the prior, adjusted to what was measured.
 
-use super::belief::{Belief, Measurement};
 use super::config::config_with_stand_ins;
+use super::distribution::{Distribution, Measurement};
 use super::load::Load;
 use crate::catalog::LinkKind;
-use crate::model::efficiency::{FACTORS, Factor, Factors, Pace};
+use crate::model::efficiency::{FACTORS, Factor, Factors, StepTimes};
 use crate::model::memory::{Ledger, Pool};
-use crate::model::step::Costs;
+use crate::model::step::TokenCosts;
 use crate::model::{Calibration, Reference};
 use crate::observe::Observation;
 use crate::observe::window::Activity;
@@ -21,12 +21,12 @@ const MOST_STRETCHES: usize = 16;
 /// keep that small.
 const PROMPTS_PER_STRETCH: f64 = 8.0;
 
-/// A server's config, and what is believed of its step times.
+/// A server's config, and the factors that fit its step times, with their uncertainty.
 #[derive(Clone, Debug)]
 pub struct StepModel {
     /// With a stand-in for a GPU or a model that is not known.
     pub config: Config,
-    pub belief: Belief,
+    pub factors: Distribution,
     pub knows_gpu: bool,
     pub knows_model: bool,
 }
@@ -44,13 +44,13 @@ impl StepModel {
             .filter_map(|run| Some((run, config_with_stand_ins(run)?)))
             .collect();
         let measurements: Vec<_> = runs.iter().flat_map(|(run, config)| measurements(run, config)).collect();
-        let belief = prior(&config, &load, knows_gpu, knows_model).given(&measurements);
-        Some(Self { config, belief, knows_gpu, knows_model })
+        let factors = prior(&config, &load, knows_gpu, knows_model).given(&measurements);
+        Some(Self { config, factors, knows_gpu, knows_model })
     }
 
     /// The most likely one.
     pub fn calibration(&self) -> Calibration<'static> {
-        Calibration::Steps(self.belief.mean)
+        Calibration::Steps(self.factors.mean)
     }
 
     /// What the server showed of its KV pool and its host under `load`.
@@ -75,7 +75,7 @@ impl StepModel {
 }
 
 /// Deviations of the logarithms: 0.1 is a tenth either way, and 0.7 a factor of two.
-fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Belief {
+fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Distribution {
     let deviation = |factor| match factor {
         // GPUs differ tenfold in bandwidth, and models more than that in size.
         Factor::Speed if !(knows_gpu && knows_model) => 1.5,
@@ -104,10 +104,10 @@ fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Be
     let mut mean = Factors::default();
     if let Some(capacity) = load.capacity.filter(|_| !knows_model) {
         // Weights take from a fifth to four fifths of memory, so a full pool is about their size.
-        let full = Costs::new(config, &load.requests).step(capacity, Tokens(0.0));
+        let full = TokenCosts::new(config, &load.requests).step(capacity, Tokens(0.0));
         mean.0[Factor::Cache as usize] = (full.weights / full.cache).ln();
     }
-    Belief::independent(mean, FACTORS.map(deviation))
+    Distribution::independent(mean, FACTORS.map(deviation))
 }
 
 /// The GPU's time per step in each stretch of the run. Stretches differ in batch, context and
@@ -131,8 +131,8 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
                 value: (load.step_time().0 * (1.0 - host_share)).ln(),
                 deviation: STRETCH_ERROR.hypot(prompt_time / stretch.duration / 2.0).hypot(edges),
                 model: Box::new(move |factors| {
-                    let pace = Pace::new(config, factors);
-                    steps.mean(|step| pace.time(step)).0.ln()
+                    let times = StepTimes::new(config, factors);
+                    steps.mean(|step| times.time(step)).0.ln()
                 }),
             });
         }
@@ -142,7 +142,7 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
 
 /// About what one prompt adds to the steps that carry it.
 fn prompt_time(config: &Config, load: &Load) -> Seconds {
-    let pace = Pace::typical(config);
-    let with = |prompt| pace.time(&Costs::new(config, &load.requests).step(load.batch, prompt));
+    let times = StepTimes::typical(config);
+    let with = |prompt| times.time(&TokenCosts::new(config, &load.requests).step(load.batch, prompt));
     with(load.requests.computed_prompt) - with(Tokens(0.0))
 }

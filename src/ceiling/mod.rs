@@ -1,9 +1,9 @@
 //! What the hardware could deliver for the traffic that it was given, or for traffic that is planned.
 
-pub mod budget;
 pub mod planned;
+pub mod time_shares;
 
-use self::budget::Budget;
+use self::time_shares::TimeShares;
 use crate::calibrate::{Load, NotModelled, StepModel, config_of};
 use crate::model::memory::Ledger;
 use crate::model::{Calibration, Prediction, predict};
@@ -20,7 +20,7 @@ pub struct Ceiling {
     pub throughput: TokensPerSecond,
     /// The largest batch of this traffic that fits one engine's GPUs.
     pub batch: f64,
-    pub budget: Budget,
+    pub time_shares: TimeShares,
 }
 
 /// The most that a server could deliver with any number of requests running. It ends at the ceiling.
@@ -50,16 +50,18 @@ impl Ceiling {
             return Err(NotModelled::Contradicted);
         }
 
-        let budget = |(load, engine): (&Option<Load>, &ActivitySeries)| {
-            load.map_or(Budget::idle(), |load| {
-                Budget::of(model, &load, &engine.windows, &engine.total, observation)
+        let time_shares = |(load, engine): (&Option<Load>, &ActivitySeries)| {
+            load.map_or(TimeShares::idle(), |load| {
+                TimeShares::of(model, &load, &engine.windows, &engine.total, observation)
             })
         };
         Ok(Self {
             itl_floor: itl_floor(&config, &loads, observation).ok_or(NotModelled::Contradicted)?,
             throughput,
             batch,
-            budget: Budget::mean(&loads.iter().zip(&observation.engines).map(budget).collect::<Vec<_>>()),
+            time_shares: TimeShares::mean(
+                &loads.iter().zip(&observation.engines).map(time_shares).collect::<Vec<_>>(),
+            ),
         })
     }
 }

@@ -21,7 +21,7 @@ pub struct PlannedLoad {
 
 /// What a planned server would hold and deliver.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct PlannedCeiling {
     pub config: Config,
     pub load: PlannedLoad,
     pub fit: Fit,
@@ -30,20 +30,20 @@ pub struct Plan {
 /// Whether the model and one request fit the GPUs.
 #[derive(Clone, Copy, Debug)]
 pub enum Fit {
-    Fits(Outlook),
+    Fits(PlannedFit),
     TooLarge(Shortage),
 }
 
 /// Of a server that fits.
 #[derive(Clone, Copy, Debug)]
-pub struct Outlook {
+pub struct PlannedFit {
     /// On each GPU.
     pub kv_pool: Bytes,
     /// Requests that the pool holds.
     pub capacity: f64,
     /// At the concurrency asked for, or as much of it as fits.
-    pub asked: Point,
-    pub fullest: Point,
+    pub asked: BatchPoint,
+    pub fullest: BatchPoint,
 }
 
 /// Of a server that does not fit. The bytes are each GPU's.
@@ -59,7 +59,7 @@ pub struct Shortage {
 
 /// The bounds at one batch size, beside what a well-run server reaches.
 #[derive(Clone, Copy, Debug)]
-pub struct Point {
+pub struct BatchPoint {
     pub batch: f64,
     pub tpot_floor: Seconds,
     pub tpot_expected: Seconds,
@@ -67,14 +67,14 @@ pub struct Point {
     pub expected: TokensPerSecond,
 }
 
-impl Point {
+impl BatchPoint {
     /// Dollars for a million output tokens, at the expected throughput.
     pub fn cost(&self, price: DollarsPerHour) -> f64 {
         price.per_million_tokens_at_one_a_second() / self.expected.0
     }
 }
 
-impl Plan {
+impl PlannedCeiling {
     pub fn new(config: Config, load: PlannedLoad) -> Self {
         let ledger = Ledger { token_budget: Tokens(0.0), ..Ledger::of(&config) };
         let (gpu, longest) = (&config.gpu, load.prompt + load.output);
@@ -84,7 +84,7 @@ impl Plan {
                 (Requests::of_lengths(load.prompt, load.output), ledger.estimated_pool(gpu));
             let capacity = ledger.requests_in(kv_pool, requests.context).floor().max(1.0);
             let at = |batch| point(&config, requests, batch);
-            Fit::Fits(Outlook {
+            Fit::Fits(PlannedFit {
                 kv_pool,
                 capacity,
                 asked: at(load.concurrency.min(capacity)),
@@ -105,7 +105,7 @@ impl Plan {
     }
 }
 
-fn point(config: &Config, requests: Requests, batch: f64) -> Point {
+fn point(config: &Config, requests: Requests, batch: f64) -> BatchPoint {
     let workload = requests.in_batch(batch);
     let likely = predict(config, &workload, &Calibration::Steps(Factors::default()));
     let at_best = TOKEN_BUDGETS.map(|budget| {
@@ -115,7 +115,7 @@ fn point(config: &Config, requests: Requests, batch: f64) -> Point {
             &Calibration::Datasheet,
         )
     });
-    Point {
+    BatchPoint {
         batch,
         // Requests that start together can all be through prefill before any of them decodes.
         tpot_floor: at_best[0].between_tokens_plain,

@@ -23,7 +23,7 @@ pub struct Choice {
     pub fixes: Vec<Fix>,
     /// The best of those that would help, were it not for a target that they would break or a doubt
     /// that they start.
-    pub barred: Option<Fix>,
+    pub rejected: Option<Fix>,
 }
 
 struct Weighed<'a> {
@@ -32,18 +32,18 @@ struct Weighed<'a> {
     preview: Option<Preview>,
 }
 
-/// No fix moves a flag of the `spent` edits.
+/// No fix moves a flag of the `unhelpful` edits.
 pub fn weigh(
     candidates: &[Candidate],
-    spent: &[&Edit],
+    unhelpful: &[&Edit],
     server: ServerFacts,
     forecaster: Result<&Forecaster, &NoForecast>,
 ) -> Choice {
     let forecaster = || forecaster.map_err(Clone::clone);
-    let is_spent = |edit: &Edit| spent.iter().any(|spent| spent.flag == edit.flag);
+    let is_unhelpful = |edit: &Edit| unhelpful.iter().any(|unhelpful| unhelpful.flag == edit.flag);
     let helpful = |Candidate { changes, benefit, .. }: &Candidate| {
-        let edits =
-            Some(server.edits(changes)).filter(|edits| !edits.is_empty() && !edits.iter().any(is_spent))?;
+        let edits = Some(server.edits(changes))
+            .filter(|edits| !edits.is_empty() && !edits.iter().any(is_unhelpful))?;
         let preview = match (forecaster().and_then(|forecaster| forecaster.preview(&edits)), benefit) {
             (Err(NoForecast::Forbidden(_)), _) => return None,
             (Err(NoForecast::Unknowable(_)), _) | (_, Benefit::Unmodelled(_)) => None,
@@ -68,7 +68,7 @@ pub fn weigh(
     });
     let present = forecaster().and_then(|forecaster| forecaster.preview(&[]));
     let missed_now = present.map(|present| present.missed).unwrap_or_default();
-    let (fixes, barred): (Vec<_>, Vec<_>) = weighed.iter().partition(|each| {
+    let (fixes, rejected): (Vec<_>, Vec<_>) = weighed.iter().partition(|each| {
         each.preview.iter().flat_map(|preview| &preview.missed).all(|target| missed_now.contains(target))
     });
 
@@ -82,7 +82,7 @@ pub fn weigh(
     };
     Choice {
         fixes: fixes.iter().take(2).map(with_forecast).collect(),
-        barred: barred.first().map(with_forecast).or(doubted),
+        rejected: rejected.first().map(with_forecast).or(doubted),
     }
 }
 

@@ -30,7 +30,7 @@ pub enum Confidence {
 impl Confidence {
     /// High for what held most of the time, over enough windows that this is no accident.
     pub fn of(windows: Windows) -> Self {
-        /// Ten heads in a row come once in a thousand tries.
+        /// Something that holds half of the time holds in ten windows in a row once in a thousand tries.
         const ENOUGH_WINDOWS: usize = 10;
         if windows.share() > 0.5 && windows.held >= ENOUGH_WINDOWS { Self::High } else { Self::Medium }
     }

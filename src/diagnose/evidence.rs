@@ -3,16 +3,16 @@
 use super::candidate::Candidate;
 use super::confidence::{Confidence, Windows};
 use crate::calibrate::{Load, StepModel, measured_stall};
-use crate::ceiling::budget::{Budget, Part};
+use crate::ceiling::time_shares::{TimeShares, TimeUse};
 use crate::forecast::Forecaster;
-use crate::model::efficiency::Pace;
-use crate::model::step::Demands;
+use crate::model::efficiency::StepTimes;
+use crate::model::step::StepWork;
 use crate::model::{Prediction, predict};
 use crate::observe::replica::Replica;
 use crate::observe::window::Activity;
 use crate::observe::{ActivitySeries, Observation};
 use crate::serving::{ServerFacts, Setup};
-use crate::stats::{BEYOND_CHANCE, Estimate, GaugeStats, NOISE_FLOOR};
+use crate::stats::{BEYOND_CHANCE, Estimate, GaugeStats, NOTABLE_WAIT};
 use crate::targets::Target;
 use crate::units::{Seconds, ratio};
 use crate::words::count;
@@ -45,7 +45,7 @@ pub struct Expectations<'a> {
 
 /// What kept the waiting requests out. vLLM does not say, so it is read from what was used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blocker {
+pub enum QueueReason {
     Kv,
     Seats,
     Adapter,
@@ -53,13 +53,13 @@ pub enum Blocker {
     Step,
 }
 
-/// The queue that one blocker caused.
+/// The queue that one reason caused.
 pub struct Queue {
     pub windows: Windows,
     pub waiting: f64,
     pub running: f64,
     pub kv_usage: Option<f64>,
-    /// The share of a request's life spent in it, by Little's law.
+    /// The share of a request's latency spent in it, by Little's law.
     pub delay: f64,
     /// A server with room enough could have had it, from the way that arrivals bunch up.
     pub may_be_chance: bool,
@@ -90,6 +90,11 @@ impl<'a> Evidence<'a> {
         Self::new(self.observation, self.server, engine, self.model, self.forecaster)
     }
 
+    /// `text` with this engine's words in place of the fields of `Spelling`.
+    pub fn spell(&self, text: &'static str) -> String {
+        self.setup.launch.spelling().fill(text)
+    }
+
     pub fn replica(&self) -> Option<&'a Replica> {
         let has_engine = |replica: &&Replica| replica.engines.iter().any(|(name, _)| name == self.name);
         self.observation.replicas.iter().find(has_engine)
@@ -106,20 +111,20 @@ impl<'a> Evidence<'a> {
         Windows { held: busy().filter(|window| holds(window)).count(), of: busy().count() }
     }
 
-    pub fn blocker(&self, window: &Activity) -> Option<Blocker> {
+    pub fn queue_reason(&self, window: &Activity) -> Option<QueueReason> {
         let lacks_adapter = window.adapters_wanted.mean() > window.adapter_slots.mean();
         // In a long window some scrape always finds a queue, so it must be the common state.
         if window.queue.waiting.count() <= PERSISTENT * window.in_flight.count() {
-            return (lacks_adapter && window.waiting.mean() >= Some(1.0)).then_some(Blocker::Adapter);
+            return (lacks_adapter && window.waiting.mean() >= Some(1.0)).then_some(QueueReason::Adapter);
         }
         Some(if window.queue_lacks_kv(self.entry_share()) {
-            Blocker::Kv
+            QueueReason::Kv
         } else if self.setup.seats.is_some_and(|seats| window.queue_is_at(seats.value, self.total)) {
-            Blocker::Seats
+            QueueReason::Seats
         } else if lacks_adapter {
-            Blocker::Adapter
+            QueueReason::Adapter
         } else {
-            Blocker::Step
+            QueueReason::Step
         })
     }
 
@@ -139,13 +144,13 @@ impl<'a> Evidence<'a> {
         Some((self.total.kv_capacity()?.recip() - tokens / self.setup.kv_pool?.value).max(0.0))
     }
 
-    pub fn queue(&self, blocker: Blocker) -> Queue {
-        let blocked = |window: &Activity| self.blocker(window) == Some(blocker);
+    pub fn queue(&self, reason: QueueReason) -> Queue {
+        let blocked = |window: &Activity| self.queue_reason(window) == Some(reason);
         let queue = Activity::total(self.windows.iter().filter(|window| blocked(window))).queue;
-        let waits = |window: &Activity| match blocker {
+        let waits = |window: &Activity| match reason {
             _ if !blocked(window) => GaugeStats::default(),
             // From 0.20 these count as deferred, and not as waiting for room.
-            Blocker::Adapter => window.waiting,
+            QueueReason::Adapter => window.waiting,
             _ => window.queue.waiting,
         };
         let waiting = self.windows.iter().map(waits).sum::<GaugeStats>().mean().unwrap_or(0.0);
@@ -169,14 +174,14 @@ impl<'a> Evidence<'a> {
     }
 
     /// Independent arrivals make the requests in flight wander by the root of their number, so any server
-    /// queues now and then, and for a request's life or longer. One such spell is one draw, however many
-    /// windows it fills: the wait must be sure to pass the noise floor, or the queue be longer than that wander.
+    /// queues now and then, and for a request's latency or longer. One such spell is one draw, however many
+    /// windows it fills: the wait must be sure to be notable, or the queue be longer than that wander.
     fn may_be_chance(&self, delay: Estimate, waiting: f64) -> bool {
         let wander = self.total.running.peak().unwrap_or(0.0).sqrt();
-        delay.value - BEYOND_CHANCE * delay.error < NOISE_FLOOR && waiting < BEYOND_CHANCE * wander
+        delay.value - BEYOND_CHANCE * delay.error < NOTABLE_WAIT && waiting < BEYOND_CHANCE * wander
     }
 
-    /// The share of a request's life spent waiting, for whatever reason.
+    /// The share of a request's latency spent waiting, for whatever reason.
     pub fn queue_delay(&self) -> f64 {
         ratio(self.total.waiting.mean().unwrap_or(0.0), self.total.in_flight.mean().unwrap_or(0.0))
             .unwrap_or(0.0)
@@ -195,12 +200,13 @@ impl<'a> Evidence<'a> {
 
     /// For whatever reason, chance spells at the seats or the KV cache aside.
     pub fn has_harmful_queue(&self) -> bool {
-        let spells =
-            [Blocker::Seats, Blocker::Kv].map(|at| Some(at).filter(|at| self.queue(*at).may_be_chance));
-        let is_spell = |window| self.blocker(window).is_some_and(|blocker| spells.contains(&Some(blocker)));
+        let spells = [QueueReason::Seats, QueueReason::Kv]
+            .map(|at| Some(at).filter(|at| self.queue(*at).may_be_chance));
+        let is_spell =
+            |window| self.queue_reason(window).is_some_and(|reason| spells.contains(&Some(reason)));
         let delay =
             self.delay(|window| if is_spell(window) { GaugeStats::default() } else { window.waiting });
-        delay.value >= NOISE_FLOOR
+        delay.value >= NOTABLE_WAIT
     }
 
     /// The share of the time between tokens that went to other requests' prompts, at the least.
@@ -216,21 +222,21 @@ impl<'a> Evidence<'a> {
             .map(|stall| stall.min(requests.most_stall(batch)))
     }
 
-    /// Prefill's share of the wall time, as the report's time budget gives it.
+    /// Prefill's share of the wall time, as the report's time shares gives it.
     pub fn prefill_share(&self) -> Option<f64> {
-        Some(self.budget()?.share(Part::Prefill))
+        Some(self.time_shares()?.share(TimeUse::Prefill))
     }
 
-    fn budget(&self) -> Option<Budget> {
+    fn time_shares(&self) -> Option<TimeShares> {
         let (model, load) = self.informed_model()?;
-        Some(Budget::of(model, &load, self.windows, self.total, self.observation))
+        Some(TimeShares::of(model, &load, self.windows, self.total, self.observation))
     }
 
     /// How long a mean step takes on a well-run server under this engine's load.
     pub fn typical_step(&self) -> Option<Seconds> {
         let config = &self.model?.config;
-        let pace = Pace::typical(config);
-        Some(self.load?.steps(config).mean(|step| pace.time(step)))
+        let times = StepTimes::typical(config);
+        Some(self.load?.steps(config).mean(|step| times.time(step)))
     }
 
     /// How many times the present throughput a batch `factor` times as large would give.
@@ -263,11 +269,11 @@ impl<'a> Evidence<'a> {
     }
 
     /// `part`'s share of the time in which the GPU had work, as a profiler would show it.
-    pub fn share_of_gpu_time(&self, part: Part) -> Option<f64> {
-        let (budget, load) = (self.budget()?, self.load?);
+    pub fn share_of_gpu_time(&self, part: TimeUse) -> Option<f64> {
+        let (shares, load) = (self.time_shares()?, self.load?);
         ratio(
-            budget.share(part),
-            load.occupied - budget.share(Part::HostGaps) - budget.share(Part::Remainder),
+            shares.share(part),
+            load.occupied - shares.share(TimeUse::HostGaps) - shares.share(TimeUse::Remainder),
         )
     }
 
@@ -276,7 +282,7 @@ impl<'a> Evidence<'a> {
         let (StepModel { config, .. }, load) = self.informed_model()?;
         Some(Slowness {
             of_typical: load.step_time() / self.typical_step()?,
-            of_floor: load.step_time() / load.steps(config).mean(Demands::floor),
+            of_floor: load.step_time() / load.steps(config).mean(StepWork::floor),
         })
     }
 

@@ -1,26 +1,26 @@
 //! From an observation to one cause and one fix.
 
-mod arbiter;
 pub mod candidate;
 pub mod cause;
 pub mod choice;
 pub mod confidence;
 mod evidence;
-mod levers;
 pub mod limit;
+mod proposals;
+mod ranking;
 pub mod rules;
 
 use std::collections::BTreeSet;
 
-pub use self::arbiter::Found;
 use self::cause::Cause;
 use self::choice::{Choice, Fix};
 use self::evidence::{Evidence, Expectations};
 use self::limit::Limit;
-use self::rules::{Quiet, Scope};
+pub use self::ranking::FoundCause;
+use self::rules::{NotFired, Scope};
 use crate::calibrate::{NotModelled, StepModel};
 use crate::ceiling::Ceiling;
-use crate::ceiling::budget::Part;
+use crate::ceiling::time_shares::TimeUse;
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
 use crate::observe::deployment::Unidentified;
@@ -30,6 +30,7 @@ use crate::observe::{DataProblem, Observation};
 use crate::serving::{Counter, Edit, Unjudged};
 use crate::targets::Target;
 
+/// All that the rules conclude from one observation.
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
     pub verdict: Verdict,
@@ -38,9 +39,9 @@ pub struct Diagnosis {
     pub model: Option<StepModel>,
     /// With the fix, if there is one.
     pub headroom: Option<Headroom>,
-    /// The other causes that fired, in the arbiter's order.
-    pub held: Vec<Found>,
-    pub quiet: Vec<(Cause, Quiet)>,
+    /// The other causes that fired, in their ranking.
+    pub held: Vec<FoundCause>,
+    pub quiet: Vec<(Cause, NotFired)>,
     /// Set where no bottleneck caps the server.
     pub limit: Option<Limit>,
     /// The cause that led the last round, if it fired again.
@@ -49,9 +50,10 @@ pub struct Diagnosis {
     pub unclear: Option<Verdict>,
 }
 
+/// The leading cause, or why there is none.
 #[derive(Clone, Debug)]
 pub enum Verdict {
-    Found(Box<Found>),
+    Found(Box<FoundCause>),
     /// No rule fired. Whether that is health also depends on what was not read.
     NoFault,
     /// A queue has just formed.
@@ -69,20 +71,20 @@ impl Verdict {
     }
 }
 
-/// What the earlier rounds of a loop taught.
+/// What is known from the earlier rounds of a loop.
 #[derive(Clone, Debug, Default)]
 pub struct History<'a> {
     pub observations: Vec<&'a Observation>,
     /// The last round's cause, if the server was changed after it.
-    pub treated: Option<Cause>,
+    pub last_fixed: Option<Cause>,
     /// Edits that were made as advised and did not help. Their flags are not advised again.
-    pub spent: Vec<&'a Edit>,
+    pub unhelpful: Vec<&'a Edit>,
     /// This round is worse than the last.
     pub has_regressed: bool,
 }
 
 pub fn diagnose(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
-    let mut diagnosis = in_any_part(observation, history, targets);
+    let mut diagnosis = diagnose_parts(observation, history, targets);
     if !diagnosis.has_bottleneck() && observation.data_problem().is_none() {
         diagnosis.name_shortfall(observation, Expectations { targets, has_regressed: history.has_regressed });
     }
@@ -90,13 +92,13 @@ pub fn diagnose(observation: &Observation, history: &History, targets: &[Target]
 }
 
 /// Trouble in a part of the measurement counts as it would if only that part had been measured.
-fn in_any_part(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
-    let whole = as_a_whole(observation, history, targets);
+fn diagnose_parts(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
+    let whole = diagnose_whole(observation, history, targets);
     if !whole.is_all_clear() {
         return whole;
     }
     if let Some(spell) = observation.lasting_queue() {
-        let mut part = as_a_whole(&observation.during(&spell), history, targets);
+        let mut part = diagnose_whole(&observation.during(&spell), history, targets);
         if let Verdict::Found(found) = &mut part.verdict {
             part.held.iter_mut().chain([&mut **found]).for_each(|found| found.during = Some(spell));
         }
@@ -112,7 +114,7 @@ fn in_any_part(observation: &Observation, history: &History, targets: &[Target])
     }
 }
 
-fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
+fn diagnose_whole(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
     let model = StepModel::of(observation, &history.observations);
     let mut diagnosis = Diagnosis {
         verdict: Verdict::NoFault,
@@ -125,12 +127,15 @@ fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) 
         repeated: None,
         unclear: None,
     };
-    match out_of_reach(observation) {
+    match cannot_judge(observation) {
         None if diagnosis.ceiling.as_ref().err() == Some(&NotModelled::Contradicted) => {
             // Sizes that the server disproves must drive neither a rule nor a fix.
             let mut unsized_model = observation.clone();
             unsized_model.deployment.model = Err(Unidentified::ModelUnread);
-            return Diagnosis { ceiling: diagnosis.ceiling, ..as_a_whole(&unsized_model, history, targets) };
+            return Diagnosis {
+                ceiling: diagnosis.ceiling,
+                ..diagnose_whole(&unsized_model, history, targets)
+            };
         }
         None => diagnosis.judge(observation, model.as_ref(), history, targets),
         Some(silence @ Verdict::Doubtful(DataProblem::Idle | DataProblem::NoProgress)) => {
@@ -144,7 +149,7 @@ fn as_a_whole(observation: &Observation, history: &History, targets: &[Target]) 
     Diagnosis { model, ..diagnosis }
 }
 
-fn out_of_reach(observation: &Observation) -> Option<Verdict> {
+fn cannot_judge(observation: &Observation) -> Option<Verdict> {
     if let Some(doubt) = observation.data_problem() {
         return Some(Verdict::Doubtful(doubt));
     }
@@ -156,7 +161,7 @@ fn out_of_reach(observation: &Observation) -> Option<Verdict> {
 }
 
 /// The rule's finding in the engine that it harms most. `engines` has the busiest first.
-fn check(cause: Cause, engines: &[Evidence]) -> Result<Found, Quiet> {
+fn check(cause: Cause, engines: &[Evidence]) -> Result<FoundCause, NotFired> {
     let rule = cause.entry().rule;
     let engines = if rule.scope == Scope::Server { engines.get(..1).unwrap_or_default() } else { engines };
     let (mut fired, mut first_reason) = (Vec::new(), None);
@@ -178,12 +183,12 @@ fn check(cause: Cause, engines: &[Evidence]) -> Result<Found, Quiet> {
     places.retain(|place| seen.insert(*place));
     let places = places.into_iter().map(String::from).collect();
     let (_, finding) = fired.into_iter().next().ok_or_else(|| first_reason.unwrap_or_default())?;
-    Ok(Found { cause, finding, choice: Choice::default(), places, during: None, silenced_by: None })
+    Ok(FoundCause { cause, finding, choice: Choice::default(), places, during: None, silenced_by: None })
 }
 
-/// A cause that outlives its fix and has no other gives way to the first held one that has.
-fn bring_forward(ranked: &mut [Found]) {
-    let actionable = |found: &Found| found.cause.is_bottleneck() && !found.choice.fixes.is_empty();
+/// Where a cause persists after its fix, the first cause that still has a fix leads.
+fn bring_forward(ranked: &mut [FoundCause]) {
+    let actionable = |found: &FoundCause| found.cause.is_bottleneck() && !found.choice.fixes.is_empty();
     if let Some(at) = ranked.iter().position(actionable) {
         ranked[..=at].rotate_right(1);
     }
@@ -218,12 +223,12 @@ impl Diagnosis {
         }
         for found in &mut fired {
             found.choice =
-                choice::weigh(&found.finding.candidates, &history.spent, server, forecaster.as_ref());
+                choice::weigh(&found.finding.candidates, &history.unhelpful, server, forecaster.as_ref());
         }
 
-        let mut ranked = arbiter::rank(fired);
+        let mut ranked = ranking::rank(fired);
         self.repeated =
-            ranked.first().map(|first| first.cause).filter(|cause| Some(*cause) == history.treated);
+            ranked.first().map(|first| first.cause).filter(|cause| Some(*cause) == history.last_fixed);
         if self.repeated.is_some() {
             bring_forward(&mut ranked);
         }
@@ -240,8 +245,8 @@ impl Diagnosis {
             };
             return;
         } else {
-            let budget = self.ceiling.as_ref().ok().map(|ceiling| &ceiling.budget);
-            self.limit = engines.first().map(|engine| Limit::of(engine, budget));
+            let shares = self.ceiling.as_ref().ok().map(|ceiling| &ceiling.time_shares);
+            self.limit = engines.first().map(|engine| Limit::of(engine, shares));
         }
 
         let mut ranked = ranked.into_iter();
@@ -285,7 +290,8 @@ impl Diagnosis {
     pub fn needs_trace(&self) -> bool {
         /// Launches, scheduling and sampling take up to a quarter of a well-run server's time.
         const LARGE_REMAINDER: f64 = 1.0 / 3.0;
-        let remainder = self.ceiling.as_ref().map_or(0.0, |ceiling| ceiling.budget.share(Part::Remainder));
+        let remainder =
+            self.ceiling.as_ref().map_or(0.0, |ceiling| ceiling.time_shares.share(TimeUse::Remainder));
         let is_unexplained = |limit| limit == Limit::Overhead || remainder > LARGE_REMAINDER;
         self.fix().is_none()
             && (matches!(self.verdict, Verdict::UnexplainedQueue) || self.limit.is_some_and(is_unexplained))
@@ -297,12 +303,12 @@ impl Diagnosis {
 
     /// Whether a held cause is worth acting on now: the primary outlived a fix, or it has none and `held` is
     /// more than its symptom.
-    pub fn is_next_in_line(&self, held: &Found) -> bool {
+    pub fn is_next_in_line(&self, held: &FoundCause) -> bool {
         let is_stuck = self.has_bottleneck() && self.fix().is_none();
         self.repeated.is_some() || is_stuck && held.silenced_by.is_none()
     }
 
-    pub fn primary(&self) -> Option<&Found> {
+    pub fn primary(&self) -> Option<&FoundCause> {
         match &self.verdict {
             Verdict::Found(found) => Some(found),
             _ => None,

@@ -3,7 +3,7 @@
 
 use super::range::{self, Range};
 use super::scenario::{NoForecast, Scenario, require};
-use crate::calibrate::belief::Probed;
+use crate::calibrate::distribution::Sensitivity;
 use crate::calibrate::{Load, StepModel};
 use crate::model::efficiency::Factors;
 use crate::model::memory::Ledger;
@@ -11,7 +11,7 @@ use crate::model::{Calibration, Prediction, Reference, predict};
 use crate::observe::Observation;
 use crate::observe::traffic::{Traffic, TrafficPattern};
 use crate::serving::{Counter, Demand, Edit, Latency, Workload};
-use crate::stats::{Estimate, NOISE_FLOOR};
+use crate::stats::{Estimate, NOISE_FLOOR, NOTABLE_WAIT};
 use crate::targets::{Target, TargetMetric};
 use crate::units::TokensPerSecond;
 
@@ -99,7 +99,7 @@ impl<'a> Forecaster<'a> {
     /// Enough to choose among changes by, at a twenty-fifth of a forecast's work.
     pub fn preview(&self, edits: &[Edit]) -> Result<Preview, NoForecast> {
         let scenario = self.knowable(edits)?;
-        let (before, after) = self.states(&scenario, &self.model.belief.mean, 1.0);
+        let (before, after) = self.states(&scenario, &self.model.factors.mean, 1.0);
         let missed = self.missed(&before, &after, self.more_gpus(&scenario)).cloned().collect();
         Ok(Preview { gain: self.gain(&before, &after), missed })
     }
@@ -128,7 +128,7 @@ impl<'a> Forecaster<'a> {
     pub fn forecast(&self, edits: &[Edit]) -> Result<Forecast, NoForecast> {
         let (scenario, measured) = (self.knowable(edits)?, &self.observation.measured);
         let states =
-            self.model.belief.probe(|factors| self.states(&scenario, factors, 1.0), range::NINE_IN_TEN);
+            self.model.factors.probe(|factors| self.states(&scenario, factors, 1.0), range::NINE_IN_TEN);
         let (before, after) = states.centre;
         let range = |measured, figure| range_of(&states, measured, figure);
         let (Some(mut throughput), Some(between_tokens)) = (
@@ -144,7 +144,7 @@ impl<'a> Forecaster<'a> {
             throughput = throughput.widened((2.0 / self.traffic.arrivals.unwrap_or(1.0).max(1.0)).sqrt());
         }
         // A wait in a queue and a wait for one's own prefill have nothing in common to cancel.
-        let queues = |state: &Prediction| state.delay >= NOISE_FLOOR;
+        let queues = |state: &Prediction| state.delay >= NOTABLE_WAIT;
         let like_wait = measured.mean(Latency::FirstToken).filter(|_| queues(&before) == queues(&after));
         let first_token = range(like_wait, |state| state.first_token.map(|time| time.0));
 
@@ -156,7 +156,7 @@ impl<'a> Forecaster<'a> {
             first_token: first_token.map(|range| range.widened(range::FIRST_TOKEN_ERROR)),
             dollars_per_million_tokens: price
                 .map(|price| throughput.inverse_times(price.per_million_tokens_at_one_a_second())),
-            kv_usage: Calibration::Measured(self.model.belief.mean, &self.reference)
+            kv_usage: Calibration::Measured(self.model.factors.mean, &self.reference)
                 .capacity(&scenario.config, &scenario.requests)
                 .map(|capacity| (after.running / capacity).min(1.0)),
             overloaded: after.delay >= 1.0,
@@ -271,7 +271,7 @@ impl<'a> Forecaster<'a> {
 
 /// Scales `measured` by the model's ratio of after to before, or without it takes the model's own figure.
 fn range_of(
-    states: &Probed<(Prediction, Prediction)>,
+    states: &Sensitivity<(Prediction, Prediction)>,
     measured: Option<Estimate>,
     figure: fn(&Prediction) -> Option<f64>,
 ) -> Option<Range> {

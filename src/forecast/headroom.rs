@@ -7,7 +7,7 @@ use crate::targets::{Target, TargetMetric};
 
 /// Further than this from what was measured, the model is not trusted.
 const FURTHEST: f64 = 100.0;
-/// Chance arrivals always queue a little. It counts from this share of a request's life.
+/// Chance arrivals always queue a little. It counts from this share of a request's latency.
 const QUEUEING: f64 = 0.01;
 
 /// How much the traffic can grow, and what ends that.
@@ -15,14 +15,14 @@ const QUEUEING: f64 = 0.01;
 pub struct Headroom {
     /// Times the present clients or arrival rate.
     pub factor: f64,
-    pub until: Until,
+    pub until: HeadroomEnd,
     /// Unread, the seat cap may bind sooner.
     pub knows_seats: bool,
 }
 
 /// The first thing to go wrong as the traffic grows.
 #[derive(Clone, Debug)]
-pub enum Until {
+pub enum HeadroomEnd {
     Queue(Bound),
     Missed(Target),
     /// Nothing, as far as the model is trusted.
@@ -35,12 +35,12 @@ impl Forecaster<'_> {
         let scenario = self.scenario(edits).ok()?;
         self.load.capacity?;
         let limit = |growth: f64| {
-            let (before, state) = self.states(&scenario, &self.model.belief.mean, growth);
+            let (before, state) = self.states(&scenario, &self.model.factors.mean, growth);
             // More traffic only helps throughput and cost.
             let is_latency =
                 |target: &&Target| !matches!(target.subject, TargetMetric::Throughput | TargetMetric::Cost);
-            let missed = self.missed(&before, &state, 1.0).find(is_latency).cloned().map(Until::Missed);
-            missed.or((state.delay >= QUEUEING).then_some(Until::Queue(state.bound)))
+            let missed = self.missed(&before, &state, 1.0).find(is_latency).cloned().map(HeadroomEnd::Missed);
+            missed.or((state.delay >= QUEUEING).then_some(HeadroomEnd::Queue(state.bound)))
         };
         if limit(1.0).is_some() {
             return None;
@@ -48,7 +48,7 @@ impl Forecaster<'_> {
         let factor = solve(FURTHEST, |growth| growth > 1.0 && limit(growth).is_some());
         Some(Headroom {
             factor,
-            until: limit(factor).unwrap_or(Until::Unseen),
+            until: limit(factor).unwrap_or(HeadroomEnd::Unseen),
             knows_seats: scenario.config.seats.is_some(),
         })
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Index;
 
-use super::step::{ALL_REDUCES_PER_LAYER, Demands};
+use super::step::{ALL_REDUCES_PER_LAYER, StepWork};
 use crate::catalog::{LinkKind, Precision};
 use crate::serving::Config;
 use crate::units::Seconds;
@@ -82,7 +82,7 @@ impl Index<Factor> for Factors {
 
 /// Turns datasheet times into those of one server.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct StepTimes {
     weights: f64,
     cache: f64,
     matmul: f64,
@@ -97,7 +97,7 @@ pub struct Pace {
     pub eager_launch: Seconds,
 }
 
-impl Pace {
+impl StepTimes {
     pub fn typical(config: &Config) -> Self {
         Self::new(config, &Factors::default())
     }
@@ -133,12 +133,12 @@ impl Pace {
         }
     }
 
-    pub fn time(&self, step: &Demands) -> Seconds {
+    pub fn time(&self, step: &StepWork) -> Seconds {
         self.kernels(step) + self.all_reduce(step) + self.per_step + self.per_request * step.requests
     }
 
     /// Matrix products and attention are kernels of their own, so their times add.
-    pub fn kernels(&self, step: &Demands) -> Seconds {
+    pub fn kernels(&self, step: &StepWork) -> Seconds {
         let overlapped = |reading: Seconds, arithmetic: Seconds| {
             Seconds(
                 (reading.0.powf(self.overlap) + arithmetic.0.powf(self.overlap)).powf(self.overlap.recip()),
@@ -149,7 +149,7 @@ impl Pace {
             + step.weights * self.drafting * step.drafts
     }
 
-    pub fn all_reduce(&self, step: &Demands) -> Seconds {
+    pub fn all_reduce(&self, step: &StepWork) -> Seconds {
         step.link * self.link + self.link_latency
     }
 }

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::efficiency::{Factor, Factors, Pace};
+use super::efficiency::{Factor, Factors, StepTimes};
 use super::memory::{Ledger, Pool};
 use super::steady::{EngineDemand, Prediction, Scheduler};
-use super::step::{Costs, Demands};
+use super::step::{StepWork, TokenCosts};
 use crate::serving::{Config, Demand, Requests, Workload};
-use crate::stats::NOISE_FLOOR;
+use crate::stats::GPU_SHARE_ERROR;
 use crate::units::{Bytes, Seconds, TokensPerSecond};
+
+/// Engines whose demand is within this share of the busiest one's are solved as one.
+const LIKE_DEMAND: f64 = 0.05;
 
 /// How a server differs from its GPU's datasheet.
 #[derive(Clone, Copy)]
@@ -35,13 +38,15 @@ pub struct Reference {
 }
 
 pub fn predict(config: &Config, workload: &Workload, calibration: &Calibration) -> Prediction {
-    let (pace, reference) = match calibration {
+    let (times, reference) = match calibration {
         Calibration::Datasheet => (None, None),
-        Calibration::Steps(factors) => (Some(Pace::new(config, factors)), None),
-        Calibration::Measured(factors, reference) => (Some(Pace::new(config, factors)), Some(*reference)),
+        Calibration::Steps(factors) => (Some(StepTimes::new(config, factors)), None),
+        Calibration::Measured(factors, reference) => {
+            (Some(StepTimes::new(config, factors)), Some(*reference))
+        }
     };
     let (requests, none) = (workload.requests, Seconds(0.0));
-    let step_time = |step: &Demands| pace.map_or(step.floor(), |pace| pace.time(step));
+    let step_time = |step: &StepWork| times.map_or(step.floor(), |times| times.time(step));
     let unlimited = Scheduler {
         config,
         requests,
@@ -51,14 +56,16 @@ pub fn predict(config: &Config, workload: &Workload, calibration: &Calibration) 
         host_gap: none,
     };
     let (amounts, demand): (Vec<_>, fn(f64) -> _) = match &workload.demand {
-        Demand::Batch(batch) => return unlimited.decoding(&requests, &Costs::new(config, &requests), *batch),
+        Demand::Batch(batch) => {
+            return unlimited.decoding(&requests, &TokenCosts::new(config, &requests), *batch);
+        }
         Demand::Clients(clients) => (clients.clone(), EngineDemand::Clients),
         Demand::Arrivals(rates) => {
             (rates.iter().map(|rate| rate.0).collect(), |rate| EngineDemand::Arrivals(TokensPerSecond(rate)))
         }
     };
 
-    let eager_launch = pace.map_or(none, |pace| pace.eager_launch);
+    let eager_launch = times.map_or(none, |times| times.eager_launch);
     let (host_floor, host_gap) = host_time(config, reference, eager_launch);
     let capacity = calibration.capacity(config, &requests);
     let scheduler = Scheduler { capacity, host_floor, host_gap, ..unlimited };
@@ -112,7 +119,7 @@ fn host_time(config: &Config, reference: Option<&Reference>, eager_launch: Secon
     let none = Seconds(0.0);
     let gap = reference.map_or(none, |reference| reference.step_time * reference.host_share);
     match (reference.filter(|reference| !reference.config.has_cuda_graphs), config.has_cuda_graphs) {
-        (Some(eager), false) if eager.host_share > NOISE_FLOOR => (eager.step_time, none),
+        (Some(eager), false) if eager.host_share > GPU_SHARE_ERROR => (eager.step_time, none),
         (Some(_), true) => (none, none),
         (None, false) => (eager_launch, gap),
         (Some(_), false) | (None, true) => (none, gap),
@@ -128,7 +135,7 @@ fn levels(mut amounts: Vec<f64>, engines: usize) -> impl Iterator<Item = (f64, f
     let most = amounts.iter().copied().fold(0.0, f64::max);
     let mut levels = BTreeMap::<_, (f64, f64)>::new();
     for amount in amounts.iter().filter(|amount| **amount > 0.0) {
-        let (sum, count) = levels.entry(((1.0 - amount / most) / NOISE_FLOOR) as u32).or_default();
+        let (sum, count) = levels.entry(((1.0 - amount / most) / LIKE_DEMAND) as u32).or_default();
         (*sum, *count) = (*sum + amount, *count + 1.0);
     }
     levels.into_values().map(|(sum, count)| (sum / count, count))

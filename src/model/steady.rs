@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::step::{Costs, Demands};
+use super::step::{StepWork, TokenCosts};
 use crate::serving::{Config, Requests};
 use crate::units::{Seconds, Tokens, TokensPerSecond};
 
@@ -16,7 +16,7 @@ const BUSIEST_PREFILL: f64 = 0.9;
 pub struct Scheduler<'a> {
     pub config: &'a Config,
     pub requests: Requests,
-    pub step_time: &'a dyn Fn(&Demands) -> Seconds,
+    pub step_time: &'a dyn Fn(&StepWork) -> Seconds,
     /// The requests that the KV pool holds.
     pub capacity: Option<f64>,
     /// The host needs this long for a step, whatever the GPU does meanwhile.
@@ -54,7 +54,7 @@ pub struct Prediction {
     /// The share of a request's steps that carry another's prompt.
     pub share_stalled: f64,
     pub running: f64,
-    /// The share of a request's life in the queue.
+    /// The share of a request's latency in the queue.
     pub delay: f64,
     pub bound: Bound,
 }
@@ -78,7 +78,7 @@ impl Scheduler<'_> {
         let seats = self.config.seats.unwrap_or(f64::MAX);
         let (places, mut bound) = if fit < seats { (fit, Bound::KvCache) } else { (seats, Bound::Seats) };
         let by_budget = self.config.token_budget.0 / (1.0 + requests.drafts + requests.prefill_for(1.0).0);
-        let costs = Costs::new(self.config, &requests);
+        let costs = TokenCosts::new(self.config, &requests);
         let at = |batch| self.decoding(&requests, &costs, batch);
         let batch_for = |running: f64| solve(running.min(by_budget), |batch| at(batch).running >= running);
         let most = batch_for(places);
@@ -111,8 +111,8 @@ impl Scheduler<'_> {
     }
 
     /// The engine with `batch` requests decoding on average, and none waiting for a place.
-    pub fn decoding(&self, requests: &Requests, costs: &Costs, batch: f64) -> Prediction {
-        let time = |step: &Demands| (self.step_time)(step).max(self.host_floor) + self.host_gap;
+    pub fn decoding(&self, requests: &Requests, costs: &TokenCosts, batch: f64) -> Prediction {
+        let time = |step: &StepWork| (self.step_time)(step).max(self.host_floor) + self.host_gap;
         // Under one request, the engine is idle for part of the time.
         let together = batch.max(1.0);
         let steps = costs.steps(together, requests.prefill_for(together));

@@ -10,7 +10,7 @@ const ACTIVATION_BYTES: f64 = 2.0;
 
 /// The time that each part of a step takes on one GPU at its datasheet rates.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Demands {
+pub struct StepWork {
     pub weights: Seconds,
     pub cache: Seconds,
     pub matmul: Seconds,
@@ -21,7 +21,7 @@ pub struct Demands {
 }
 
 /// What the requests' tokens cost on one engine, worked out once for the thousands of steps that a forecast tries.
-pub struct Costs {
+pub struct TokenCosts {
     requests: Requests,
     token_budget: Tokens,
     weights: WeightReads,
@@ -38,14 +38,14 @@ pub struct Costs {
 /// The steps of an engine: most only decode, and some carry a chunk of a prompt as well.
 #[derive(Clone, Copy, Debug)]
 pub struct Steps {
-    pub plain: Demands,
-    pub with_prefill: Demands,
+    pub plain: StepWork,
+    pub with_prefill: StepWork,
     pub share_with_prefill: f64,
     /// The steps that one prompt takes.
     pub pieces: f64,
 }
 
-impl Demands {
+impl StepWork {
     /// Memory and arithmetic may overlap wholly. The all-reduce overlaps with neither.
     pub fn floor(&self) -> Seconds {
         (self.weights + self.cache).max(self.matmul + self.attention) + self.link
@@ -53,7 +53,7 @@ impl Demands {
 }
 
 impl Steps {
-    pub fn mean(&self, time: impl Fn(&Demands) -> Seconds) -> Seconds {
+    pub fn mean(&self, time: impl Fn(&StepWork) -> Seconds) -> Seconds {
         self.blend(time(&self.plain), time(&self.with_prefill))
     }
 
@@ -62,7 +62,7 @@ impl Steps {
     }
 }
 
-impl Costs {
+impl TokenCosts {
     pub fn new(config: &Config, requests: &Requests) -> Self {
         let Config { gpu, model, tensor_parallel, kv_bytes_per_element, .. } = config;
         let gpus = f64::from(*tensor_parallel);
@@ -100,10 +100,10 @@ impl Costs {
         }
     }
 
-    pub fn step(&self, batch: f64, prefill: Tokens) -> Demands {
+    pub fn step(&self, batch: f64, prefill: Tokens) -> StepWork {
         let sampled = batch * (1.0 + self.requests.drafts);
         let tokens = sampled + prefill.0;
-        Demands {
+        StepWork {
             weights: self.weights.in_step_of(tokens) / self.bandwidth,
             cache: self.cache_per_request * batch,
             matmul: self.layers_per_token * tokens + self.head_per_sample * sampled,

@@ -3,18 +3,18 @@
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{estimate_mark, or_unread};
 use crate::catalog::Gpu;
-use crate::ceiling::planned::{Fit, Outlook, Plan, Point, Shortage};
+use crate::ceiling::planned::{BatchPoint, Fit, PlannedCeiling, PlannedFit, Shortage};
 use crate::units::{DollarsPerHour, Known, TokensPerSecond};
 use crate::words::{count, counted, duration, figure, gib, rounded};
 
-pub fn document(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Document {
-    let Plan { config, load, .. } = plan;
+pub fn document(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> Document {
+    let PlannedCeiling { config, load, .. } = plan;
     let (model, gpu) = (&config.model, &config.gpu);
     let kv = model.kv_bytes_per_token(config.kv_bytes_per_element);
     let size = format!("{}B parameters", figure(model.text_parameters() / 1e9));
     let streamed = format!("{} GB read per step at batch 1", figure(model.streamed_bytes(1.0).0 / 1e9));
     let (room, answer) = match plan.fit {
-        Fit::Fits(outlook @ Outlook { capacity, kv_pool, .. }) => {
+        Fit::Fits(outlook @ PlannedFit { capacity, kv_pool, .. }) => {
             let room = format!("room for {} in {} (est)", counted(capacity, "request"), gib(kv_pool));
             (Some(room), points(plan, outlook, price))
         }
@@ -46,9 +46,9 @@ fn too_large(gpu: &Gpu, shortage: Shortage) -> Document {
     ))
 }
 
-fn points(plan: &Plan, outlook: Outlook, price: Option<Known<DollarsPerHour>>) -> Document {
+fn points(plan: &PlannedCeiling, outlook: PlannedFit, price: Option<Known<DollarsPerHour>>) -> Document {
     let speed = |rate: TokensPerSecond| count(rounded(rate.0, 3));
-    let row = |point: &Point| {
+    let row = |point: &BatchPoint| {
         let cost = or_unread(price, |price| figure(point.cost(price.value)));
         let (floor, expected) = (duration(point.tpot_floor), duration(point.tpot_expected));
         [

@@ -6,7 +6,7 @@ use super::{changes, delta, fix, notes, readings, status};
 use crate::catalog::Model;
 use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
-use crate::diagnose::{Diagnosis, Found, Verdict};
+use crate::diagnose::{Diagnosis, FoundCause, Verdict};
 use crate::observe::{DataProblem, Observation};
 use crate::serving::{Counter, Profiling, Spelling};
 use crate::session::status::Status;
@@ -62,7 +62,7 @@ fn no_finding(round: &Round) -> Document {
         .rows(fix::headroom(diagnosis).into_iter().chain(held(diagnosis)))
 }
 
-fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
+fn finding(found: &FoundCause, round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
     let finding = &found.finding;
     let confidence = match finding.confidence {
@@ -88,7 +88,7 @@ fn finding(found: &Found, round: &Round, verbose: bool) -> Document {
     document.then(fix::with_restart(rows, diagnosis.fix(), observation))
 }
 
-pub fn evidence(found: &Found) -> String {
+pub fn evidence(found: &FoundCause) -> String {
     let place = (!found.places.is_empty()).then(|| format!("in {}", some_of(&found.places)));
     let time = found.during.map(|spell| match spell.is_ongoing() {
         true => format!("for the last {}", round_duration(spell.duration)),
@@ -108,7 +108,7 @@ pub fn evidence(found: &Found) -> String {
 fn held(diagnosis: &Diagnosis) -> Vec<Row> {
     let (next, named): (Vec<_>, Vec<_>) =
         diagnosis.held.iter().partition(|held| diagnosis.is_next_in_line(held));
-    let row = |found: &&Found| {
+    let row = |found: &&FoundCause| {
         let changes = found.choice.fixes.first().map(|fix| changes::edits(&fix.edits));
         let summary = format!("{}: {}", found.cause.title(), evidence(found));
         Row::of("Also", [summary].into_iter().chain(changes.into_iter().flatten()))

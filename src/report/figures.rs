@@ -3,7 +3,7 @@
 use super::document::{Row, RowStyle, SEPARATOR};
 use super::readings;
 use crate::ceiling::Ceiling;
-use crate::ceiling::budget::{Budget, Part};
+use crate::ceiling::time_shares::{TimeShares, TimeUse};
 use crate::observe::Observation;
 use crate::observe::gpu::Slowdown;
 use crate::serving::{Counter, Latency};
@@ -50,7 +50,7 @@ pub fn rows(observation: &Observation, ceiling: Option<&Ceiling>) -> Vec<Row> {
     ];
     rows.extend(observation.host.map(readings::cpu));
     rows.push(cost(observation));
-    rows.extend(ceiling.into_iter().flat_map(|ceiling| budget(&ceiling.budget)));
+    rows.extend(ceiling.into_iter().flat_map(|ceiling| budget(&ceiling.time_shares)));
     rows.extend(super::timeline::rows(observation));
     rows
 }
@@ -153,7 +153,7 @@ fn cost(observation: &Observation) -> Row {
     }
 }
 
-fn budget(budget: &Budget) -> [Row; 2] {
+fn budget(budget: &TimeShares) -> [Row; 2] {
     let (mut bar, mut legend, mut so_far) = (String::new(), Vec::new(), 0.0);
     for (part, share) in budget.parts() {
         let (glyph, name) = glyph_and_name(part);
@@ -167,17 +167,17 @@ fn budget(budget: &Budget) -> [Row; 2] {
     [Row::new("Time (est)", bar), Row::of("", legend)].map(Row::picture)
 }
 
-pub fn glyph_and_name(part: Part) -> (char, &'static str) {
+pub fn glyph_and_name(part: TimeUse) -> (char, &'static str) {
     match part {
-        Part::Weights => ('█', "weights"),
-        Part::KvReads => ('▓', "KV reads"),
-        Part::Arithmetic => ('+', "decode arithmetic"),
-        Part::Prefill => ('▒', "prefill"),
-        Part::Recomputation => ('r', "recomputation"),
-        Part::RejectedDrafts => ('x', "rejected drafts"),
-        Part::Interconnect => ('=', "interconnect"),
-        Part::HostGaps => ('h', "host gaps"),
-        Part::Remainder => ('░', "other"),
-        Part::Idle => ('_', "idle"),
+        TimeUse::Weights => ('█', "weights"),
+        TimeUse::KvReads => ('▓', "KV reads"),
+        TimeUse::Arithmetic => ('+', "decode arithmetic"),
+        TimeUse::Prefill => ('▒', "prefill"),
+        TimeUse::Recomputation => ('r', "recomputation"),
+        TimeUse::RejectedDrafts => ('x', "rejected drafts"),
+        TimeUse::Interconnect => ('=', "interconnect"),
+        TimeUse::HostGaps => ('h', "host gaps"),
+        TimeUse::Remainder => ('░', "other"),
+        TimeUse::Idle => ('_', "idle"),
     }
 }

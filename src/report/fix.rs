@@ -7,7 +7,7 @@ use super::document::{Document, Row};
 use super::forecast;
 use crate::diagnose::candidate::{Benefit, GpuAssumption, Price};
 use crate::diagnose::choice::Fix;
-use crate::diagnose::{Diagnosis, Found};
+use crate::diagnose::{Diagnosis, FoundCause};
 use crate::observe::Observation;
 use crate::serving::{Process, Setup, ShellCommand, Supervisor};
 use crate::words::counted;
@@ -27,15 +27,15 @@ fn price(price: Price) -> &'static str {
 }
 
 /// What to change and what to expect of it, or else what to do where no flag helps.
-pub fn rows(found: &Found, diagnosis: &Diagnosis, verbose: bool) -> Vec<Row> {
+pub fn rows(found: &FoundCause, diagnosis: &Diagnosis, verbose: bool) -> Vec<Row> {
     let described = |label, fix: &Fix| {
         Row::of(label, edits(&fix.edits).into_iter().chain(forecast::expectation(&fix.forecast)))
     };
     let Some((fix, others)) = found.choice.fixes.split_first() else {
-        let barred = found.choice.barred.as_ref().map(|fix| described("Not advised", fix));
+        let rejected = found.choice.rejected.as_ref().map(|fix| described("Not advised", fix));
         return headroom(diagnosis)
             .into_iter()
-            .chain(barred)
+            .chain(rejected)
             .chain([Row::new("Next", &found.finding.advice)])
             .collect();
     };

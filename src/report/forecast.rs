@@ -3,7 +3,7 @@
 use super::document::{Block, Document, Row, Tone};
 use super::figures::{self, or_unread, seconds};
 use super::{changes, notes};
-use crate::forecast::headroom::{Headroom, Until};
+use crate::forecast::headroom::{Headroom, HeadroomEnd};
 use crate::forecast::range::Range;
 use crate::forecast::{Effect, Forecast, WhatIf};
 use crate::model::Bound;
@@ -56,11 +56,11 @@ pub fn headroom(headroom: &Headroom) -> String {
         factor => format!("{} times this traffic", count(rounded(factor, 2))),
     };
     let room = match &headroom.until {
-        Until::Queue(Bound::Seats) => format!("{more} before it queues for seats (est)"),
-        Until::Queue(Bound::KvCache) => format!("{more} before it queues for KV cache (est)"),
-        Until::Queue(Bound::TokenBudget) => format!("{more} before it queues for prefill (est)"),
-        Until::Missed(target) => format!("{more} before it misses {target} (est)"),
-        Until::Unseen => format!("over {more} (est)"),
+        HeadroomEnd::Queue(Bound::Seats) => format!("{more} before it queues for seats (est)"),
+        HeadroomEnd::Queue(Bound::KvCache) => format!("{more} before it queues for KV cache (est)"),
+        HeadroomEnd::Queue(Bound::TokenBudget) => format!("{more} before it queues for prefill (est)"),
+        HeadroomEnd::Missed(target) => format!("{more} before it misses {target} (est)"),
+        HeadroomEnd::Unseen => format!("over {more} (est)"),
     };
     if headroom.knows_seats { room } else { room + ", unless its seat cap, which was not read, binds first" }
 }

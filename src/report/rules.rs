@@ -2,17 +2,19 @@
 
 use super::document::{Document, Row};
 use crate::diagnose::cause::Cause;
+use crate::diagnose::rules::Rule;
 use crate::engine;
 
 pub fn explanation(cause: Cause) -> Document {
     let entry = cause.entry();
     let kind = if cause.is_bottleneck() { "a bottleneck" } else { "tuning advice" };
-    let text = (entry.rule.explain)(engine::DEFAULT.spelling());
-    let mut rows = vec![Row::new("Fires", text.fires), Row::new("Fix", text.remedy)];
+    let Rule { meaning, fires, remedy, .. } = *entry.rule;
+    let [meaning, fires, remedy] = [meaning, fires, remedy].map(|text| engine::DEFAULT.spelling().fill(text));
+    let mut rows = vec![Row::new("Fires", fires), Row::new("Fix", remedy)];
     if !entry.silences.is_empty() {
         rows.push(Row::of("Silences", entry.silences.iter().map(|cause| format!("`{}`", cause.id()))));
     }
-    Document::titled(format!("`{}`: {} ({kind})", cause.id(), cause.title())).text(text.meaning).rows(rows)
+    Document::titled(format!("`{}`: {} ({kind})", cause.id(), cause.title())).text(meaning).rows(rows)
 }
 
 pub fn list() -> Document {
@@ -31,6 +33,7 @@ mod tests {
         let page = std::fs::read_to_string(path).unwrap();
         let (introduction, written) = page.split_once(MARK).unwrap();
         let generated = Cause::all().map(explanation).collect::<Document>().to_markdown();
+        assert!(!generated.contains('{'), "a rule names a field that `Spelling` lacks");
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, [introduction, MARK, &generated].concat()).unwrap();
         } else {

@@ -1,7 +1,9 @@
 //! An engine's own words, for messages and for the manual.
 
+use serde::Serialize;
+
 /// How one kind of engine spells the settings that messages name. All but `engine` are flags unless noted.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Spelling {
     pub engine: &'static str,
     /// An HTTP path: it gives the settings in force.
@@ -14,7 +16,8 @@ pub struct Spelling {
     pub token_budget: &'static str,
     pub prefill_chunk: &'static str,
     pub max_context: &'static str,
-    pub queue_limits: [&'static str; 2],
+    /// A phrase: the flags that limit the queue.
+    pub queue_limits: &'static str,
     pub memory_share: &'static str,
     pub kv_type: &'static str,
     pub kv_offload: &'static str,
@@ -40,4 +43,17 @@ pub struct Spelling {
     pub slow_quantizations: &'static str,
     /// The first release that schedules the next step while the GPU runs this one.
     pub async_scheduling_since: &'static str,
+    /// The HTTP header that sends a request to one engine of a server.
+    pub rank_header: &'static str,
+}
+
+impl Spelling {
+    /// `text` with each field in place of its name in braces. Only for our own texts, never for a user's.
+    pub fn fill(&self, text: &'static str) -> String {
+        let fields = serde_json::to_value(self).unwrap_or_default();
+        let words = fields.as_object().into_iter().flatten();
+        words.fold(text.into(), |text, (name, word)| {
+            text.replace(&format!("{{{name}}}"), word.as_str().unwrap_or_default())
+        })
+    }
 }

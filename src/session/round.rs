@@ -197,9 +197,10 @@ fn history<'a>(rounds: &[&'a Round], latest: Option<&Delta>) -> History<'a> {
         let advised = round.diagnosis.fix().into_iter().flat_map(|fix| &fix.edits);
         let followed: Vec<_> =
             advised.filter(|edit| outcome.settings.iter().any(|made| made.follows(edit))).collect();
-        history.treated = round.diagnosis.primary().map(|found| found.cause).filter(|_| !followed.is_empty());
+        history.last_fixed =
+            round.diagnosis.primary().map(|found| found.cause).filter(|_| !followed.is_empty());
         if outcome.verdict.is_regression() || outcome.verdict == DeltaVerdict::Same {
-            history.spent.extend(followed);
+            history.unhelpful.extend(followed);
         }
     }
     history

@@ -18,7 +18,7 @@ const SYS: &str = "/sys";
 pub type SampleBody = (Source, Result<String, String>);
 
 /// What is known of a server from its address and its endpoints.
-pub struct ServerFacts<'a> {
+pub struct RemoteFacts<'a> {
     /// `None` for an address that is not this machine's.
     pub port: Option<u16>,
     /// The hub id or folder that `/v1/models` gives.
@@ -40,7 +40,7 @@ type ReadGpus = Box<dyn Fn() -> SampleBody>;
 
 impl Host {
     /// Looks for the server, and reads what holds for as long as it runs.
-    pub fn inspect(facts: &ServerFacts) -> (Self, Vec<SampleBody>) {
+    pub fn inspect(facts: &RemoteFacts) -> (Self, Vec<SampleBody>) {
         let proc = Procfs(Path::new(PROC));
         let mut server = facts.port.and_then(|port| process::find(proc.0, port));
         let (mut host, mut readings) = (Self::default(), Vec::new());

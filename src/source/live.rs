@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::address::METRICS_PATH;
-use super::host::{Host, SampleBody, ServerFacts};
+use super::host::{Host, RemoteFacts, SampleBody};
 use super::http::Http;
 use super::pace::PollTimer;
 use super::server_info::ServerInfo;
@@ -152,7 +152,7 @@ impl PolledServer {
         let mut samples =
             vec![sample(http, (Source::Version, version)), sample(http, (Source::Models, models))];
 
-        let (host, found) = Host::inspect(&ServerFacts {
+        let (host, found) = Host::inspect(&RemoteFacts {
             port: http.address.local_port(),
             model_root: root.as_deref(),
             model_label: label,

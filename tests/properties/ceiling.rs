@@ -5,7 +5,7 @@ use proptest::sample::select;
 
 use super::check;
 use crate::catalog::{self, Gpu, LinkKind, Precision};
-use crate::ceiling::planned::{Fit, Plan, PlannedLoad};
+use crate::ceiling::planned::{Fit, PlannedCeiling, PlannedLoad};
 use crate::model::memory::Ledger;
 use crate::model::{Calibration, predict};
 use crate::serving::{Config, Requests};
@@ -67,7 +67,7 @@ fn requests() -> impl Strategy<Value = PlannedLoad> {
 #[test]
 fn for_a_planned_server() {
     check(2000, (config_pairs(), requests()), |(configs, requests)| {
-        match configs.map(|config| Plan::new(config, requests).fit) {
+        match configs.map(|config| PlannedCeiling::new(config, requests).fit) {
             [Fit::Fits(slow), Fit::Fits(fast)] => {
                 for (slow, fast) in [(slow.asked, fast.asked), (slow.fullest, fast.fullest)] {
                     prop_assert!(fast.ceiling * ROUNDING >= slow.ceiling, "{slow:?} to {fast:?}");

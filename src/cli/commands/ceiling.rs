@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use crate::catalog::{self, Model};
-use crate::ceiling::planned::{Plan, PlannedLoad};
+use crate::ceiling::planned::{PlannedCeiling, PlannedLoad};
 use crate::cli::args::CeilingArgs;
 use crate::cli::exit::RunError;
 use crate::cli::inputs::{self, ModelChoice};
@@ -34,7 +34,7 @@ pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
         prompt: Tokens(args.prompt_tokens),
         output: Tokens(args.output_tokens),
     };
-    let plan = Plan::new(config, load);
+    let plan = PlannedCeiling::new(config, load);
     Ok(args
         .output
         .print(|| report::ceiling::document(&plan, price), || report::json::ceiling(&plan, price))?)

@@ -1,35 +1,28 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::candidate::Candidate;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::diagnose::levers;
-use crate::stats::NOISE_FLOOR;
+use crate::diagnose::proposals;
+use crate::stats::{NOISE_FLOOR, NOTABLE_WAIT};
 use crate::words::{count, percent, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Close to the seat cap",
-    explain: |Spelling { seats, .. }| Explanation {
-        meaning: format!(
-            "Nothing is wrong yet. The running requests are close to `{seats}`, so the next few clients will \
-            queue, although the GPU has room for many more."
-        ),
-        fires: "In a quarter of the windows or more, four fifths of the seats are taken, no more waits than \
-            chance explains, and the KV pool would hold half as many requests again."
-            .into(),
-        remedy: format!(
-            "Double `{seats}` at the next planned restart, within what the KV pool holds. It changes nothing \
-            until the traffic grows."
-        ),
-    },
+    meaning: "Nothing is wrong yet. The running requests are close to `{seats}`, so the next few clients \
+        will queue, although the GPU has room for many more.",
+    fires: "In a quarter of the windows or more, four fifths of the seats are taken, no more waits than \
+        chance explains, and the KV pool would hold half as many requests again.",
+    remedy: "Double `{seats}` at the next planned restart, within what the KV pool holds. It changes nothing \
+        until the traffic grows.",
     scope: Scope::Engine,
     check,
 };
 
 /// From here a quarter more traffic, the margin that a seat fix leaves, would queue.
-const CLOSE: f64 = 1.0 / levers::SEAT_MARGIN;
-/// Less room than this is not worth a restart that mends nothing today.
+const CLOSE: f64 = 1.0 / proposals::SEAT_MARGIN;
+/// Less room than this is not worth a restart that fixes nothing today.
 const ROOM: f64 = 1.5;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let seats = evidence.setup.seats.ok_or("the seat cap is not known")?.value;
     require(!evidence.has_harmful_queue(), || "requests already wait".into())?;
     let windows =
@@ -39,13 +32,13 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         format!("{} of {} seats are taken at most", count(peak), count(seats))
     })?;
     let capacity = evidence.total.kv_capacity().ok_or("the use of the KV cache is not known")?;
-    require(levers::seats_that_fit(capacity) >= ROOM * seats, || {
+    require(proposals::seats_that_fit(capacity) >= ROOM * seats, || {
         "the KV pool has no room for many more".into()
     })?;
     require(evidence.gain_from_batch(ROOM).is_none_or(|gain| gain > 1.0 + NOISE_FLOOR), || {
         "a larger batch would deliver no more".into()
     })?;
-    let waits = match evidence.queue_delay() < NOISE_FLOOR {
+    let waits = match evidence.queue_delay() < NOTABLE_WAIT {
         true => evidence.little_waiting(),
         false => "some requests waited, perhaps by chance (a longer --duration would tell)",
     };
@@ -62,7 +55,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         windows,
         confidence: Confidence::of(windows),
         harm: 0.0,
-        candidates: levers::more_seats(evidence, 2.0 * seats)
+        candidates: proposals::more_seats(evidence, 2.0 * seats)
             .into_iter()
             .take(1)
             .map(Candidate::for_later)

@@ -1,29 +1,23 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::Evidence;
 use crate::observe::stall::LONGEST_STEP;
 use crate::observe::window::Activity;
-use crate::stats::NOISE_FLOOR;
+use crate::stats::NOTABLE_WAIT;
 use crate::units::Seconds;
 use crate::words::{counted, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "The engine makes no progress",
-    explain: |_| Explanation {
-        meaning: "Requests are in flight and nothing happens to them: no token comes out and the KV cache \
-            does not grow, as it would under a long prompt. The engine hangs, or was put to sleep. Its API \
-            server goes on answering, so a health check may not notice."
-            .into(),
-        fires:
-            "For 15 s or more on end, requests are in flight while the token counters stand still and the \
-            KV cache does not grow. Or stalls of over 7.5 s each add up to 15 s, and to 5% of the time. Or \
-            the measurement ends with requests in flight at an engine that says it is asleep."
-                .into(),
-        remedy: "No flag helps. Wake a sleeping engine with `POST /wake_up`. For a hang, read the log and \
-            keep a `py-spy dump` of the engine's process, then restart. A first request after a start can \
-            wait this long for kernels to compile."
-            .into(),
-    },
+    meaning: "Requests are in flight and nothing happens to them: no token comes out and the KV cache does \
+        not grow, as it would under a long prompt. The engine hangs, or was put to sleep. Its API server \
+        goes on answering, so a health check may not notice.",
+    fires: "For 15 s or more on end, requests are in flight while the token counters stand still and the KV \
+        cache does not grow. Or stalls of over 7.5 s each add up to 15 s, and to 5% of the time. Or the \
+        measurement ends with requests in flight at an engine that says it is asleep.",
+    remedy: "No flag helps. Wake a sleeping engine with `POST {wake_path}`. For a hang, read the log and keep a \
+        `py-spy dump` of the engine's process, then restart. A first request after a start can wait this \
+        long for kernels to compile.",
     scope: Scope::Engine,
     check,
 };
@@ -34,13 +28,13 @@ const LONGER_THAN_ANY_STEP: Seconds = Seconds(2.0 * LONGEST_STEP.0);
 const PASSING: &str =
     "Read vLLM's log for that time: look for a compilation, a weight update, a profiler or a lost worker.";
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let last = evidence.windows.last().ok_or("nothing was measured")?;
     let (longest, trailing) = (evidence.total.longest_stall, evidence.total.last_stall);
     let asleep = last.asleep.mean() == Some(1.0) && trailing > Seconds(0.0);
     require(longest > Seconds(0.0), || "the engine does not stand still under requests".into())?;
     let stalled = evidence.total.stalled;
-    let adds_up = stalled >= LONGER_THAN_ANY_STEP.max(evidence.total.duration * NOISE_FLOOR);
+    let adds_up = stalled >= LONGER_THAN_ANY_STEP.max(evidence.total.duration * NOTABLE_WAIT);
     require(asleep || longest >= LONGER_THAN_ANY_STEP || adds_up, || {
         format!("it stood still for only {}", round_duration(longest))
     })?;
@@ -66,7 +60,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
             evidence: format!("{requests} in flight at an engine that was put to sleep."),
             threshold: "any request at a sleeping engine".into(),
             confidence: Confidence::High,
-            advice: "Wake it with POST /wake_up, or route no requests to it.".into(),
+            advice: evidence.spell("Wake it with POST {wake_path}, or route no requests to it."),
             ..finding
         }
     } else if longest < LONGER_THAN_ANY_STEP {

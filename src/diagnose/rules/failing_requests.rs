@@ -1,42 +1,38 @@
-use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, Spelling};
+use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::Observation;
 use crate::observe::series::{BRIEF, LASTING, Stretch, stretches};
 use crate::observe::window::Activity;
 use crate::serving::Counter;
-use crate::stats::NOISE_FLOOR;
+use crate::stats::NOTABLE_WAIT;
 use crate::units::ratio;
 use crate::words::{count, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "Requests fail",
-    explain: |Spelling { seats, max_context, .. }| Explanation {
-        meaning:
-            "Clients get errors in place of answers. Failures are fast and take no seat, so every other \
-            figure can look healthy. vLLM's metrics give only their class; its log gives the reason."
-                .into(),
-        fires: "Three requests or more fail, and they are 5% of all that end, in the whole fleet or in a \
-            replica that fails more than chance explains beside the others. Or most fail, for 30 s on end or \
-            until the measurement ends. Requests that vLLM refuses as faulty (4xx) count from a quarter. \
-            Those that a queue limit turns away count only while there is no queue: with one, whatever holds \
-            the queue up is the cause."
-            .into(),
-        remedy: format!(
-            "Read vLLM's log. A 4xx is most often a prompt over `{max_context}`, a wrong model name or a \
-            wrong key. A queue limit counts running requests too, so it belongs above `{seats}`."
-        ),
-    },
+    meaning: "Clients get errors in place of answers. Failures are fast and take no seat, so every other \
+        figure can look healthy. {engine}'s metrics give only their class; its log gives the reason.",
+    fires: "Three requests or more fail, and they are 5% of all that end, in the whole fleet or in a replica \
+        that fails more than chance explains beside the others. Or most fail, for 30 s on end or until the \
+        measurement ends. Requests that {engine} refuses as faulty (4xx) count from a quarter. Those that a \
+        queue limit turns away count only while there is no queue: with one, whatever holds the queue up is \
+        the cause.",
+    remedy: "Read {engine}'s log. A 4xx is most often a prompt over `{max_context}`, a wrong model name or a \
+        wrong key. A queue limit counts running requests too, so it belongs above `{seats}`.",
     scope: Scope::Replica,
     check,
 };
+
+/// From here failures reach the 95th percentile that targets are set on.
+const NOTABLE_FAILURES: f64 = 0.05;
 
 struct Failure {
     count: fn(&Activity) -> f64,
     /// Of the requests that ended.
     least_share: f64,
     what: &'static str,
-    advice: fn(Spelling) -> String,
+    advice: &'static str,
 }
 
 const BROKEN: Failure = Failure {
@@ -45,36 +41,31 @@ const BROKEN: Failure = Failure {
         (of(activity, Counter::ServerErrorReplies) - of(activity, Counter::Rejections))
             .max(of(activity, Counter::Errors))
     },
-    least_share: NOISE_FLOOR,
+    least_share: NOTABLE_FAILURES,
     what: "failed inside vLLM",
-    advice: |Spelling { engine, .. }| format!("Read {engine}'s log for the error."),
+    advice: "Read {engine}'s log for the error.",
 };
 const REFUSED: Failure = Failure {
     count: |activity| of(activity, Counter::ClientErrorReplies),
-    // Some client always sends something wrong. At this share it is the set-up that is.
+    // A few bad requests are normal. This many point to the server's setup.
     least_share: PERSISTENT,
     what: "were refused as faulty (4xx)",
-    advice: |_| {
-        "Read a refused request's reply: most are over the context length, or name a wrong model or key."
-            .into()
-    },
+    advice: "Read a refused request's reply: most are over the context length, or name a wrong model or key.",
 };
 const TURNED_AWAY: Failure = Failure {
     count: |activity| of(activity, Counter::Rejections),
-    least_share: NOISE_FLOOR,
+    least_share: NOTABLE_FAILURES,
     what: "were turned away by a queue limit, although hardly any waited",
-    advice: |spelling| {
-        format!("Raise {}: they count running requests too.", spelling.queue_limits.join(" or "))
-    },
+    advice: "Raise {queue_limits}: they count running requests too.",
 };
 
 fn of(activity: &Activity, counter: Counter) -> f64 {
     activity.counts[counter].unwrap_or(0.0)
 }
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let delay = evidence.whole_server().queue_delay().max(evidence.queue_delay());
-    let turned_away = Some(TURNED_AWAY).filter(|_| delay < NOISE_FLOOR);
+    let turned_away = Some(TURNED_AWAY).filter(|_| delay < NOTABLE_WAIT);
     let mut failures = [Some(BROKEN), turned_away, Some(REFUSED)].into_iter().flatten();
     let found = failures.find_map(|failure| failure.check(evidence));
     found.or_else(|| outage(&evidence.whole_server())).ok_or_else(|| "hardly any request failed".into())
@@ -145,7 +136,7 @@ impl Failure {
             confidence: Confidence::High,
             harm: failed / ended,
             candidates: Vec::new(),
-            advice: (self.advice)(evidence.setup.launch.spelling()),
+            advice: evidence.spell(self.advice),
         })
     }
 }

@@ -1,4 +1,4 @@
-use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 use crate::observe::ActivitySeries;
 use crate::observe::gpu::Slowdown;
@@ -8,22 +8,16 @@ use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU is throttled",
-    explain: |_| Explanation {
-        meaning:
-            "The GPU runs far under its rated clock although it draws less power than it may: it is too \
-            hot, its power supply is braking it, its clock is locked, or it is stuck in a low-power state. \
-            One slow GPU slows its whole tensor-parallel group. A low clock at the power cap is normal, and \
-            so is heat at full clock."
-                .into(),
-        fires: "While it is busy, the slowest GPU runs under 70% of its rated clock and under 90% of its \
-            power cap, and, where the model is known, the steps take longer than on a well-run server: by a \
-            quarter, unless the driver gives a reason."
-            .into(),
-        remedy: "No vLLM flag helps. `nvidia-smi -q -d PERFORMANCE` names the reason. Mend the cooling or \
-            the power supply, undo a lock with `nvidia-smi -rgc`, or move the server. A stuck state can \
-            outlast a reboot and need the power cut."
-            .into(),
-    },
+    meaning: "The GPU runs far under its rated clock although it draws less power than it may: it is too \
+        hot, its power supply is braking it, its clock is locked, or it is stuck in a low-power state. One \
+        slow GPU slows its whole tensor-parallel group. A low clock at the power cap is normal, and so is \
+        heat at full clock.",
+    fires: "While it is busy, the slowest GPU runs under 70% of its rated clock and under 90% of its power \
+        cap, and, where the model is known, the steps take longer than on a well-run server: by a quarter, \
+        unless the driver gives a reason.",
+    remedy: "No {engine} flag helps. `nvidia-smi -q -d PERFORMANCE` names the reason. Mend the cooling or \
+        the power supply, undo a lock with `nvidia-smi -rgc`, or move the server. A stuck state can outlast \
+        a reboot and need the power cut.",
     scope: Scope::Replica,
     check,
 };
@@ -35,7 +29,7 @@ const AT_CAP: f64 = 0.9;
 /// With no reason from the driver, the steps must be slow beyond the error of their expected time.
 const PLAINLY_SLOW: f64 = 1.25;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (observation, deployment) = (evidence.observation, &evidence.observation.deployment);
     let can_tell_whose = observation.replicas.iter().any(|replica| replica.slowest_gpu.is_some());
     let gpu = match can_tell_whose {

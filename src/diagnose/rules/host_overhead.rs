@@ -1,48 +1,42 @@
 mod front_end;
 
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::calibrate::Load;
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::gaps::HOST_GAP;
 use crate::serving::{Change, Setup};
-use crate::stats::NOISE_FLOOR;
+use crate::stats::GPU_SHARE_ERROR;
 use crate::words::{count, counted, duration, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU waits for the host",
-    explain: |Spelling { eager, no_optimization, api_servers, api_servers_condition, .. }| Explanation {
-        meaning: "The CPU is the limit. Without CUDA graphs, Python launches every kernel by itself; a \
-            container's CPU quota stops the engine whenever other threads have spent it; or one API server \
-            process cannot tokenize, decode images and stream as fast as requests come. That last queue is \
-            in no gauge. Eager mode on a slow GPU costs nothing, and is then no finding."
-            .into(),
-        fires: "While requests run, the GPU is idle for 15% of the time with CUDA graphs off or a CPU quota \
-            that runs out, or, in three readings or more, for a third with neither. With no GPU reading, the \
-            quota runs out in half of its periods. Or requests spend a quarter of their life, and 100 ms or \
-            more, outside the scheduler."
-            .into(),
-        remedy: format!(
-            "Remove `{eager}` or `{no_optimization}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it, \
-            as libraries size their thread pools from the host. For a full API server, raise \
-            `{api_servers}`, {api_servers_condition}."
-        ),
-    },
+    meaning: "The CPU is the limit. Without CUDA graphs, Python launches every kernel by itself; a \
+        container's CPU quota stops the engine whenever other threads have spent it; or one API server \
+        process cannot tokenize, decode images and stream as fast as requests come. That last queue is in no \
+        gauge. Eager mode on a slow GPU costs nothing, and is then no finding.",
+    fires: "While requests run, the GPU is idle for 15% of the time with CUDA graphs off or a CPU quota that \
+        runs out, or, in three readings or more, for a third with neither. With no GPU reading, the quota \
+        runs out in half of its periods. Or requests spend a quarter of their life, and 100 ms or more, \
+        outside the scheduler.",
+    remedy: "Remove `{eager}` or `{no_optimization}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it, \
+        as libraries size their thread pools from the host. For a full API server, raise `{api_servers}`, \
+        {api_servers_condition}.",
     scope: Scope::Server,
     check,
 };
 
 /// Even with graphs a GPU idles for a few percent, and its busy share is read to a few more.
-const GAP_WITH_A_REASON: f64 = 3.0 * NOISE_FLOOR;
+const GAP_WITH_A_REASON: f64 = 3.0 * GPU_SHARE_ERROR;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     match (in_the_step(evidence), front_end::check(evidence)) {
         (Ok(step), Ok(front_end)) => Ok(if front_end.harm > step.harm { front_end } else { step }),
         (step, front_end) => front_end.or(step),
     }
 }
 
-fn in_the_step(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     let observation = evidence.observation;
     let host = observation.host.unwrap_or_default();
     let starved = host.throttled_periods.zip(host.quota_cores).filter(|(periods, _)| *periods >= PERSISTENT);
@@ -105,24 +99,18 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, Quiet> {
         },
         harm: gap,
         candidates: vec![Candidate::new(Change::CudaGraphs(true), Price::SlowerStart)],
-        advice: quota_advice.unwrap_or_else(|| advice(evidence.setup)),
+        advice: quota_advice.unwrap_or_else(|| evidence.spell(advice(evidence.setup))),
     })
 }
 
-fn advice(setup: &Setup) -> String {
-    let Spelling { engine, eager, graph_mode, compilation, async_scheduling_since, .. } =
-        setup.launch.spelling();
+fn advice(setup: &Setup) -> &'static str {
     if setup.given_flags.is_none() {
-        format!(
-            "Look for {eager} in its arguments and for a CPU limit on its container. --server-log shows the first."
-        )
+        "Look for {eager} in its arguments and for a CPU limit on its container. --server-log shows the first."
     } else if !setup.has_cuda_graphs {
-        format!("Take `{graph_mode}` out of {compilation}, so that CUDA graphs are on.")
+        "Take `{graph_mode}` out of {compilation}, so that CUDA graphs are on."
     } else if setup.lacks_async_scheduling {
-        format!(
-            "Upgrade {engine}: from {async_scheduling_since} it schedules the next step while the GPU runs this one."
-        )
+        "Upgrade {engine}: from {async_scheduling_since} it schedules the next step while the GPU runs this one."
     } else {
-        "Give the engine a fast core of its own, or put a second server on this GPU.".into()
+        "Give the engine a fast core of its own, or put a second server on this GPU."
     }
 }

@@ -1,4 +1,4 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::Evidence;
 use crate::observe::gaps::GapReason;
@@ -7,28 +7,23 @@ use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Idle between bursts",
-    explain: |_| Explanation {
-        meaning: "The server is busy, then empty, for seconds at a time: its clients start and pause \
-            together, or agents wait on their tools. An average hides this. Each burst queues at its start, \
-            and the GPU is paid for in the gaps."
-            .into(),
-        fires:
-            "The server is empty for a tenth of the time or more, in gaps of 2 s or longer between spells \
-            of work, and at least twice as often as it would be if the same requests came independently."
-                .into(),
-        remedy: "No vLLM flag helps. Let each client go on by itself in place of waiting for the whole \
-            batch, or run a second group of clients in the gaps. `--spans` shows which tool they wait for."
-            .into(),
-    },
+    meaning: "The server is busy, then empty, for seconds at a time: its clients start and pause together, \
+        or agents wait on their tools. An average hides this. Each burst queues at its start, and the GPU is \
+        paid for in the gaps.",
+    fires: "The server is empty for a tenth of the time or more, in gaps of 2 s or longer between spells of \
+        work, and at least twice as often as it would be if the same requests came independently.",
+    remedy: "No {engine} flag helps. Let each client go on by itself in place of waiting for the whole \
+        batch, or run a second group of clients in the gaps. `--spans` shows which tool they wait for.",
     scope: Scope::Server,
     check,
 };
 
 /// Twice the noise floor, so that filling the gaps could be seen to help.
 const WORTH_FILLING: f64 = 0.1;
-const BEYOND_CHANCE: f64 = 2.0;
+/// Of the time in which independent requests would leave the server empty.
+const TIMES_CHANCE: f64 = 2.0;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (gaps, server) = (evidence.observation.gaps(), evidence.whole_server());
     let pauses = gaps.pauses();
     require(!pauses.is_empty(), || "the server was never empty for seconds between requests".into())?;
@@ -37,7 +32,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     require(paused >= WORTH_FILLING, || format!("gaps are only {} of the time", percent(paused)))?;
     let (empty, in_flight) = (gaps.idle_share(GapReason::NoRequest), total.in_flight.mean().unwrap_or(0.0));
     // The number of independent requests in flight is Poisson distributed.
-    require(empty >= BEYOND_CHANCE * (-in_flight).exp(), || "the gaps are those of light traffic".into())?;
+    require(empty >= TIMES_CHANCE * (-in_flight).exp(), || "the gaps are those of light traffic".into())?;
 
     let length = gaps.mean_pause().map(|pause| format!(" of about {:.0} s", pause.0));
     let held = gaps.moments.iter().filter(|moment| moment.reason == Some(GapReason::NoRequest)).count();

@@ -1,6 +1,6 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
-use crate::ceiling::budget::Part;
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::ceiling::planned::MOST_GPUS;
+use crate::ceiling::time_shares::TimeUse;
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
 use crate::serving::Change;
@@ -9,22 +9,14 @@ use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "The link between the GPUs is the limit",
-    explain: |Spelling { tensor_parallel, data_parallel, .. }| Explanation {
-        meaning:
-            "Tensor parallelism sums every layer's results across the GPUs, twice. Over PCIe, or with a \
-            small model on many GPUs, that takes longer than the split saves. A GPU that waits in all-reduce \
-            counts as busy, so utilisation does not show it."
-                .into(),
-        fires: "All-reduce takes a quarter of the GPUs' time by the calibrated step model, fewer GPUs would \
-            hold the model, and the same GPUs as smaller replicas are forecast to deliver over 5% more."
-            .into(),
-        remedy: format!(
-            "Lower `{tensor_parallel}` and raise `{data_parallel}` by the same factor. Context parallelism \
-            shrinks with it. Each replica keeps its own weights, which leaves less KV cache. For a model \
-            with experts start separate servers, as data parallelism still spreads the experts over all the \
-            GPUs."
-        ),
-    },
+    meaning: "Tensor parallelism sums every layer's results across the GPUs, twice. Over PCIe, or with a \
+        small model on many GPUs, that takes longer than the split saves. A GPU that waits in all-reduce \
+        counts as busy, so utilisation does not show it.",
+    fires: "All-reduce takes a quarter of the GPUs' time by the calibrated step model, fewer GPUs would hold \
+        the model, and the same GPUs as smaller replicas are forecast to deliver over 5% more.",
+    remedy: "Lower `{tensor_parallel}` and raise `{data_parallel}` by the same factor. Context parallelism \
+        shrinks with it. Each replica keeps its own weights, which leaves less KV cache. For a model with \
+        experts start separate servers, as data parallelism still spreads the experts over all the GPUs.",
     scope: Scope::Server,
     check,
 };
@@ -33,11 +25,12 @@ pub const RULE: Rule = Rule {
 /// most of that back: each reads all the weights for a part of the batch.
 const LARGE_SHARE: f64 = 0.25;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let setup = evidence.setup;
     let size = setup.tensor_parallel.ok_or("the number of GPUs is not known")?.value;
     require(size > 1, || "each engine has one GPU".into())?;
-    let share = evidence.share_of_gpu_time(Part::Interconnect).ok_or("the GPU or the model is not known")?;
+    let share =
+        evidence.share_of_gpu_time(TimeUse::Interconnect).ok_or("the GPU or the model is not known")?;
     require(share >= LARGE_SHARE, || format!("all-reduce is about {} of the GPUs' time", percent(share)))?;
 
     let helpful: Vec<_> = (1..size.min(MOST_GPUS + 1))

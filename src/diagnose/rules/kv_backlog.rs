@@ -1,30 +1,24 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling};
-use crate::diagnose::evidence::{Blocker, Evidence};
-use crate::diagnose::levers;
+use super::{Confidence, Finding, NotFired, Rule, Scope};
+use crate::diagnose::evidence::{Evidence, QueueReason};
+use crate::diagnose::proposals;
 use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Queue for KV cache",
-    explain: |Spelling { kv_type, quantization, .. }| Explanation {
-        meaning: "Requests wait because the KV cache has no room for the next prompt. From 0.19 vLLM admits \
-            a request only when its whole prompt fits, so with long prompts this happens well under 100% and \
-            with hardly any preemption."
-            .into(),
-        fires: "In a quarter of the windows or more, requests wait while the free KV cache is less than two \
-            mean prompts with any state that a request keeps, and that wait is at least 5% of a request's \
-            life, beyond chance as for `concurrency-limit`."
-            .into(),
-        remedy: format!(
-            "The same as for `kv-pressure`: give the pool the GPU's unused memory, then halve the cache with \
-            `{kv_type} fp8` or the weights with `{quantization} fp8`."
-        ),
-    },
+    meaning: "Requests wait because the KV cache has no room for the next prompt. From 0.19 {engine} admits \
+        a request only when its whole prompt fits, so with long prompts this happens well under 100% and \
+        with hardly any preemption.",
+    fires: "In a quarter of the windows or more, requests wait while the free KV cache is less than two mean \
+        prompts with any state that a request keeps, and that wait is at least 5% of a request's life, \
+        beyond chance as for `concurrency-limit`.",
+    remedy: "The same as for `kv-pressure`: give the pool the GPU's unused memory, then halve the cache with \
+        `{kv_type} fp8` or the weights with `{quantization} fp8`.",
     scope: Scope::Engine,
     check,
 };
 
-pub(super) fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
-    let queue = evidence.queue(Blocker::Kv);
+pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
+    let queue = evidence.queue(QueueReason::Kv);
     queue.require_harm("KV cache")?;
     let held = evidence.total.kv_capacity().map_or(1.0, f64::recip);
     let state = (evidence.state_share().filter(|state| *state > held / 2.0))
@@ -41,7 +35,7 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         windows: queue.windows,
         confidence: Confidence::of(queue.windows),
         harm: queue.delay,
-        candidates: levers::more_kv(evidence),
-        advice: levers::NO_MORE_KV.into(),
+        candidates: proposals::more_kv(evidence),
+        advice: proposals::NO_MORE_KV.into(),
     })
 }

@@ -1,4 +1,4 @@
-use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::Evidence;
 use crate::observe::window::Activity;
@@ -6,18 +6,13 @@ use crate::words::percent;
 
 pub const RULE: Rule = Rule {
     title: "KV cache held by no request",
-    explain: |_| Explanation {
-        meaning: "Cached blocks that no request holds count as free, so an engine with nothing in flight \
-            reads 0%. This one does not: blocks stayed pinned after their request ended. They are lost to \
-            every later request and to the prefix cache."
-            .into(),
-        fires: "Three scrapes or more find no request in flight, and the latest three all find a quarter of \
-            the KV cache or more in use."
-            .into(),
-        remedy: "No flag helps. A restart frees the blocks. If they leak again, suspect a KV connector or a \
-            patched build first, and report it with the version."
-            .into(),
-    },
+    meaning: "Cached blocks that no request holds count as free, so an engine with nothing in flight reads \
+        0%. This one does not: blocks stayed pinned after their request ended. They are lost to every later \
+        request and to the prefix cache.",
+    fires: "Three scrapes or more find no request in flight, and the latest three all find a quarter of the \
+        KV cache or more in use.",
+    remedy: "No flag helps. A restart frees the blocks. If they leak again, suspect a KV connector or a \
+        patched build first, and report it with the version.",
     scope: Scope::Engine,
     check,
 };
@@ -25,7 +20,7 @@ pub const RULE: Rule = Rule {
 /// A connector may hold the last few requests' blocks while it copies them. This is far more.
 const LOST: f64 = 0.25;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let empty: Vec<_> = evidence.windows.iter().filter(|window| window.kv_unowned.count() > 0.0).collect();
     require(empty.len() >= RECURRING, || "requests were in flight all the time".into())?;
     let is_held = |window: &&Activity| window.kv_unowned.mean().is_some_and(|usage| usage >= LOST);

@@ -1,27 +1,21 @@
-use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, Spelling, require};
-use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
-use crate::diagnose::levers;
+use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
+use crate::diagnose::evidence::{Evidence, PERSISTENT, QueueReason};
+use crate::diagnose::proposals;
 use crate::serving::Counter;
 use crate::units::ratio;
 use crate::words::{count, counted, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "KV cache pressure",
-    explain: |Spelling { max_context, kv_type, quantization, .. }| Explanation {
-        meaning: "The KV cache is full, so vLLM throws running requests out to let others grow. A preempted \
-            request stops streaming, loses its cache and is computed again. A cache that is merely full is \
-            no fault; only the preemptions are."
-            .into(),
-        fires: "Requests are preempted in a quarter of the windows or more, at least once for every 100 \
-            requests."
-            .into(),
-        remedy: format!(
-            "Give the pool the GPU's unused memory first, which is free. Then halve the cache with `{kv_type} \
-            fp8` or the weights with `{quantization} fp8`, whichever is forecast to gain more; both can cost \
-            some accuracy. A lower `{max_context}` frees nothing, because blocks are taken only as tokens \
-            are computed. Fewer seats stop the preemptions but deliver less."
-        ),
-    },
+    meaning: "The KV cache is full, so {engine} throws running requests out to let others grow. A preempted \
+        request stops streaming, loses its cache and is computed again. A cache that is merely full is no \
+        fault; only the preemptions are.",
+    fires: "Requests are preempted in a quarter of the windows or more, at least once for every 100 \
+        requests.",
+    remedy: "Give the pool the GPU's unused memory first, which is free. Then halve the cache with \
+        `{kv_type} fp8` or the weights with `{quantization} fp8`, whichever is forecast to gain more; both \
+        can cost some accuracy. A lower `{max_context}` frees nothing, because blocks are taken only as \
+        tokens are computed. Fewer seats stop the preemptions but deliver less.",
     scope: Scope::Engine,
     check,
 };
@@ -29,7 +23,7 @@ pub const RULE: Rule = Rule {
 /// Rarer preemptions do not reach even the 99th percentile.
 const PER_REQUEST: f64 = 0.01;
 
-pub(super) fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let total = evidence.total;
     let preemptions = total.counts[Counter::Preemptions].ok_or("the server does not report preemptions")?;
     require(preemptions > 0.0, || "no request was preempted".into())?;
@@ -59,8 +53,8 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         ),
         windows,
         confidence: Confidence::of(windows),
-        harm: evidence.queue(Blocker::Kv).delay,
-        candidates: levers::more_kv(evidence),
-        advice: levers::NO_MORE_KV.into(),
+        harm: evidence.queue(QueueReason::Kv).delay,
+        candidates: proposals::more_kv(evidence),
+        advice: proposals::NO_MORE_KV.into(),
     })
 }

@@ -1,33 +1,26 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling};
+use super::{Confidence, Finding, NotFired, Rule, Scope};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::{Blocker, Evidence};
+use crate::diagnose::evidence::{Evidence, QueueReason};
 use crate::serving::Change;
 use crate::words::{count, counted};
 
 pub const RULE: Rule = Rule {
     title: "Queue for LoRA slots",
-    explain: |Spelling { lora_slots, .. }| Explanation {
-        meaning: format!(
-            "A batch holds at most `{lora_slots}` different adapters, and by default one. Requests for any \
-            other adapter wait, however many seats and however much KV cache are free."
-        ),
-        fires: "In a quarter of the windows or more, requests wait with seats and KV cache free while they \
-            ask for more adapters than there are slots, and that wait is at least 5% of a request's life."
-            .into(),
-        remedy: format!(
-            "Raise `{lora_slots}` to the number of adapters in use at once. Each slot takes an adapter's \
-            worth of GPU memory from the KV cache."
-        ),
-    },
+    meaning: "A batch holds at most `{lora_slots}` different adapters, and by default one. Requests for any \
+        other adapter wait, however many seats and however much KV cache are free.",
+    fires: "In a quarter of the windows or more, requests wait with seats and KV cache free while they ask \
+        for more adapters than there are slots, and that wait is at least 5% of a request's life.",
+    remedy: "Raise `{lora_slots}` to the number of adapters in use at once. Each slot takes an adapter's \
+        worth of GPU memory from the KV cache.",
     scope: Scope::Engine,
     check,
 };
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let total = evidence.total;
     let (slots, wanted) =
         total.adapter_slots.peak().zip(total.adapters_wanted.peak()).ok_or("no LoRA adapter is served")?;
-    let queue = evidence.queue(Blocker::Adapter);
+    let queue = evidence.queue(QueueReason::Adapter);
     queue.require_harm("a LoRA slot")?;
 
     let candidate = Candidate::new(Change::LoraSlots(wanted), Price::KvCache)

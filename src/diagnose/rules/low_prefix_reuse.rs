@@ -1,7 +1,7 @@
 mod eviction;
 
 use self::eviction::WORTH_CACHING;
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, prefill_bound, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, prefill_bound, require};
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
 use crate::serving::Change;
@@ -9,30 +9,23 @@ use crate::words::percent;
 
 pub const RULE: Rule = Rule {
     title: "Prompts are computed again",
-    explain: |Spelling { kv_metrics, kv_offload, prefix_caching, .. }| Explanation {
-        meaning: "Much of the time goes to prompts that start as earlier ones did: a system prompt, tool \
-            definitions, the conversation so far. Either prefix caching is off, and then vLLM does not count \
-            what they share, so the gain cannot be known in advance. Or their blocks are evicted before the \
-            next turn comes, which KV usage does not show, as cached blocks count as free. A hit rate that \
-            was always low only means that the prompts are unique, and that is no fault."
-            .into(),
-        fires: format!(
-            "With caching off: `prefill-bound` fires, or prefill takes a third of the time between tokens. \
-            With caching on: prefill takes a third of a request's life, and either the hit rate has fallen \
-            to under half of what it was since the start while the cache turns over within five minutes, or \
-            `{kv_metrics}` shows blocks evicted about as soon as others are reused."
-        ),
-        remedy: format!(
-            "Add `{prefix_caching}`, which costs nothing when prompts share nothing. Against eviction, \
-            enlarge the KV cache, add a tier in host memory with `{kv_offload}`, or route each conversation \
-            to the same replica."
-        ),
-    },
+    meaning: "Much of the time goes to prompts that start as earlier ones did: a system prompt, tool \
+        definitions, the conversation so far. Either prefix caching is off, and then {engine} does not count \
+        what they share, so the gain cannot be known in advance. Or their blocks are evicted before the next \
+        turn comes, which KV usage does not show, as cached blocks count as free. A hit rate that was always \
+        low only means that the prompts are unique, and that is no fault.",
+    fires: "With caching off: `prefill-bound` fires, or prefill takes a third of the time between tokens. \
+        With caching on: prefill takes a third of a request's life, and either the hit rate has fallen to \
+        under half of what it was since the start while the cache turns over within five minutes, or \
+        `{kv_metrics}` shows blocks evicted about as soon as others are reused.",
+    remedy: "Add `{prefix_caching}`, which costs nothing when prompts share nothing. Against eviction, \
+        enlarge the KV cache, add a tier in host memory with `{kv_offload}`, or route each conversation to \
+        the same replica.",
     scope: Scope::Engine,
     check,
 };
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let caching = evidence.setup.prefix_caching.ok_or("it is not known whether prefix caching is on")?;
     if caching.value {
         return eviction::check(evidence);

@@ -1,4 +1,4 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::ceiling::Ceiling;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::limit::Limit;
@@ -8,20 +8,16 @@ use crate::words::duration;
 
 pub const RULE: Rule = Rule {
     title: "A target is missed",
-    explain: |_| Explanation {
-        meaning: "No other cause is found, and the server still misses a `--slo`. It has more load, or a \
-            slower GPU, than the target allows."
-            .into(),
-        fires: "A target is missed, and no other bottleneck is found.".into(),
-        remedy: "For a latency, give each replica less load or use a faster GPU; `profile forecast` tries a \
-            flag before you restart. A throughput or a cost may be set by the traffic and not by the server."
-            .into(),
-    },
+    meaning: "No other cause is found, and the server still misses a `--slo`. It has more load, or a slower \
+        GPU, than the target allows.",
+    fires: "A target is missed, and no other bottleneck is found.",
+    remedy: "For a latency, give each replica less load or use a faster GPU; `profile forecast` tries a flag \
+        before you restart. A throughput or a cost may be set by the traffic and not by the server.",
     scope: Scope::Server,
     check,
 };
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let is_missed = |target: &&Target| target.judge(evidence.observation).outcome == TargetOutcome::Missed;
     let missed: Vec<_> = evidence.expectations.targets.iter().filter(is_missed).collect();
     require(!missed.is_empty(), || "no target is missed".into())?;
@@ -37,7 +33,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     })
 }
 
-/// A latency goes first, as the traffic that would mend a throughput makes it worse.
+/// A latency goes first, as the traffic that would fix a throughput makes it worse.
 fn advice(evidence: &Evidence, missed: &[&Target]) -> String {
     let ceiling = Ceiling::of(evidence.observation, evidence.model).ok();
     let is_under = |floor: f64| {
@@ -53,7 +49,7 @@ fn advice(evidence: &Evidence, missed: &[&Target]) -> String {
         .any(|target| matches!(target.subject, TargetMetric::Mean(_) | TargetMetric::Quantile(..)))
     {
         "Give each replica less load, or use a faster GPU. `profile forecast` tries a flag first.".into()
-    } else if Limit::of(evidence, ceiling.as_ref().map(|ceiling| &ceiling.budget)) == Limit::Traffic {
+    } else if Limit::of(evidence, ceiling.as_ref().map(|ceiling| &ceiling.time_shares)) == Limit::Traffic {
         "The traffic sets this figure, and not the server. Check the target against the load.".into()
     } else {
         "No flag is known to help. It takes another GPU, or another number of replicas.".into()

@@ -26,23 +26,19 @@ pub mod weights_overflow;
 use super::candidate::Candidate;
 use super::confidence::{Confidence, Windows};
 use super::evidence::{Evidence, PERSISTENT, Queue};
-use crate::serving::Spelling;
-use crate::stats::NOISE_FLOOR;
+use crate::stats::NOTABLE_WAIT;
 use crate::words::percent;
 
 /// The check for one cause, with its text.
 pub struct Rule {
     pub title: &'static str,
-    pub explain: fn(Spelling) -> Explanation,
+    /// What is going on, when the rule fires, and what to do: the text of `profile explain` and the manual.
+    /// They name an engine's flags by the fields of `Spelling`, as in `{seats}`.
+    pub meaning: &'static str,
+    pub fires: &'static str,
+    pub remedy: &'static str,
     pub scope: Scope,
-    pub check: fn(&Evidence) -> Result<Finding, Quiet>,
-}
-
-/// The text of `profile explain` and the manual: what is going on, when the rule fires, and what to do.
-pub struct Explanation {
-    pub meaning: String,
-    pub fires: String,
-    pub remedy: String,
+    pub check: fn(&Evidence) -> Result<Finding, NotFired>,
 }
 
 /// Where a rule is checked.
@@ -56,11 +52,11 @@ pub enum Scope {
     Server,
 }
 
-/// Once is an event and twice may be chance.
+/// The fewest times that something must happen for it not to be taken for chance.
 const RECURRING: usize = 3;
 
 /// Why a rule did not fire.
-pub type Quiet = String;
+pub type NotFired = String;
 
 /// What a rule that fired has to say.
 #[derive(Clone, Debug)]
@@ -69,7 +65,7 @@ pub struct Finding {
     pub threshold: String,
     pub windows: Windows,
     pub confidence: Confidence,
-    /// The share of a request's life that this cause takes. It ranks causes within a layer.
+    /// The share of a request's latency that this cause takes. It ranks causes within a layer.
     pub harm: f64,
     /// The cheapest first.
     pub candidates: Vec<Candidate>,
@@ -77,19 +73,19 @@ pub struct Finding {
     pub advice: String,
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> Quiet) -> Result<(), Quiet> {
+fn require(holds: bool, otherwise: impl FnOnce() -> NotFired) -> Result<(), NotFired> {
     if holds { Ok(()) } else { Err(otherwise()) }
 }
 
 impl Queue {
-    /// A wait under the noise floor is no harm: no restart could be seen to mend it.
-    fn require_harm(&self, awaited: &str) -> Result<(), Quiet> {
+    /// Holds where the queue is frequent, long, and not one that chance explains.
+    fn require_harm(&self, awaited: &str) -> Result<(), NotFired> {
         let Windows { held, of } = self.windows;
         require(held > 0, || format!("no request waited for {awaited}"))?;
         require(self.windows.share() >= PERSISTENT, || {
             format!("a wait for {awaited} in only {held} of {of} windows")
         })?;
-        require(self.delay >= NOISE_FLOOR, || {
+        require(self.delay >= NOTABLE_WAIT, || {
             format!("the wait for {awaited} is only {} of a request's life", percent(self.delay))
         })?;
         require(!self.may_be_chance, || {
@@ -98,6 +94,10 @@ impl Queue {
     }
 
     fn threshold(&self) -> String {
-        format!("the wait is {} of a request's life (fires at {})", percent(self.delay), percent(NOISE_FLOOR))
+        format!(
+            "the wait is {} of a request's life (fires at {})",
+            percent(self.delay),
+            percent(NOTABLE_WAIT)
+        )
     }
 }

@@ -1,31 +1,25 @@
 mod long_prompt;
 
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
-use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
-use crate::diagnose::levers;
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use crate::diagnose::evidence::{Evidence, PERSISTENT, QueueReason};
+use crate::diagnose::proposals;
 use crate::observe::window::Activity;
 use crate::serving::Counter;
 use crate::words::{count, counted, percent, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Prefill bound",
-    explain: |Spelling { token_budget, prefill_chunk, quantization, .. }| Explanation {
-        meaning: "Prompts take most of the GPU's time, or all of each step's token budget. Requests queue \
-            behind them, and those already streaming stall at every step that carries a prompt. More KV \
-            cache or more seats change nothing."
-            .into(),
-        fires: "Prompts take half of the time or more, and as much of the time between other requests' \
-            tokens. Or requests wait, in a quarter of the windows or more, with seats and KV cache free \
-            while the steps are filled with prompts. Or, for a quarter of the time, one long prompt fills \
-            the steps for 5 s or more while others wait or stall."
-            .into(),
-        remedy: format!(
-            "Where one long prompt holds the others up, `{prefill_chunk}` cuts it into smaller pieces. Where \
-            the budget is spent on steps too small to keep the GPU busy, raise `{token_budget}`. Where the \
-            arithmetic itself is the limit, `{quantization} fp8` speeds it up on GPUs with fp8 units. \
-            Otherwise shorten the prompts, put their shared part first, or add a replica."
-        ),
-    },
+    meaning: "Prompts take most of the GPU's time, or all of each step's token budget. Requests queue behind \
+        them, and those already streaming stall at every step that carries a prompt. More KV cache or more \
+        seats change nothing.",
+    fires: "Prompts take half of the time or more, and as much of the time between other requests' tokens. \
+        Or requests wait, in a quarter of the windows or more, with seats and KV cache free while the steps \
+        are filled with prompts. Or, for a quarter of the time, one long prompt fills the steps for 5 s or \
+        more while others wait or stall.",
+    remedy: "Where one long prompt holds the others up, `{prefill_chunk}` cuts it into smaller pieces. Where \
+        the budget is spent on steps too small to keep the GPU busy, raise `{token_budget}`. Where the \
+        arithmetic itself is the limit, `{quantization} fp8` speeds it up on GPUs with fp8 units. Otherwise \
+        shorten the prompts, put their shared part first, or add a replica.",
     scope: Scope::Engine,
     check,
 };
@@ -34,14 +28,14 @@ const MOST_OF_THE_TIME: f64 = 0.5;
 const ADVICE: &str =
     "Shorten the prompts, put their shared part first so that it is cached, or add a replica.";
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     (long_prompt::check(evidence).or_else(|_| queueing(evidence)))
         .or_else(|_| stalling(evidence, MOST_OF_THE_TIME))
 }
 
 /// Requests wait for a place in a step.
-pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, Quiet> {
-    let queue = evidence.queue(Blocker::Step);
+pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, NotFired> {
+    let queue = evidence.queue(QueueReason::Step);
     queue.require_harm("a place in a step")?;
     let tokens = evidence.total.tokens_per_step().ok_or("the tokens per step are not known")?;
     let prefill_leads = evidence.load.is_some_and(|load| load.requests.prefill_per_token > 1.0);
@@ -59,16 +53,16 @@ pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, Quiet> {
         windows: queue.windows,
         confidence: Confidence::of(queue.windows),
         harm: queue.delay,
-        candidates: levers::larger_steps(evidence)
+        candidates: proposals::larger_steps(evidence)
             .into_iter()
-            .chain(levers::faster_arithmetic(evidence))
+            .chain(proposals::faster_arithmetic(evidence))
             .collect(),
         advice: ADVICE.into(),
     })
 }
 
 /// Decoding requests lose at least `share` of their time to other requests' prompts.
-pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, Quiet> {
+pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFired> {
     let stall = evidence.prefill_stall().ok_or("the time that prefill takes is not known")?;
     require(stall >= share, || format!("prefill is about {} of the time between tokens", percent(stall)))?;
     // Clients in step all prefill before any decodes, and a window's edge can cut the decoding off.
@@ -103,7 +97,7 @@ pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, Quiet
         // Unread, a slow link or a slow GPU would look the same.
         confidence: Confidence::of(windows).min(evidence.trust_in_model().max(Confidence::Medium)),
         harm: stall,
-        candidates: levers::faster_arithmetic(evidence).into_iter().collect(),
+        candidates: proposals::faster_arithmetic(evidence).into_iter().collect(),
         advice: ADVICE.into(),
     })
 }

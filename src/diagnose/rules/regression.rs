@@ -1,22 +1,18 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
 
 pub const RULE: Rule = Rule {
     title: "Worse than before",
-    explain: |_| Explanation {
-        meaning: "Under like traffic the server does worse than in the round before or in the `--baseline`, \
-            and no other cause is found. Something changed that the metrics do not show as a fault."
-            .into(),
-        fires: "The comparison's verdict is worse or mixed, and no other bottleneck is found.".into(),
-        remedy: "Undo what changed: a flag, vLLM's version, the model or the machine. `profile trace` on a \
-            trace of each run shows which kernels got slower."
-            .into(),
-    },
+    meaning: "Under like traffic the server does worse than in the round before or in the `--baseline`, and \
+        no other cause is found. Something changed that the metrics do not show as a fault.",
+    fires: "The comparison's verdict is worse or mixed, and no other bottleneck is found.",
+    remedy: "Undo what changed: a flag, {engine}'s version, the model or the machine. `profile trace` on a \
+        trace of each run shows which kernels got slower.",
     scope: Scope::Server,
     check,
 };
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     require(evidence.expectations.has_regressed, || "it did not fall behind an earlier run".into())?;
     Ok(Finding {
         evidence: "The server fell behind the earlier run, and no other cause is found.".into(),

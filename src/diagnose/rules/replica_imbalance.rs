@@ -1,42 +1,36 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::window::Activity;
-use crate::stats::{BEYOND_CHANCE, NOISE_FLOOR};
+use crate::stats::{BEYOND_CHANCE, NOTABLE_WAIT};
 use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Uneven replicas",
-    explain: |_| Explanation {
-        meaning: "Requests queue at one engine while another has room for them. Its seats or KV cache look \
-            like the limit, but the fault is in the routing: sticky sessions, a pinned data-parallel rank, \
-            or a balancer that spreads connections and not requests."
-            .into(),
-        fires: "In a quarter of the windows or more, requests wait at one engine, for at least 5% of their \
-            life, and the engines that hold fewer than chance would explain have room for half of them or \
-            more."
-            .into(),
-        remedy: "No vLLM flag helps. Route by the fewest requests in flight, and make sure that clients do \
-            not pin `X-data-parallel-rank` or keep a few long connections through a layer 4 balancer."
-            .into(),
-    },
+    meaning: "Requests queue at one engine while another has room for them. Its seats or KV cache look like \
+        the limit, but the fault is in the routing: sticky sessions, a pinned data-parallel rank, or a \
+        balancer that spreads connections and not requests.",
+    fires: "In a quarter of the windows or more, requests wait at one engine, for at least 5% of their life, \
+        and the engines that hold fewer than chance would explain have room for half of them or more.",
+    remedy: "No {engine} flag helps. Route by the fewest requests in flight, and make sure that clients do \
+        not pin `{rank_header}` or keep a few long connections through a layer 4 balancer.",
     scope: Scope::Engine,
     check,
 };
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (engines, total) = (&evidence.observation.engines, evidence.total);
     require(engines.len() > 1, || "there is one engine".into())?;
     let windows =
         evidence.windows_where(|window| window.waiting.mean().is_some_and(|waiting| waiting >= 1.0));
     let delay = evidence.queue_delay();
-    require(windows.share() >= PERSISTENT && delay >= NOISE_FLOOR, || {
+    require(windows.share() >= PERSISTENT && delay >= NOTABLE_WAIT, || {
         "no engine has a lasting queue".into()
     })?;
 
     let roomy: Vec<_> =
         engines.iter().filter_map(|other| Some((other, room(&other.total, total)?))).collect();
     let waiting = total.waiting.mean().unwrap_or(0.0);
-    // Every queue lays claim to the same room.
+    // The queues of all engines compete for that room.
     let all_waiting = evidence.observation.server.total.waiting.mean().unwrap_or(waiting);
     let room: f64 = roomy.iter().map(|(_, room)| room).sum();
     let (emptiest, _) = (roomy.iter().max_by(|one, other| one.1.total_cmp(&other.1)))
@@ -53,7 +47,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         threshold: format!(
             "the wait is {} of a request's life there (fires at {})",
             percent(delay),
-            percent(NOISE_FLOOR)
+            percent(NOTABLE_WAIT)
         ),
         windows,
         confidence: Confidence::of(windows),

@@ -1,22 +1,17 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
 use crate::serving::{Change, SlowKernel};
 
 pub const RULE: Rule = Rule {
     title: "A flag forces a slow kernel",
-    explain: |Spelling { quantization, slow_quantizations, .. }| Explanation {
-        meaning: format!(
-            "vLLM reads a checkpoint's quantization from its config and picks the fastest kernel for it. \
-            Naming {slow_quantizations}, with `{quantization}` overrules that and rules out Marlin, which is \
-            several times as fast."
-        ),
-        fires: "The log says that the flag rules Marlin out, or the flag is set in such a version on a GPU \
-            that has Marlin, and the steps take half as long again as on a well-run server. With no GPU or \
-            model to go by, the log's line is enough."
-            .into(),
-        remedy: format!("Remove `{quantization}`. The weights stay as they are."),
-    },
+    meaning: "{engine} reads a checkpoint's quantization from its config and picks the fastest kernel for \
+        it. Naming {slow_quantizations}, with `{quantization}` overrules that and rules out Marlin, which is \
+        several times as fast.",
+    fires: "The log says that the flag rules Marlin out, or the flag is set in such a version on a GPU that \
+        has Marlin, and the steps take half as long again as on a well-run server. With no GPU or model to \
+        go by, the log's line is enough.",
+    remedy: "Remove `{quantization}`. The weights stay as they are.",
     scope: Scope::Server,
     check,
 };
@@ -24,7 +19,7 @@ pub const RULE: Rule = Rule {
 /// The expected step time is seldom off by a third, so this is beyond its error.
 const SLOW: f64 = 1.5;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let SlowKernel { method, is_ruled_out, is_logged: logged } = evidence.setup.slow_kernel.clone();
     // Marlin needs Ampere or later.
     let suspect = is_ruled_out && evidence.server.gpu.and_then(|gpu| gpu.compute_capability) >= Some(8.0);

@@ -1,4 +1,4 @@
-use super::{Confidence, Explanation, Finding, Quiet, RECURRING, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
 use crate::diagnose::confidence::Windows;
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::ActivitySeries;
@@ -9,21 +9,16 @@ use crate::words::{count, duration, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "One replica is slow",
-    explain: |_| Explanation {
-        meaning: "A replica's steps take far longer than those of its twins, and its load does not explain \
-            that. The replicas have the same model and flags, so the fault is in its machine: a throttled or \
-            failing GPU, a slow link, or a neighbour that takes its GPU or CPU. The fleet's means hide it, \
-            but every request that is routed there is slow."
-            .into(),
-        fires: "Its steps take half as long again as another replica's, also after allowing for its batch, \
-            context and prompts, in a quarter of the windows or for 30 s on end. Where the GPU or the model \
-            is not known, twice as long."
-            .into(),
-        remedy: "No vLLM flag helps. Take it out of the rotation. On its host, look at `nvidia-smi -q -d \
-            PERFORMANCE`, at other processes on its GPUs, and at its CPU quota. `--gpu-url` shows a \
-            throttled GPU."
-            .into(),
-    },
+    meaning: "A replica's steps take far longer than those of its twins, and its load does not explain that. \
+        The replicas have the same model and flags, so the fault is in its machine: a throttled or failing \
+        GPU, a slow link, or a neighbour that takes its GPU or CPU. The fleet's means hide it, but every \
+        request that is routed there is slow.",
+    fires: "Its steps take half as long again as another replica's, also after allowing for its batch, \
+        context and prompts, in a quarter of the windows or for 30 s on end. Where the GPU or the model is \
+        not known, twice as long.",
+    remedy: "No {engine} flag helps. Take it out of the rotation. On its host, look at `nvidia-smi -q -d \
+        PERFORMANCE`, at other processes on its GPUs, and at its CPU quota. `--gpu-url` shows a throttled \
+        GPU.",
     scope: Scope::Engine,
     check,
 };
@@ -33,7 +28,7 @@ const FAR_SLOWER: f64 = 1.5;
 /// A stand-in for the GPU or the model gives the weights another share of a step, so it may be off by more.
 const FAR_SLOWER_BY_STAND_IN: f64 = 2.0;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (usual, twin) = twin(evidence).ok_or("no other engine decodes")?;
     compare(evidence, twin, usual).or_else(|reason| {
         // A slow stretch holds few steps, so it hardly shows in their mean.
@@ -54,8 +49,8 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     })
 }
 
-/// The engine to hold it against, with its step. The fastest one under a like load shows what the machines can
-/// do, even where most are slow. With none such, the median one is the least likely to be a case of its own.
+/// The engine to compare it with, with its step. The fastest one under a like load shows what the machines can
+/// do, even where most are slow. With none such, the median one is the least likely to be an outlier.
 fn twin<'a>(evidence: &Evidence<'a>) -> Option<(Seconds, &'a ActivitySeries)> {
     let others = evidence.observation.engines.iter().filter(|engine| engine.name != evidence.name);
     let mut others: Vec<_> = others.filter_map(|engine| Some((engine.total.step_time()?, engine))).collect();
@@ -65,7 +60,11 @@ fn twin<'a>(evidence: &Evidence<'a>) -> Option<(Seconds, &'a ActivitySeries)> {
     alike.or(others.get(others.len().checked_sub(1)? / 2)).copied()
 }
 
-fn compare<'a>(evidence: &Evidence<'a>, twin: &'a ActivitySeries, usual: Seconds) -> Result<Finding, Quiet> {
+fn compare<'a>(
+    evidence: &Evidence<'a>,
+    twin: &'a ActivitySeries,
+    usual: Seconds,
+) -> Result<Finding, NotFired> {
     let own = evidence.total.step_time().ok_or("its steps were not timed")?;
     require(own >= usual * FAR_SLOWER, || "no engine's steps are far slower than the others'".into())?;
     let twin = evidence.of(twin);

@@ -1,4 +1,4 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
 use crate::model::efficiency::Factors;
@@ -9,24 +9,18 @@ use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {
     title: "Speculation costs more than it saves",
-    explain: |Spelling { speculation, .. }| Explanation {
-        meaning: "Each step proposes and verifies draft tokens. That is nearly free while the GPU waits for \
-            memory, and full price once a batch fills it with arithmetic, or when the drafter is slow. Here \
-            the longer steps outweigh the accepted drafts. The acceptance rate alone does not tell: it can \
-            be high and still lose."
-            .into(),
-        fires: "By the step model, calibrated on this server, a token takes over 5% longer than it would \
-            with no drafts, and still longer when the model errs by a standard deviation."
-            .into(),
-        remedy: format!(
-            "Remove `{speculation}`. It may pay again at a smaller batch or on more repetitive text."
-        ),
-    },
+    meaning: "Each step proposes and verifies draft tokens. That is nearly free while the GPU waits for \
+        memory, and full price once a batch fills it with arithmetic, or when the drafter is slow. Here the \
+        longer steps outweigh the accepted drafts. The acceptance rate alone does not tell: it can be high \
+        and still lose.",
+    fires: "By the step model, calibrated on this server, a token takes over 5% longer than it would with no \
+        drafts, and still longer when the model errs by a standard deviation.",
+    remedy: "Remove `{speculation}`. It may pay again at a smaller batch or on more repetitive text.",
     scope: Scope::Engine,
     check,
 };
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let accepted =
         evidence.total.per(Counter::AcceptedTokens, Counter::DraftTokens).ok_or("no token was drafted")?;
     let (model, load) =
@@ -38,7 +32,7 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         };
         speed(load.requests.without_speculation()) / speed(load.requests)
     };
-    let (likely, (fall, _)) = (slowdown(&model.belief.mean), model.belief.spread_of(slowdown, 1.0));
+    let (likely, (fall, _)) = (slowdown(&model.factors.mean), model.factors.spread_of(slowdown, 1.0));
     require(likely >= 1.0, || format!("drafts save about {} of a token's time", percent(1.0 - likely)))?;
     require(likely > 1.0 + NOISE_FLOOR && likely - fall > 1.0, || "drafts cost about what they save".into())?;
 

@@ -1,23 +1,18 @@
-use super::{Confidence, Explanation, Finding, Quiet, Rule, Scope, require};
+use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::diagnose::evidence::Evidence;
-use crate::stats::NOISE_FLOOR;
+use crate::stats::NOTABLE_WAIT;
 use crate::words::{count, counted, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Room for more traffic",
-    explain: |_| Explanation {
-        meaning: "Nothing is broken: the server answers all that it is sent, and could answer much more. A \
-            step reads all the weights whether it serves two requests or two hundred, so each token costs \
-            more than it needs to."
-            .into(),
-        fires: "Nothing waits, and the largest batch that the KV pool holds would at least double the \
-            throughput, or add a quarter where exactly 100 requests are in flight."
-            .into(),
-        remedy: "No vLLM flag helps. Send more requests at once, merge replicas, or use a smaller GPU. If \
-            the running requests sit flat at 100, the client's connection pool is the limit: that is the \
-            default of aiohttp and httpx."
-            .into(),
-    },
+    meaning: "Nothing is broken: the server answers all that it is sent, and could answer much more. A step \
+        reads all the weights whether it serves two requests or two hundred, so each token costs more than \
+        it needs to.",
+    fires: "Nothing waits, and the largest batch that the KV pool holds would at least double the \
+        throughput, or add a quarter where exactly 100 requests are in flight.",
+    remedy: "No {engine} flag helps. Send more requests at once, merge replicas, or use a smaller GPU. If \
+        the running requests sit flat at 100, the client's connection pool is the limit: that is the default \
+        of aiohttp and httpx.",
     scope: Scope::Engine,
     check,
 };
@@ -26,16 +21,16 @@ const WORTH_SAYING: f64 = 2.0;
 /// Where one line in the client brings the requests, a quarter more is enough.
 const WORTH_A_SETTING: f64 = 1.25;
 const DEFAULT_CONNECTION_POOL: f64 = 100.0;
+/// A client's pool frees a connection a moment before the next request takes it, so a few are always between two.
+const RECONNECTING: f64 = 5.0;
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let delay = evidence.queue_delay().max(evidence.whole_server().queue_delay());
-    require(delay < NOISE_FLOOR, || "requests wait".into())?;
+    require(delay < NOTABLE_WAIT, || "requests wait".into())?;
     let (load, room) = evidence.load.zip(evidence.kv_room()).ok_or("the use of the KV cache is not known")?;
     let gain = evidence.gain_from_batch(room).ok_or("the step model does not cover this server")?;
-    // A client's pool frees a connection a moment before the next request takes it.
     let at_pool_limit = evidence.observation.traffic.is_some_and(|traffic| {
-        traffic.peak == DEFAULT_CONNECTION_POOL
-            && traffic.in_flight >= DEFAULT_CONNECTION_POOL * (1.0 - NOISE_FLOOR)
+        traffic.peak == DEFAULT_CONNECTION_POOL && traffic.in_flight >= DEFAULT_CONNECTION_POOL - RECONNECTING
     });
     let least = if at_pool_limit { WORTH_A_SETTING } else { WORTH_SAYING };
     require(gain >= least, || format!("the largest batch would give only {gain:.1} times as much"))?;

@@ -1,9 +1,7 @@
-use super::{
-    Confidence, Explanation, Finding, Quiet, Rule, Scope, Spelling, kv_backlog, kv_pressure, require,
-};
+use super::{Confidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure, require};
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::Evidence;
-use crate::diagnose::levers;
+use crate::diagnose::proposals;
 use crate::model::memory::weights_on_each;
 use crate::serving::Change;
 use crate::units::Bytes;
@@ -11,21 +9,14 @@ use crate::words::{counted, gib, percent};
 
 pub const RULE: Rule = Rule {
     title: "Weights crowd out the KV cache",
-    explain: |Spelling { weight_offload, quantization, .. }| Explanation {
-        meaning: "The model barely fits its GPUs. Either the weights leave so little memory that requests \
-            wait for KV cache, or part of them is kept in host memory and crosses the bus at every step. A \
-            model that does not fit at all never starts; `profile ceiling` says how many GPUs it needs."
-            .into(),
-        fires: format!(
-            "`kv-pressure` or `kv-backlog` fires while the weights take over four fifths of GPU memory, or \
-            requests run with `{weight_offload}` set."
-        ),
-        remedy: format!(
-            "Halve the weights with `{quantization} fp8`, which here frees several times the present pool and \
-            can cost some accuracy. Otherwise serve a smaller checkpoint, or spread the model over more \
-            GPUs."
-        ),
-    },
+    meaning: "The model barely fits its GPUs. Either the weights leave so little memory that requests wait \
+        for KV cache, or part of them is kept in host memory and crosses the bus at every step. A model that \
+        does not fit at all never starts; `profile ceiling` says how many GPUs it needs.",
+    fires: "`kv-pressure` or `kv-backlog` fires while the weights take over four fifths of GPU memory, or \
+        requests run with `{weight_offload}` set.",
+    remedy: "Halve the weights with `{quantization} fp8`, which here frees several times the present pool \
+        and can cost some accuracy. Otherwise serve a smaller checkpoint, or spread the model over more \
+        GPUs.",
     scope: Scope::Engine,
     check,
 };
@@ -34,7 +25,7 @@ pub const RULE: Rule = Rule {
 const CROWDED: f64 = 0.8;
 const ADVICE: &str = "Serve a smaller or 4-bit checkpoint, or spread the model over more GPUs.";
 
-fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     if let Some(offloaded) = evidence.setup.offloaded_weights {
         return Ok(offloading(evidence, offloaded));
     }
@@ -55,9 +46,9 @@ fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         ),
         threshold: format!("weights are {} of GPU memory (fires over {})", percent(share), percent(CROWDED)),
         candidates: [
-            levers::more_memory(evidence),
-            levers::fp8_weights(evidence),
-            levers::fp8_cache(evidence),
+            proposals::more_memory(evidence),
+            proposals::fp8_weights(evidence),
+            proposals::fp8_cache(evidence),
         ]
         .into_iter()
         .flatten()
@@ -75,7 +66,7 @@ fn weights_per_gpu(evidence: &Evidence) -> Option<Bytes> {
 
 fn offloading(evidence: &Evidence, offloaded: Bytes) -> Finding {
     let windows = evidence.windows_where(|_| true);
-    let quantized = levers::fp8_weights(evidence).map(|candidate| candidate.and(Change::NoWeightOffload));
+    let quantized = proposals::fp8_weights(evidence).map(|candidate| candidate.and(Change::NoWeightOffload));
     let mut ways = [Candidate::new(Change::NoWeightOffload, Price::GpuMemory)].into_iter().chain(quantized);
     Finding {
         evidence: format!(

@@ -24,7 +24,7 @@ pub const SPELLING: Spelling = Spelling {
     token_budget: Flag::MaxNumBatchedTokens.name(),
     prefill_chunk: Flag::LongPrefillTokenThreshold.name(),
     max_context: Flag::MaxModelLen.name(),
-    queue_limits: ["--max-num-queued-reqs", "--max-num-queued-tokens"],
+    queue_limits: "--max-num-queued-reqs or --max-num-queued-tokens",
     memory_share: Flag::GpuMemoryUtilization.name(),
     kv_type: Flag::KvCacheDtype.name(),
     kv_offload: "--kv-offloading-size",
@@ -47,6 +47,7 @@ pub const SPELLING: Spelling = Spelling {
     lora_slots: Flag::MaxLoras.name(),
     slow_quantizations: "`awq` before 0.24, or `gptq` before 0.22",
     async_scheduling_since: "0.14",
+    rank_header: "X-data-parallel-rank",
 };
 
 /// The flags whose values the metrics or `/v1/models` show.

@@ -3,9 +3,9 @@
 //! The words are a [`Document`]'s, with the verdict moved to the top. The pictures are the page's own.
 
 mod blocks;
-mod budget;
 mod plot;
 mod roofline;
+mod time_shares;
 mod timelines;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -113,7 +113,7 @@ impl Chapter<'_> {
                     }
                     div.pictures {
                         (roofline::section(last, earlier))
-                        (budget::section(&self.rounds))
+                        (time_shares::section(&self.rounds))
                     }
                     (timelines::section(&self.rounds))
                     @if !outline.facts.is_empty() {

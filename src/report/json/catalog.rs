@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::common::{SCHEMA, SchemaVersion};
 use crate::catalog::{Gpu, Model, Precision};
-use crate::ceiling::planned::{Fit, Plan};
+use crate::ceiling::planned::{Fit, PlannedCeiling};
 use crate::report::catalog::BYTES_OF_16_BITS;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Known, Seconds, TokensPerSecond};
 
@@ -125,7 +125,7 @@ pub struct CeilingJson {
     model: ModelJson,
 }
 
-pub fn ceiling(plan: &Plan, price: Option<Known<DollarsPerHour>>) -> Value {
+pub fn ceiling(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> Value {
     let (outlook, least_tensor_parallel_size) = match plan.fit {
         Fit::Fits(outlook) => (Some(outlook), None),
         Fit::TooLarge(shortage) => (None, shortage.gpus_needed),

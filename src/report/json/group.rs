@@ -7,14 +7,14 @@ use super::delta::{DeltaJson, delta};
 use super::forecast::ForecastJson;
 use super::measured::{MeasuredJson, ReplicaJson, ServerJson, measured, replica, server};
 use super::timeline::{TimelineJson, timeline};
-use crate::ceiling::budget::Part;
-use crate::diagnose::Found;
+use crate::ceiling::time_shares::TimeUse;
+use crate::diagnose::FoundCause;
 use crate::diagnose::candidate::Price;
 use crate::diagnose::cause::Cause;
 use crate::diagnose::choice::Fix;
 use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
-use crate::forecast::headroom::Until;
+use crate::forecast::headroom::HeadroomEnd;
 use crate::model::Bound;
 use crate::observe::Observation;
 use crate::report::{diagnosis, fix, notes, replicas, status};
@@ -96,7 +96,7 @@ struct ServerCeilingJson {
     /// That batch.
     batch: Option<f64>,
     /// Where the wall time went. An estimate.
-    time_shares: Option<Keyed<Part, f64>>,
+    time_shares: Option<Keyed<TimeUse, f64>>,
 }
 
 #[derive(Serialize)]
@@ -132,9 +132,9 @@ pub fn group(round: &Round) -> GroupJson {
         headroom: diagnosis.headroom.as_ref().map(|headroom| HeadroomJson {
             traffic_factor: headroom.factor,
             until: match &headroom.until {
-                Until::Queue(bound) => UntilJson::Queue(*bound),
-                Until::Missed(target) => UntilJson::Missed(target.to_string()),
-                Until::Unseen => UntilJson::Unseen,
+                HeadroomEnd::Queue(bound) => UntilJson::Queue(*bound),
+                HeadroomEnd::Missed(target) => UntilJson::Missed(target.to_string()),
+                HeadroomEnd::Unseen => UntilJson::Unseen,
             },
             seat_cap_known: headroom.knows_seats,
         }),
@@ -145,7 +145,7 @@ pub fn group(round: &Round) -> GroupJson {
             itl_floor_s: ceiling.map(|ceiling| ceiling.itl_floor),
             output_tokens_per_s: ceiling.map(|ceiling| ceiling.throughput),
             batch: ceiling.map(|ceiling| ceiling.batch.round()),
-            time_shares: ceiling.map(|ceiling| Keyed(ceiling.budget.parts().collect())),
+            time_shares: ceiling.map(|ceiling| Keyed(ceiling.time_shares.parts().collect())),
         },
         timeline: timeline(observation),
         server: server(observation),
@@ -185,7 +185,7 @@ struct CauseJson {
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "cause_id"))]
 struct CauseIdJson(Cause);
 
-fn cause(found: &Found) -> CauseJson {
+fn cause(found: &FoundCause) -> CauseJson {
     CauseJson {
         id: CauseIdJson(found.cause),
         evidence: diagnosis::evidence(found),

@@ -2,7 +2,7 @@
 
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
+use crate::diagnose::rules::{Confidence, Finding, NotFired, RECURRING, require};
 use crate::observe::window::Activity;
 use crate::serving::{Change, Counter};
 use crate::units::Seconds;
@@ -15,11 +15,11 @@ const FULL_CORE: f64 = 0.8;
 /// A request that reaches the engine in mid-step is stamped as queued only when the steps under way end.
 const STEPS_UNDER_WAY: f64 = 2.0;
 
-pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (server, host) = (evidence.whole_server(), evidence.observation.host);
-    require(server.total.counts[Counter::Completions] >= Some(RECURRING as f64), Quiet::new)?;
+    require(server.total.counts[Counter::Completions] >= Some(RECURRING as f64), NotFired::new)?;
     let (wait, share) = outside_scheduler(server.total).ok_or("")?;
-    require(share >= PERSISTENT && wait >= NOTICEABLE, Quiet::new)?;
+    require(share >= PERSISTENT && wait >= NOTICEABLE, NotFired::new)?;
 
     let by_metrics = evidence
         .observation
@@ -58,7 +58,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
     })
 }
 
-/// For a mean request, and as a share of its life. All three times are of the same finished requests.
+/// For a mean request, and as a share of its latency. All three times are of the same finished requests.
 fn outside_scheduler(activity: &Activity) -> Option<(Seconds, f64)> {
     let mean = |counter| activity.per(counter, Counter::Completions).map(Seconds);
     let life = mean(Counter::CompletionSeconds)?;

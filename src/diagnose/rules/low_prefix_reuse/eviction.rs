@@ -1,9 +1,9 @@
 //! Caching is on, and blocks that were being reused are gone before their next turn.
 
 use crate::diagnose::evidence::Evidence;
-use crate::diagnose::levers;
-use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
-use crate::serving::{Counter, Spelling};
+use crate::diagnose::proposals;
+use crate::diagnose::rules::{Confidence, Finding, NotFired, RECURRING, require};
+use crate::serving::Counter;
 use crate::units::Seconds;
 use crate::words::{duration, percent};
 
@@ -15,7 +15,7 @@ const WAS_REUSED: f64 = 1.0 / 3.0;
 /// Lower than for `prefill-bound`, because this fix is free: at a third it can still give half as much again.
 pub const WORTH_CACHING: f64 = 1.0 / 3.0;
 
-pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let total = evidence.total;
     let share = total.per(Counter::PrefillSeconds, Counter::CompletionSeconds).unwrap_or(0.0);
     let (sign, confidence) = (evicted_early(evidence).map(|sign| (sign, Confidence::Medium)))
@@ -27,8 +27,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
 
     // A larger pool does not keep a sliding window's blocks, which go first whatever its size.
     let keeps_all = evidence.observation.deployment.model().is_none_or(|model| model.keeps_whole_context());
-    let Spelling { engine, kv_offload, prefix_retention, .. } = evidence.setup.launch.spelling();
-    let larger = [levers::more_memory(evidence), levers::fp8_cache(evidence)].into_iter().flatten();
+    let larger = [proposals::more_memory(evidence), proposals::fp8_cache(evidence)].into_iter().flatten();
     Ok(Finding {
         evidence: format!("{sign} Prefill takes about {} of a request's life.", percent(share)),
         threshold: format!(
@@ -45,16 +44,12 @@ pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
                 candidate.unmodelled("vLLM does not count the hits that a larger cache would have")
             })
             .collect(),
-        advice: if keeps_all {
-            format!(
-                "Add a tier in host memory with {kv_offload}, or spread the conversations over more replicas."
-            )
+        advice: evidence.spell(if keeps_all {
+            "Add a tier in host memory with {kv_offload}, or spread the conversations over more replicas."
         } else {
-            format!(
-                "This model's sliding-window or recurrent blocks are recycled first. Try a {engine} that has \
-                 {prefix_retention}."
-            )
-        },
+            "This model's sliding-window or recurrent blocks are recycled first. Try a {engine} that has \
+             {prefix_retention}."
+        }),
     })
 }
 

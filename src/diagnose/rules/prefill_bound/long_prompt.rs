@@ -2,8 +2,8 @@
 
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::{Blocker, Evidence, PERSISTENT};
-use crate::diagnose::rules::{Confidence, Finding, Quiet, RECURRING, require};
+use crate::diagnose::evidence::{Evidence, PERSISTENT, QueueReason};
+use crate::diagnose::rules::{Confidence, Finding, NotFired, RECURRING, require};
 use crate::observe::window::Activity;
 use crate::serving::{Change, Counter};
 use crate::units::{Seconds, Tokens};
@@ -22,7 +22,7 @@ struct Spell<'a> {
     computed: Tokens,
 }
 
-pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
+pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let pool = evidence.setup.kv_pool.ok_or("the size of the KV cache is not known")?.value;
     let budget = evidence.setup.token_budget_or_smallest();
     let no_prompt_ends = |window: &Activity| window.counts[Counter::PromptTokens] == Some(0.0);
@@ -32,14 +32,14 @@ pub fn check(evidence: &Evidence) -> Result<Finding, Quiet> {
         .collect();
     let during = Activity::total(spells.iter().flat_map(|spell| spell.windows));
     let share = during.duration / evidence.total.duration;
-    require(share >= PERSISTENT, Quiet::new)?;
+    require(share >= PERSISTENT, NotFired::new)?;
     let computed: Tokens = spells.iter().map(|spell| spell.computed).sum();
     // Where all prompts are that long, each would only wait for the others' pieces.
     let usual = evidence
         .total
         .prompt_length()
         .filter(|_| evidence.total.counts[Counter::FirstTokens] >= Some(RECURRING as f64));
-    require(usual.is_none_or(|usual| usual < computed / spells.len() as f64 / 2.0), Quiet::new)?;
+    require(usual.is_none_or(|usual| usual < computed / spells.len() as f64 / 2.0), NotFired::new)?;
 
     let harm = match during.step_time().filter(|step| *step >= STALLED) {
         Some(step) => format!("the streams beside it get a token every {}", duration(step)),
@@ -78,7 +78,8 @@ impl<'a> Spell<'a> {
 }
 
 fn holds_others_up(evidence: &Evidence, windows: &[Activity]) -> bool {
-    let queued = windows.iter().filter(|window| evidence.blocker(window) == Some(Blocker::Step)).count();
+    let queued =
+        windows.iter().filter(|window| evidence.queue_reason(window) == Some(QueueReason::Step)).count();
     let total = Activity::total(windows);
     queued * 2 > windows.len() || (total.running.mean() > Some(1.0) && total.step_time() >= Some(STALLED))
 }

@@ -3,17 +3,17 @@
 use maud::{Markup, html};
 
 use super::plot::Share;
-use crate::ceiling::budget::{Budget, Part};
+use crate::ceiling::time_shares::{TimeShares, TimeUse};
 use crate::report::figures;
 use crate::session::Round;
 use crate::words::{LEAST_SHOWN, percent};
 
 /// Empty without a ceiling. The roofline section then says why there is none.
 pub fn section(rounds: &[&Round]) -> Markup {
-    let budgets: Vec<(usize, &Budget)> = (rounds.iter().zip(1..))
-        .filter_map(|(round, number)| Some((number, &round.diagnosis.ceiling.as_ref().ok()?.budget)))
+    let budgets: Vec<(usize, &TimeShares)> = (rounds.iter().zip(1..))
+        .filter_map(|(round, number)| Some((number, &round.diagnosis.ceiling.as_ref().ok()?.time_shares)))
         .collect();
-    let is_shown = |part: &Part| budgets.iter().any(|(_, budget)| budget.share(*part) >= LEAST_SHOWN);
+    let is_shown = |part: &TimeUse| budgets.iter().any(|(_, budget)| budget.share(*part) >= LEAST_SHOWN);
     html! {
         @if let Some((_, any)) = budgets.first() {
             section.budget.wide[budgets.len() > 2] {

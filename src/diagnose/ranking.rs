@@ -8,7 +8,7 @@ use super::rules::Finding;
 use crate::observe::queue_period::QueuePeriod;
 
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct FoundCause {
     pub cause: Cause,
     pub finding: Finding,
     pub choice: Choice,
@@ -21,7 +21,7 @@ pub struct Found {
 }
 
 /// The primary first: unsilenced, from the earliest layer, and the most harmful within it.
-pub fn rank(mut found: Vec<Found>) -> Vec<Found> {
+pub fn rank(mut found: Vec<FoundCause>) -> Vec<FoundCause> {
     let mut fired: Vec<_> = found.iter().map(|found| found.cause).collect();
     fired.sort();
     for found in &mut found {
@@ -31,9 +31,9 @@ pub fn rank(mut found: Vec<Found>) -> Vec<Found> {
     found
 }
 
-fn precedence(one: &Found, other: &Found) -> Ordering {
-    let standing = |found: &Found| (found.cause.entry().layer, found.silenced_by.is_some());
-    (standing(one).cmp(&standing(other)))
+fn precedence(one: &FoundCause, other: &FoundCause) -> Ordering {
+    let order = |found: &FoundCause| (found.cause.entry().layer, found.silenced_by.is_some());
+    (order(one).cmp(&order(other)))
         .then(other.finding.harm.total_cmp(&one.finding.harm))
         .then(one.cause.cmp(&other.cause))
 }
@@ -50,7 +50,7 @@ mod tests {
 
     /// Each cause with the one that silences it.
     fn ranked(causes: &[(Cause, f64)]) -> Vec<(Cause, Option<Cause>)> {
-        let found = |&(cause, harm)| Found {
+        let found = |&(cause, harm)| FoundCause {
             cause,
             finding: Finding {
                 evidence: String::new(),

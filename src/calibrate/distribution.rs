@@ -1,4 +1,4 @@
-//! What is believed of the [`Factors`]: a normal distribution that measurements narrow.
+//! The uncertainty of the [`Factors`]: a normal distribution that measurements narrow.
 
 use crate::model::efficiency::{FACTORS, Factors};
 
@@ -8,7 +8,7 @@ const PASSES: usize = 4;
 
 /// A normal distribution over the factors.
 #[derive(Clone, Debug)]
-pub struct Belief {
+pub struct Distribution {
     pub mean: Factors,
     covariance: [[f64; COUNT]; COUNT],
 }
@@ -21,12 +21,12 @@ pub struct Measurement<'a> {
 }
 
 /// Something computed at the mean, and to both sides of it in each independent direction.
-pub struct Probed<T> {
+pub struct Sensitivity<T> {
     pub centre: T,
     around: [[T; 2]; COUNT],
 }
 
-impl<T> Probed<T> {
+impl<T> Sensitivity<T> {
     pub fn spread(&self, figure: impl Fn(&T) -> f64) -> (f64, f64) {
         let centre = figure(&self.centre);
         self.around.iter().fold((0.0_f64, 0.0_f64), |(fall, rise), sides| {
@@ -36,7 +36,7 @@ impl<T> Probed<T> {
     }
 }
 
-impl Belief {
+impl Distribution {
     pub fn independent(mean: Factors, deviations: [f64; COUNT]) -> Self {
         let row =
             |at: usize| std::array::from_fn(|column| if column == at { deviations[at].powi(2) } else { 0.0 });
@@ -47,9 +47,9 @@ impl Belief {
     /// factors by how uncertain each is and how much it bears on that measurement.
     pub fn given(&self, measurements: &[Measurement]) -> Self {
         (0..PASSES).fold(self.clone(), |last, _| {
-            let mut belief = self.clone();
-            measurements.iter().for_each(|measurement| belief.absorb(measurement, &last.mean));
-            belief
+            let mut updated = self.clone();
+            measurements.iter().for_each(|measurement| updated.absorb(measurement, &last.mean));
+            updated
         })
     }
 
@@ -76,12 +76,12 @@ impl Belief {
     }
 
     /// The same for something costly that several figures are read from.
-    pub fn probe<T>(&self, compute: impl Fn(&Factors) -> T, sigmas: f64) -> Probed<T> {
+    pub fn probe<T>(&self, compute: impl Fn(&Factors) -> T, sigmas: f64) -> Sensitivity<T> {
         let moved = |direction: [f64; COUNT]| {
             [sigmas, -sigmas]
                 .map(|by| compute(&Factors(std::array::from_fn(|at| self.mean.0[at] + by * direction[at]))))
         };
-        Probed { centre: compute(&self.mean), around: self.directions().map(moved) }
+        Sensitivity { centre: compute(&self.mean), around: self.directions().map(moved) }
     }
 
     /// Independent directions of one standard deviation each: the covariance's Cholesky columns.
@@ -122,14 +122,14 @@ mod tests {
     fn a_gap_goes_to_the_factors_in_proportion_to_their_variance() {
         let deviations = FACTORS.map(|factor| if factor == Link { 0.3 } else { 0.1 });
         let sum = |factors: &Factors| factors[Link] + factors[Weights];
-        let belief = Belief::independent(Factors::default(), deviations).given(&[Measurement {
+        let updated = Distribution::independent(Factors::default(), deviations).given(&[Measurement {
             value: 1.0,
             deviation: 1e-4,
             model: Box::new(sum),
         }]);
-        assert!((belief.mean[Link] - 0.9).abs() < 1e-6 && (belief.mean[Weights] - 0.1).abs() < 1e-6);
-        assert!(belief.spread_of(sum, 1.0).1 < 2e-4);
-        let (fall, rise) = belief.spread_of(|factors| factors[Link].max(0.9), 1.0);
+        assert!((updated.mean[Link] - 0.9).abs() < 1e-6 && (updated.mean[Weights] - 0.1).abs() < 1e-6);
+        assert!(updated.spread_of(sum, 1.0).1 < 2e-4);
+        let (fall, rise) = updated.spread_of(|factors| factors[Link].max(0.9), 1.0);
         assert!(fall < 1e-6 && (rise - 0.009_f64.sqrt()).abs() < 1e-6);
     }
 }
