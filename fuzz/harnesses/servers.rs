@@ -58,11 +58,11 @@ pub fn judge(samples: &[Sample]) {
     Page::of_session(&session, true).to_html();
 
     let mut watch = Watch::new(Seconds(SECONDS.into()), targets);
-    let news: Vec<_> = samples.iter().flat_map(|sample| watch.push(sample).events).collect();
+    let events: Vec<_> = samples.iter().flat_map(|sample| watch.push(sample).events).collect();
     let mut history = report::watch::view::RecentEntries::default();
-    for news in news.into_iter().chain(watch.finish()) {
+    for event in events.into_iter().chain(watch.finish()) {
         let time = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-        let change = WatchEntry { time, news, names_model: true, capture: None };
+        let change = WatchEntry { time, event, names_model: true, capture: None };
         std::hint::black_box((change.line(), report::json::watch(&change)));
         history.push(&change);
     }

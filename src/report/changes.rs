@@ -1,4 +1,4 @@
-//! A changed setting in words: `--max-num-seqs 16 → 128`, `add --enable-prefix-caching`.
+//! A changed setting in words: `--flag 16 → 128`, `add --flag`, `turn off --flag`.
 
 use crate::delta::Difference;
 use crate::serving::{Edit, FlagValue};

@@ -1,4 +1,4 @@
-//! Before → after, and what it can be credited to.
+//! The comparison of two rounds: each figure before and after, and whether a setting explains the change.
 
 use super::document::{Block, Cell, Document, Row, Tone};
 use super::figures::{self, or_unread};
@@ -85,13 +85,13 @@ pub fn caveat(delta: &Delta) -> Option<String> {
 
 fn row(line: &FigureChange, price_mark: &str) -> [Cell; 5] {
     let label = match line.figure {
-        Figure::Throughput => "Throughput".to_owned(),
-        Figure::Mean(Latency::FirstToken) => "First token".to_owned(),
-        Figure::Mean(Latency::BetweenTokens) => "Between tokens".to_owned(),
-        Figure::Mean(Latency::EndToEnd) => "End to end".to_owned(),
-        Figure::P95(_) => "  p95".to_owned(),
-        Figure::Cost => format!("$/1M tokens{price_mark}"),
-        Figure::Energy => "J/token".to_owned(),
+        Figure::Throughput => "Throughput",
+        Figure::Mean(Latency::FirstToken) => "First token",
+        Figure::Mean(Latency::BetweenTokens) => "Between tokens",
+        Figure::Mean(Latency::EndToEnd) => "End to end",
+        Figure::P95(_) => "  p95",
+        Figure::Cost => &format!("$/1M tokens{price_mark}"),
+        Figure::Energy => "J/token",
     };
     let show = |value| {
         or_unread(value, |value| match (value, line.figure) {

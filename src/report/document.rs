@@ -173,7 +173,7 @@ pub fn harmless(text: &str) -> String {
     text.replace(is_unprintable, "\u{fffd}")
 }
 
-/// Escapes what [`harmless`] replaces. JSON itself escapes only the first 32 controls, and people print it too.
+/// Escapes what [`harmless`] replaces. JSON escapes only the first 32 controls, and it reaches terminals too.
 pub fn harmless_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
@@ -186,7 +186,7 @@ pub fn harmless_json(json: &str) -> String {
     escaped
 }
 
-/// The pieces of a text, each with whether it stood in backticks. With an odd number of those, none did.
+/// Splits a text at backticks, and marks the pieces that are code. Unpaired backticks leave it all plain.
 pub(super) fn code_spans(text: &str) -> impl Iterator<Item = (&str, bool)> {
     let is_paired = text.matches('`').count().is_multiple_of(2);
     text.split(move |character| is_paired && character == '`').zip([false, true].into_iter().cycle())

@@ -75,7 +75,7 @@ fn how_to_restart(observation: &Observation, has_command: bool) -> String {
         (Some(Supervisor::Kubernetes), _) => "change the pod's args and roll it out".into(),
         (Some(Supervisor::Systemd { unit }), _) => format!("change ExecStart in {unit} and restart it"),
         _ if !has_command => format!("make this change in {engine}'s arguments and start it again"),
-        // Its API server waits for open streams, although their engine is gone.
+        // The API server keeps waiting for open streams after its engine has stopped, hence the -9.
         (None, Some(Process { pid, .. })) => {
             format!("stop it with `kill {pid}` (-9 if open streams keep it), then run the command below")
         }

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use super::document::{Block, Document, Row};
 use super::figures::or_unread;
-use super::{changes, delta, diagnosis, replicas, rounds, status};
+use super::{changes, delta, diagnosis, replicas, status};
 use crate::observe::replica::Presence;
 use crate::session::Round;
 use crate::session::fleet_round::FleetRound;
-use crate::session::wait::GroupWait;
 use crate::units::Seconds;
 use crate::words::{count, exact_duration, some_of};
 
-/// Leaves the verdict half of the line.
+/// Leaves half of the line for the verdict.
 const MODEL_WIDTH: usize = 26;
 
 /// With `verbose`, every group in full. The most pressing comes last, next to the prompt.
@@ -66,14 +65,14 @@ fn absences(fleet: &FleetRound) -> Vec<Row> {
         absent.entry((0, "Unread", error.cause())).or_default().push(name.as_str());
     }
     for replica in fleet.rounds().iter().flat_map(|round| &round.observation.replicas) {
-        let story = match &replica.presence {
+        let absence = match &replica.presence {
             Presence::Throughout => continue,
             Presence::Silent(error) => (1, "Went down", error.cause()),
             Presence::Restarted => (2, "Restarted", PARTIAL),
             Presence::Joined => (3, "Joined", PARTIAL),
             Presence::Left => (4, "Left", PARTIAL),
         };
-        absent.entry(story).or_default().push(&replica.name);
+        absent.entry(absence).or_default().push(&replica.name);
     }
     (absent.into_iter())
         .map(|((_, label, detail), names)| Row::new(label, format!("{}: {detail}", some_of(&names))))
@@ -115,13 +114,4 @@ pub fn forecast_scope(fleet: &FleetRound) -> Document {
         rows.push(Row::new("Note", scope));
     }
     Document::default().rows(rows)
-}
-
-pub fn waiting(waits: &GroupWait) -> String {
-    match (waits.laggard(), waits.ready()) {
-        (Some((name, _)), (ready @ 1.., all)) => {
-            format!("{ready} of {all} ready; waiting for {name}. Enter measures now, q quits.")
-        }
-        (laggard, _) => laggard.map_or("", |(_, wait)| rounds::waiting(wait)).to_owned(),
-    }
 }

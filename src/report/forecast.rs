@@ -1,7 +1,7 @@
 //! A forecast in words: before the restart, and beside the outcome afterwards.
 
 use super::document::{Block, Document, Row, Tone};
-use super::figures::{self, or_unread, seconds};
+use super::figures::{self, or_unread};
 use super::{changes, notes};
 use crate::forecast::headroom::{Headroom, HeadroomEnd};
 use crate::forecast::range::Range;
@@ -32,20 +32,16 @@ pub fn throughput(range: Range) -> String {
     band(range, speed)
 }
 
-fn latency(range: Range) -> String {
-    band(range, time)
-}
-
 /// The parts of an `Expect` row.
 pub fn expectation(forecast: &Result<Forecast, String>) -> Vec<String> {
     let forecast = match forecast {
         Ok(forecast) => forecast,
         Err(reason) => return vec![format!("cannot be known from here: {reason}")],
     };
-    let first = forecast.first_token.map(|range| format!("first token {}", latency(range)));
+    let first = forecast.first_token.map(|range| format!("first token {}", band(range, time)));
     let mut parts = vec![format!("{} (est)", throughput(forecast.throughput))];
     parts.extend(first.or(forecast.overloaded.then(|| GROWING_QUEUE.to_owned())));
-    parts.push(format!("between tokens {}", latency(forecast.between_tokens)));
+    parts.push(format!("between tokens {}", band(forecast.between_tokens, time)));
     parts.extend(forecast.missed.iter().map(|target| format!("would miss {target}")));
     parts
 }
@@ -108,27 +104,20 @@ pub fn document(round: &Round, answer: &WhatIf) -> Document {
         Effect::Hurts => (Tone::Bad, "Would hurt"),
         Effect::Negligible => (Tone::Advice, "Would change little"),
     };
-    let mean = |latency| or_unread(measured.mean(latency), seconds);
-    let first_token =
-        if forecast.overloaded { GROWING_QUEUE.into() } else { or_unread(forecast.first_token, latency) };
+    let row = |label: &str, now: Option<Estimate>, range: Option<Range>, show: fn(f64) -> String| {
+        [label.into(), or_unread(now, |now| show(now.value)), or_unread(range, |range| band(range, show))]
+    };
+    let mut first_token = row("First token", measured.mean(Latency::FirstToken), forecast.first_token, time);
+    if forecast.overloaded {
+        first_token[2] = GROWING_QUEUE.into();
+    }
+    let kv_now = observation.server.total.kv_usage.mean();
     let rows = [
-        [
-            "Throughput".into(),
-            or_unread(measured.throughput, |now| speed(now.value)),
-            throughput(forecast.throughput),
-        ],
-        ["First token".into(), mean(Latency::FirstToken), first_token],
-        ["Between tokens".into(), mean(Latency::BetweenTokens), latency(forecast.between_tokens)],
-        [
-            "KV cache".into(),
-            or_unread(observation.server.total.kv_usage.mean(), percent),
-            or_unread(forecast.kv_usage, percent),
-        ],
-        [
-            "$/1M tokens".into(),
-            or_unread(measured.dollars_per_million_tokens, |now| figure(now.value)),
-            or_unread(forecast.dollars_per_million_tokens, |range| band(range, figure)),
-        ],
+        row("Throughput", measured.throughput, Some(forecast.throughput), speed),
+        first_token,
+        row("Between tokens", measured.mean(Latency::BetweenTokens), Some(forecast.between_tokens), time),
+        ["KV cache".into(), or_unread(kv_now, percent), or_unread(forecast.kv_usage, percent)],
+        row("$/1M tokens", measured.dollars_per_million_tokens, forecast.dollars_per_million_tokens, figure),
     ];
     let missed = forecast.missed.iter().map(|target| Row::new("Target", format!("would miss {target}")));
     let more_gpus = |gpus| Row::new("Needs", format!("{gpus} GPUs, which is more than it uses now"));

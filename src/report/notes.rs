@@ -143,7 +143,7 @@ fn gpu(observation: &Observation) -> Option<String> {
     }
 }
 
-/// Where the GPU has no name either, the note on the ceiling asks for it.
+/// If the GPU's name is unknown too, the note on the ceiling already asks for it.
 fn unread_gpu(observation: &Observation) -> Option<String> {
     let unseen = if !observation.setup.has_cuda_graphs {
         "CUDA graphs are off, and only the GPU's busy share shows what that costs"

@@ -1,4 +1,4 @@
-//! A row for each engine of a group: all of them for scripts, and those that matter for people.
+//! The table of a group's engines, cut to those that matter, and each replica's restart command.
 
 use super::document::{Block, Document, Row};
 use super::figures::or_unread;
@@ -9,7 +9,7 @@ use crate::serving::Counter;
 use crate::session::{NextStep, Round};
 use crate::words::{count, duration, percent, span};
 
-/// A node's eight GPUs each get a row, and the verdict stays on the screen.
+/// Enough for a node of eight GPUs, and few enough that the verdict stays on the screen.
 const MOST_ROWS: usize = 8;
 /// What the figures leave of 80 columns.
 const NAME_WIDTH: usize = 24;
@@ -81,7 +81,8 @@ pub fn table(round: &Round) -> Document {
     Document::of(Block::table(head, shown.iter().map(EngineRow::cells))).rows(more)
 }
 
-/// The engine of the finding, the slowest, the emptiest, and then those with the longest queues.
+/// Those to show and the rest. Shown are the engine of the finding, the slowest, the least loaded, and then
+/// those with the longest queues.
 fn choose<'a>(
     mut rest: Vec<EngineRow<'a>>,
     found_in: Option<&str>,

@@ -5,7 +5,7 @@ use super::figures::{or_unread, seconds};
 use super::{changes, delta, status};
 use crate::serving::Latency;
 use crate::session::servers::CurrentLoad;
-use crate::session::wait::Wait;
+use crate::session::wait::{GroupWait, Wait};
 use crate::session::{NextStep, Round};
 use crate::units::Seconds;
 use crate::words::{count, rate};
@@ -22,13 +22,17 @@ pub fn measuring(elapsed: Seconds, duration: Seconds, load: Option<CurrentLoad>)
     parts.join(SEPARATOR)
 }
 
-pub fn waiting(wait: Wait) -> &'static str {
-    match wait {
+pub fn waiting(group: &GroupWait) -> String {
+    let Some((name, wait)) = group.laggard() else { return String::new() };
+    if let (ready @ 1.., all) = group.ready() {
+        return format!("{ready} of {all} ready; waiting for {name}. Enter measures now, q quits.");
+    }
+    String::from(match wait {
         Wait::ForRestart | Wait::Over => "",
         Wait::ForServer { .. } => "Waiting for vLLM to come back. q quits.",
         Wait::ForLoad { .. } => "vLLM is up and idle. Start the same load (again, if it died). q quits.",
         Wait::WarmUp { .. } => "Leaving out the warm-up. Enter measures now, q quits.",
-    }
+    })
 }
 
 pub fn prompt(next: NextStep) -> &'static str {
@@ -44,7 +48,7 @@ pub fn prompt(next: NextStep) -> &'static str {
 
 pub fn table(rounds: &[&Round]) -> Document {
     let head = ["Round", "tok/s", "First token", "Per token", "Change, result and cause"];
-    let row = |(index, round): (usize, &Round)| {
+    let row = |(round, number): (&&Round, usize)| {
         let measured = &round.observation.measured;
         let cause = round.diagnosis.primary().map(|found| found.cause.id());
         let found = cause.unwrap_or_else(|| status::name(round.status()).to_owned());
@@ -54,14 +58,12 @@ pub fn table(rounds: &[&Round]) -> Document {
             format!("{}: {result}; {found}", changed.as_deref().unwrap_or("no change seen"))
         });
         [
-            (index + 1).to_string(),
+            number.to_string(),
             or_unread(measured.throughput, |throughput| count(throughput.value)),
             or_unread(measured.mean(Latency::FirstToken), seconds),
             or_unread(measured.mean(Latency::BetweenTokens), seconds),
             summary,
         ]
     };
-    Document::of(
-        (!rounds.is_empty()).then(|| Block::table(head, rounds.iter().copied().enumerate().map(row))),
-    )
+    Document::of((!rounds.is_empty()).then(|| Block::table(head, rounds.iter().zip(1..).map(row))))
 }

@@ -42,7 +42,7 @@ fn sparkline(gaps: &Gaps) -> String {
         .map(|moments| {
             let busy = moments.iter().map(|moment| moment.busy).sum::<f64>() / moments.len() as f64;
             let fills_it = |reason| moments.iter().all(|moment| moment.reason == Some(reason));
-            // A cell that holds bursts as well as their gaps shows its level.
+            // A cell that is mostly busy shows its level, even if each of its windows has a gap between bursts.
             let gap = REASONS
                 .iter()
                 .find(|(reason, ..)| fills_it(*reason) && (*reason != GapReason::NoRequest || busy < 0.5));

@@ -21,17 +21,17 @@ const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";
 /// One change that a watch reports.
 pub struct WatchEntry {
     pub time: ZonedDateTime,
-    pub news: WatchEvent,
+    pub event: WatchEvent,
     /// Several models are watched, so a verdict has to say whose it is.
     pub names_model: bool,
-    /// The file, or why there is none, if this change called for one.
+    /// The file, or why there is none, if this change triggered a capture.
     pub capture: Option<Result<PathBuf, String>>,
 }
 
 impl WatchEntry {
     /// Not wrapped, so that `grep` finds all of it.
     pub fn line(&self) -> String {
-        let details = match &self.news {
+        let details = match &self.event {
             WatchEvent::Verdict(verdict) => details(&verdict.round),
             WatchEvent::Server { event, .. } => vec![explanation(event).to_owned()],
         };
@@ -44,7 +44,7 @@ impl WatchEntry {
     }
 
     fn headline(&self) -> String {
-        match &self.news {
+        match &self.event {
             WatchEvent::Verdict(verdict) if self.names_model => {
                 format!("{} in {}", short_verdict(&verdict.round), verdict.round.observation.model())
             }
@@ -61,7 +61,7 @@ impl WatchEntry {
     }
 
     fn tone(&self) -> Tone {
-        match &self.news {
+        match &self.event {
             WatchEvent::Verdict(verdict) => status::tone(verdict.round.status()),
             WatchEvent::Server { event: ServerEvent::Down { .. }, .. } => Tone::Bad,
             WatchEvent::Server { .. } => Tone::Plain,

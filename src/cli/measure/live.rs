@@ -14,7 +14,7 @@ use crate::cli::files::recording::RoundRecording;
 use crate::cli::inputs::UserInputs;
 use crate::cli::{feeds, output};
 use crate::observe::fleet::Fleet;
-use crate::report::{fleet, rounds};
+use crate::report::rounds;
 use crate::session::measurement::{AfterRead, Ending, LiveMeasurement};
 use crate::session::wait::{GroupWait, LastScrapes};
 use crate::source::live::{Feed, FeedTask};
@@ -119,7 +119,7 @@ impl Poller {
         let awaited = self.feeds.iter_mut().filter(|feed| feed.is_server() && wait.includes(&feed.target()));
         let mut reads: FuturesUnordered<_> = awaited.map(|feed| feed.run(FeedTask::Scrape)).collect();
         while !wait.is_over() {
-            self.console.status(&fleet::waiting(&wait));
+            self.console.status(&rounds::waiting(&wait));
             tokio::select! {
                 Some((feed, samples)) = reads.next() => {
                     samples.iter().for_each(|sample| wait.push(sample, &mut self.last_scrapes));

@@ -4,10 +4,10 @@ use maud::{Markup, html};
 
 use crate::report::document::{Block, Cell, Document, Row, RowStyle, SEPARATOR, Tone, code_spans, harmless};
 
-/// A figure, a range or a short judgement reads badly when broken, and three of them still fit a phone.
+/// Cells up to this length are not wrapped. Three of them still fit across a phone.
 const LONGEST_UNBROKEN: usize = 18;
 
-/// A terminal has the verdict last, beside the prompt. A page is read from the top, so it takes these apart.
+/// A document split at its first verdict. A terminal shows the verdict last, and a page shows it first.
 #[derive(Default)]
 pub struct Outline<'a> {
     pub title: Option<&'a str>,

@@ -23,7 +23,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// A report, with the rounds that its pictures are drawn from.
 #[derive(Default)]
 pub struct Page<'a> {
-    /// What is said of the whole page.
+    /// Above the chapters.
     preface: Document,
     chapters: Vec<Chapter<'a>>,
 }

@@ -27,7 +27,7 @@ pub struct LogAxis {
 }
 
 impl Share {
-    /// Values rise on the page where coordinates fall.
+    /// SVG's y axis points down.
     pub fn upwards(self) -> Self {
         Self(1.0 - self.0)
     }

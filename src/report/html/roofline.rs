@@ -20,7 +20,7 @@ const SEGMENTS: i32 = 48;
 const MARGIN: f64 = 1.5;
 /// The plot reaches down to this share of the fewest requests that ran: enough to show the roof's slope.
 const FEWEST_SHOWN: f64 = 0.1;
-/// Unchanged traffic moves the lengths of requests by a tenth or more, and the roof with them.
+/// Roofs this close are drawn as one: under unchanged traffic, request lengths vary by a tenth or more.
 const SAME_ROOF: f64 = 0.15;
 /// A label's width and height, as shares of the plot on a phone.
 const LABEL: (f64, f64) = (0.25, 0.08);
@@ -39,7 +39,7 @@ struct Mark {
 
 #[derive(Clone, Copy)]
 enum Shape {
-    /// The one round that there is.
+    /// The measurement, where there is only one round.
     Only,
     Round {
         number: usize,
@@ -118,7 +118,7 @@ impl Mark {
         })
     }
 
-    /// Of the forecasts, the one for the next fix, or else the one that the last round put to the test.
+    /// One forecast is shown: that of the next fix, or else the one that the last round tested.
     fn all(last: &Round, earlier: &[&Round]) -> Vec<Self> {
         let number = earlier.len() + 1;
         let latest = if earlier.is_empty() { Shape::Only } else { Shape::Round { number, is_latest: true } };

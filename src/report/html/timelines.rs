@@ -13,7 +13,7 @@ use crate::units::{Seconds, ratio};
 use crate::words::{count, percent, round_duration};
 
 /// The share of a round's width that is left blank after it, for the time that was not measured.
-const INTERMISSION: f64 = 0.05;
+const PANEL_GAP: f64 = 0.05;
 /// As many as fit across a phone.
 const MOST_TICKS: f64 = 6.0;
 /// In seconds, up to a sixth of the longest measurement.
@@ -94,12 +94,12 @@ pub fn section(rounds: &[&Round]) -> Markup {
 
 impl<'a> Panel<'a> {
     fn new(round: &'a Round, index: usize, of: usize) -> Self {
-        let pitch = 1.0 / (of as f64 - INTERMISSION);
-        let (left, width) = (pitch * index as f64, pitch * (1.0 - INTERMISSION));
+        let pitch = 1.0 / (of as f64 - PANEL_GAP);
+        let (left, width) = (pitch * index as f64, pitch * (1.0 - PANEL_GAP));
         let observation = &round.observation;
         let panel = Self { observation, gaps: observation.gaps(), left, width, restarts: Vec::new() };
         let was_changed = index > 0 && round.delta.as_ref().is_some_and(|delta| !delta.settings.is_empty());
-        let before = was_changed.then_some(Share(left - pitch * INTERMISSION / 2.0));
+        let before = was_changed.then_some(Share(left - pitch * PANEL_GAP / 2.0));
         let within = observation.read_status.restarts.iter().map(|time| panel.x(*time));
         Self { restarts: before.into_iter().chain(within).collect(), ..panel }
     }
@@ -194,7 +194,7 @@ fn clock(panels: &[Panel]) -> Markup {
     }
 }
 
-/// In the largest unit of which a step holds one.
+/// In the largest unit that is no longer than `step`.
 fn elapsed(time: Seconds, step: f64) -> String {
     let units = [(3600.0, "h"), (60.0, "min")];
     let (size, unit) = units.into_iter().find(|(size, _)| step >= *size).unwrap_or((1.0, "s"));

@@ -123,8 +123,8 @@ struct ServerNewsJson {
     replica: String,
 }
 
-pub fn watch(change: &WatchEntry) -> Value {
-    let news = match &change.news {
+pub fn watch(entry: &WatchEntry) -> Value {
+    let news = match &entry.event {
         WatchEvent::Verdict(verdict) => NewsJson::Verdict(Box::new(group(&verdict.round))),
         WatchEvent::Server { name, event } => NewsJson::Server(ServerNewsJson {
             schema: SCHEMA,
@@ -136,9 +136,9 @@ pub fn watch(change: &WatchEntry) -> Value {
     };
     json!(WatchJson {
         schema: SCHEMA,
-        time: change.timestamp(),
+        time: entry.timestamp(),
         news,
-        capture: change.capture.iter().flatten().next().map(|path| path.display().to_string()),
-        capture_error: change.capture.clone().and_then(Result::err),
+        capture: entry.capture.iter().flatten().next().map(|path| path.display().to_string()),
+        capture_error: entry.capture.clone().and_then(Result::err),
     })
 }

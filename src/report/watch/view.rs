@@ -38,14 +38,14 @@ enum Detail {
 }
 
 impl RecentEntries {
-    pub fn push(&mut self, change: &WatchEntry) {
+    pub fn push(&mut self, entry: &WatchEntry) {
         self.0.truncate(MOST_CHANGES - 1);
-        let headline = format!("{}  {}", change.time.strftime("%b %d %H:%M:%S"), change.headline());
-        self.0.push_front(Entry { headline: change.tone().cell(headline), saved: change.saved() });
+        let headline = format!("{}  {}", entry.time.strftime("%b %d %H:%M:%S"), entry.headline());
+        self.0.push_front(Entry { headline: entry.tone().cell(headline), saved: entry.saved() });
     }
 
     /// Replaces the path of the latest capture with why it could not be saved.
-    pub fn amend(&mut self, error: String) {
+    pub fn capture_failed(&mut self, error: String) {
         if let Some(saved) = self.0.iter_mut().find_map(|entry| entry.saved.as_mut()) {
             *saved = error;
         }

@@ -33,7 +33,7 @@ impl Screen {
     }
 
     pub fn amend(&mut self, error: String) {
-        self.history.amend(error);
+        self.history.capture_failed(error);
         self.refresh();
     }
 

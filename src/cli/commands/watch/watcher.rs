@@ -107,7 +107,7 @@ impl Watcher {
         };
         let capture = capture.map(|saved| saved.map_err(|error| format!("{error:#}")));
         let time = now.timestamp().to_zoned_datetime(self.zone.clone());
-        let change = WatchEntry { time, news: event, names_model: self.watch.verdicts().len() > 1, capture };
+        let change = WatchEntry { time, event, names_model: self.watch.verdicts().len() > 1, capture };
         let line = match (&mut self.screen, self.format) {
             (Some(screen), _) => return screen.add(&change),
             (None, WatchFormat::Text) => change.line(),
