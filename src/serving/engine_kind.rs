@@ -89,6 +89,8 @@ pub enum EngineBody {
     ServerInfo,
     /// As [`FileFlags::body`].
     ConfigFile,
+    /// As [`LogFilter::finish`] gives it.
+    Log,
 }
 
 /// What a server's command line says of where to find its port and its files.
@@ -126,6 +128,6 @@ pub trait LogFilter {
     /// Whether any start-up line has come so far.
     fn has_start(&self) -> bool;
 
-    /// The start-up lines, without secrets, colours or prefixes. `None` if they say nothing.
-    fn finish(&mut self) -> Option<String>;
+    /// The start-up lines, without secrets, colours or prefixes.
+    fn finish(&mut self) -> String;
 }

@@ -7,10 +7,9 @@ use super::address::METRICS_PATH;
 use super::host::{Host, RemoteFacts, SampleBody};
 use super::http::Http;
 use super::pace::PollTimer;
-use super::server_info::ServerInfo;
 use crate::engine;
 use crate::sample::{ReadError, Sample, Source};
-use crate::serving::{EngineKind, ServedModel};
+use crate::serving::{EngineBody, EngineKind, ServedModel};
 use crate::units::Seconds;
 
 const MODELS_PATH: &str = "v1/models";
@@ -18,6 +17,9 @@ const MODELS_PATH: &str = "v1/models";
 const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
 /// For all but the metrics, which it must not delay for long.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+const SERVER_INFO_TIMEOUT: Duration = Duration::from_secs(1);
+/// The first request for its settings makes vLLM collect facts about its machine for seconds. It caches them.
+const SERVER_INFO_DELAY: Duration = Duration::from_secs(12);
 /// An exporter that hangs is not asked for this long, so that our requests do not pile up in it.
 const EXPORTER_PAUSE: Duration = Duration::from_secs(12);
 
@@ -39,7 +41,8 @@ struct PolledServer {
     /// As of its last scrape.
     engine: &'static dyn EngineKind,
     host: Host,
-    server_info: ServerInfo,
+    /// When the first request for its settings was sent, if that ran out of time.
+    unanswered_at: Option<Instant>,
     has_exporter: bool,
 }
 
@@ -58,7 +61,7 @@ impl Feed {
         let server = PolledServer {
             engine: engine::DEFAULT,
             host: Host::default(),
-            server_info: ServerInfo::default(),
+            unanswered_at: None,
             has_exporter,
         };
         Self { http, polled: Polled::Server(Box::new(server)), timer: PollTimer::new(window), asked: None }
@@ -138,10 +141,12 @@ impl PolledServer {
         scrape
     }
 
-    async fn poll(&self, http: &Http) -> Vec<Sample> {
+    async fn poll(&mut self, http: &Http) -> Vec<Sample> {
         let mut samples: Vec<_> = self.host.poll().into_iter().map(|reading| sample(http, reading)).collect();
-        samples
-            .extend(self.server_info.ask_again(http, self.engine).await.map(|reading| sample(http, reading)));
+        if self.unanswered_at.is_some_and(|asked| asked.elapsed() >= SERVER_INFO_DELAY) {
+            self.unanswered_at = None;
+            samples.push(sample(http, self.server_info(http).await));
+        }
         samples
     }
 
@@ -159,8 +164,17 @@ impl PolledServer {
             has_exporter: self.has_exporter,
         });
         self.host = host;
-        let readings = found.into_iter().chain([self.server_info.ask(http, self.engine).await]);
-        samples.extend(readings.map(|reading| sample(http, reading)));
+        let (asked, server_info) = (Instant::now(), self.server_info(http).await);
+        self.unanswered_at =
+            (server_info.1.is_err() && asked.elapsed() >= SERVER_INFO_TIMEOUT).then_some(asked);
+        samples.extend(found.into_iter().chain([server_info]).map(|reading| sample(http, reading)));
         samples
+    }
+
+    /// vLLM gives its settings only in development mode.
+    async fn server_info(&self, http: &Http) -> SampleBody {
+        let reply = http.get(self.engine.endpoints().server_info, SERVER_INFO_TIMEOUT).await;
+        let kept = |reply: String| self.engine.to_store(EngineBody::ServerInfo, &reply);
+        (Source::ServerInfo, reply.and_then(|reply| kept(reply).ok_or("it is not vLLM's reply".into())))
     }
 }

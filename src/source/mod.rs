@@ -21,6 +21,5 @@ mod process;
 mod procfs;
 pub mod prometheus;
 pub mod recording;
-mod server_info;
 pub mod server_log;
 mod text;

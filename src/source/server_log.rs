@@ -11,6 +11,7 @@ use anyhow::{bail, ensure};
 use self::backlog::{Backlog, Sign};
 use super::text::{self, Deadline};
 use crate::engine;
+use crate::serving::EngineBody;
 
 /// The longest line that matters, the engine's config, is under 10 KB. A logged prompt is cut to this.
 const LONGEST_LINE: usize = 1 << 20;
@@ -59,7 +60,8 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         "it still brings old lines after {} s, so its newest start is not known. Save it to a file",
         LONGEST_BACKLOG.as_secs()
     );
-    match filters.iter_mut().find_map(|filter| filter.finish()) {
+    let mut of_kinds = engine::KINDS.into_iter().zip(filters);
+    match of_kinds.find_map(|(kind, mut filter)| kind.to_store(EngineBody::Log, &filter.finish())) {
         Some(essentials) => Ok(ServerLog { essentials, is_followed }),
         None if is_followed => bail!(
             "it has not ended, and has brought none of vLLM's start-up lines. Save it to a file from its start"

@@ -43,6 +43,7 @@ impl EngineKind for Vllm {
         match body {
             EngineBody::Version => endpoints::version(text).map(|_| redact_reply(text)),
             EngineBody::ServerInfo => server_info::essentials(text),
+            EngineBody::Log => (!log::parse(text).is_empty()).then(|| text.to_owned()),
             // Deserializing redacts it.
             EngineBody::ConfigFile => {
                 serde_json::to_string(&serde_json::from_str::<ConfigFile>(text).ok()?).ok()
@@ -92,7 +93,7 @@ impl EngineKind for Vllm {
     }
 
     fn log_filter(&self) -> Box<dyn LogFilter> {
-        Box::new(log::Filter::default())
+        Box::new(log::Essentials::default())
     }
 
     fn annotated_step(&self, range: &str) -> Option<StepTokens> {

@@ -11,12 +11,12 @@ use serde_json::{Map, Value};
 
 use self::lines::LineKind;
 pub(super) use self::lines::without_compiler_settings;
-use self::starts::Essentials;
+pub(super) use self::starts::Essentials;
 use super::arguments::syntax::Argument;
 use super::arguments::{Arguments, OFF, spelling};
 use super::flag::Flag;
 use crate::secrets::redact_line;
-use crate::serving::{LogFilter, Release, Version};
+use crate::serving::{Release, Version};
 use crate::units::{Bytes, Tokens};
 
 /// V0 reports its cache in blocks, of this many tokens unless a flag says otherwise.
@@ -56,24 +56,7 @@ pub struct StartupLog {
     pub kv_tokens: Option<Tokens>,
 }
 
-#[derive(Default)]
-pub(super) struct Filter(Essentials);
-
-impl LogFilter for Filter {
-    fn push(&mut self, line: &str) {
-        self.0.push(line);
-    }
-
-    fn has_start(&self) -> bool {
-        self.0.has_start()
-    }
-
-    fn finish(&mut self) -> Option<String> {
-        Some(std::mem::take(&mut self.0).finish()).filter(|lines| !parse(lines).is_empty())
-    }
-}
-
-/// Reads the text that [`Filter`] returned.
+/// Reads the text that [`Essentials`] returned.
 pub fn parse(essentials: &str) -> StartupLog {
     // Another tool may have recorded the lines as they were.
     let essentials: Vec<_> = essentials.lines().map(redact_line).collect();

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::StoredSeries;
-use super::target::{PLACE_LABELS, ScrapeTarget, differences, is_of_scraper, own_labels};
+use super::target::{PLACE_LABELS, ScrapeTarget, differences, grouped, is_of_scraper, own_labels};
 use crate::engine;
 use crate::engine::servers::PerServerLabels;
 use crate::serving::KeySeries;
@@ -31,7 +31,7 @@ pub fn key_series(name: &str) -> Option<KeySeries> {
 
 /// Whether any two could be one server, so that their values are needed.
 pub fn may_repeat<'a>(targets: impl Iterator<Item = &'a ScrapeTarget>) -> bool {
-    by_instance(targets).any(|group| {
+    grouped(targets, |target| target.label("instance")).into_values().any(|group| {
         (0..group.len()).any(|index| group[..index].iter().any(|other| may_be_one(group[index], other)))
     })
 }
@@ -64,7 +64,7 @@ pub fn distinct<'a, 'b>(
             })
     };
     let mut distinct = Vec::new();
-    for mut group in by_instance(targets) {
+    for mut group in grouped(targets, |target| target.label("instance")).into_values() {
         // GPUs are found by their pod, so a target with a pod is kept. Otherwise the one with most samples is.
         group.sort_by_key(|target| {
             (target.label("pod").is_empty(), Reverse(views.get(target).map(View::samples)))
@@ -78,14 +78,6 @@ pub fn distinct<'a, 'b>(
         distinct.extend(kept);
     }
     distinct
-}
-
-fn by_instance<'a>(
-    targets: impl Iterator<Item = &'a ScrapeTarget>,
-) -> impl Iterator<Item = Vec<&'a ScrapeTarget>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    targets.for_each(|target| groups.entry(target.label("instance")).or_default().push(target));
-    groups.into_values()
 }
 
 fn may_be_one(one: &ScrapeTarget, other: &ScrapeTarget) -> bool {

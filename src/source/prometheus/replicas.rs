@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::selector::{Selector, any_of};
 use super::series::StoredSeries;
-use super::target::{PLACE_LABELS, ScrapeTarget, differences, pod_of, unique_names};
+use super::target::{PLACE_LABELS, ScrapeTarget, differences, grouped, pod_of, unique_names};
 use super::{down, duplicates};
 use crate::sample::host_of;
 use crate::units::Seconds;
@@ -54,13 +54,9 @@ impl ReplicaIndex {
         let dead = down::replicas_beside(&serving, ever_up);
         let names = unique_names(serving.into_iter().chain(&dead));
 
-        let mut neighbours = BTreeMap::<_, Vec<_>>::new();
-        for target in seen.keys().chain(&dead) {
-            neighbours
-                .entry(PLACE_LABELS.map(|label| target.label(label).to_owned()))
-                .or_default()
-                .push(target);
-        }
+        let neighbours = grouped(seen.keys().chain(&dead), |target| {
+            PLACE_LABELS.map(|label| target.label(label).to_owned())
+        });
         let replica = |target: &ScrapeTarget| {
             let last_scrape = seen.get(target).copied().unwrap_or_default();
             Some(ScrapedReplica { name: names.get(target)?.clone(), target: target.clone(), last_scrape })

@@ -76,6 +76,15 @@ pub fn is_of_scraper(label: &str) -> bool {
         || label.contains("prometheus")
 }
 
+pub fn grouped<'a, Key: Ord>(
+    targets: impl Iterator<Item = &'a ScrapeTarget>,
+    key: impl Fn(&'a ScrapeTarget) -> Key,
+) -> BTreeMap<Key, Vec<&'a ScrapeTarget>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    targets.for_each(|target| groups.entry(key(target)).or_default().push(target));
+    groups
+}
+
 /// The labels that are not the same on all.
 pub fn differences<'a>(targets: &[&'a ScrapeTarget]) -> Vec<&'a str> {
     let labels: BTreeSet<_> = targets.iter().flat_map(|target| target.0.keys()).map(String::as_str).collect();
@@ -87,10 +96,8 @@ pub fn differences<'a>(targets: &[&'a ScrapeTarget]) -> Vec<&'a str> {
 pub fn unique_names<'a>(
     targets: impl Iterator<Item = &'a ScrapeTarget>,
 ) -> BTreeMap<&'a ScrapeTarget, String> {
-    let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    targets.for_each(|target| by_name.entry(target.short_name()).or_default().push(target));
     let mut all = BTreeMap::new();
-    for (name, targets) in by_name {
+    for (name, targets) in grouped(targets, ScrapeTarget::short_name) {
         let mut labels = differences(&targets);
         labels.sort_by_key(|label| (is_of_scraper(label), !PLACE_LABELS.contains(label)));
         let mut names = vec![name; targets.len()];

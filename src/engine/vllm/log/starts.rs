@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::lines::LineKind;
 use super::records::{Rows, StartupLine};
 use crate::engine::log_time::LogTime;
+use crate::serving::LogFilter;
 
 /// Rotated files that are joined by name come newest first. Stamps have no year, so a longer step back is
 /// taken for a server that ran for most of one.
@@ -21,27 +22,28 @@ pub struct Essentials {
     lead_of_oldest_first: i64,
 }
 
-impl Essentials {
-    pub fn push(&mut self, line: &str) {
+impl LogFilter for Essentials {
+    fn push(&mut self, line: &str) {
         if let Some(record) = self.rows.push(line) {
             self.add(record);
         }
     }
 
-    pub fn has_start(&self) -> bool {
+    fn has_start(&self) -> bool {
         self.previous.is_some()
     }
 
-    /// The lines that matter from the newest start, without secrets, colours or prefixes.
-    pub fn finish(mut self) -> String {
+    fn finish(&mut self) -> String {
         if let Some(record) = self.rows.finish() {
             self.add(record);
         }
-        let start =
-            if self.lead_of_oldest_first < 0 { self.newest_first.start } else { self.oldest_first.finish() };
+        let Self { oldest_first, newest_first, lead_of_oldest_first, .. } = std::mem::take(self);
+        let start = if lead_of_oldest_first < 0 { newest_first.start } else { oldest_first.finish() };
         start.into_values().map(|record| record.text).collect()
     }
+}
 
+impl Essentials {
     fn add(&mut self, record: StartupLine) {
         if let Some((kind, stamp)) = self.previous.replace((record.kind, record.stamp)) {
             let by_time =

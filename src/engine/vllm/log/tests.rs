@@ -4,6 +4,7 @@ use std::io::Read;
 use flate2::read::GzDecoder;
 
 use super::*;
+use crate::serving::LogFilter;
 
 const START: &str = "\
 2026-01-02T03:04:05Z \x1b[0;36m(APIServer pid=1)\x1b[0;0m INFO 01-02 03:04:05 [a.py:1]  ▄█ █  version \x1b[1m0.35.0\x1b[0m\r
