@@ -60,7 +60,7 @@ fn parse(typed: &str) -> Result<Url, String> {
         .ok_or_else(|| "expected HOST:PORT or an http(s) URL, such as localhost:8000".into())
 }
 
-fn without<'a>(endpoints: impl IntoIterator<Item = &'static &'static str>, path: &'a str) -> &'a str {
+fn without(endpoints: impl IntoIterator<Item = &'static &'static str>, path: &str) -> &str {
     endpoints.into_iter().find_map(|endpoint| path.strip_suffix(endpoint)?.strip_suffix('/')).unwrap_or(path)
 }
 
