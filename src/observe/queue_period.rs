@@ -1,4 +1,4 @@
-//! Stretches of time with a queue that chance does not explain. A mean over the whole measurement hides them.
+//! Periods with a queue that chance does not explain. A mean over the whole measurement hides them.
 
 use std::collections::BTreeMap;
 

@@ -27,18 +27,10 @@ pub enum KernelClass {
     Other,
 }
 
-/// Whether work stays on the GPU or moves data off it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Route {
-    OnGpu,
-    ToPeer,
-    ToHost,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WorkKind {
     pub class: KernelClass,
-    pub route: Route,
+    pub is_host_copy: bool,
 }
 
 /// The first family with a word in the name wins, so the more specific come first.
@@ -103,19 +95,6 @@ impl KernelClass {
             // CUTLASS's grouped products differ from the others in a template argument alone.
             (Some(Self::MatrixProducts), Some(Self::Experts)) => Self::Experts,
             (own, any) => own.or(any).or_else(|| find(LAST_RESORTS, &path)).unwrap_or(Self::Other),
-        }
-    }
-}
-
-impl WorkKind {
-    pub fn kernel(class: KernelClass) -> Self {
-        Self { class, route: if class == KernelClass::Communication { Route::ToPeer } else { Route::OnGpu } }
-    }
-
-    pub fn copy(route: Route) -> Self {
-        Self {
-            class: if route == Route::ToPeer { KernelClass::Communication } else { KernelClass::Copies },
-            route,
         }
     }
 }

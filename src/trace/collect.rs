@@ -7,7 +7,7 @@ use anyhow::ensure;
 use indexmap::IndexMap;
 
 use super::call::Call;
-use super::class::{KernelClass, Route, WorkKind};
+use super::class::{KernelClass, WorkKind};
 use super::event::{Action, Correlation, Interval, Slot, TraceEvent};
 use super::index::{Thread, TraceIndex};
 use super::kernel;
@@ -67,16 +67,22 @@ impl Collector {
     pub fn work(&mut self, work: &Work) -> anyhow::Result<()> {
         let gpu = slot(&mut self.index.gpus, work.gpu, MOST_GPUS, "GPUs")?;
         let process = self.process(work.process)?;
+        let mut id = |name, class, is_host_copy| self.index.work.id(name, WorkKind { class, is_host_copy });
         let name = match work.operation {
             Operation::Kernel { signature } => self.kernel(signature),
-            Operation::Fill => self.index.work.id("memset", WorkKind::copy(Route::OnGpu)),
-            Operation::Graph => self.index.work.id("CUDA graph", WorkKind::kernel(KernelClass::Graphs)),
+            Operation::Fill => id("memset", KernelClass::Copies, false),
+            Operation::Graph => id("CUDA graph", KernelClass::Graphs, false),
             Operation::Copy { direction, bytes } => {
-                let (name, route) = direction.name_and_route();
-                if let Some(bytes) = bytes.filter(|_| route == Route::ToHost) {
+                let (name, class, is_host_copy) = match direction {
+                    Direction::FromHost => ("memcpy from host", KernelClass::Copies, true),
+                    Direction::ToHost => ("memcpy to host", KernelClass::Copies, true),
+                    Direction::WithinGpu => ("memcpy within GPU", KernelClass::Copies, false),
+                    Direction::BetweenGpus => ("memcpy between GPUs", KernelClass::Communication, false),
+                };
+                if let Some(bytes) = bytes.filter(|_| is_host_copy) {
                     *self.index.gpus[usize::from(gpu)].get_or_insert_default() += bytes;
                 }
-                self.index.work.id(name, WorkKind::copy(route))
+                id(name, class, is_host_copy)
             }
         };
         let action = Action::Work { gpu, name, correlation: work.correlation };
@@ -149,7 +155,7 @@ impl Collector {
             self.signature_bytes = 0;
         }
         let path = kernel::path(signature);
-        let kind = WorkKind::kernel(KernelClass::of(&path, signature));
+        let kind = WorkKind { class: KernelClass::of(&path, signature), is_host_copy: false };
         let id = self.index.work.id(path.last().unwrap_or(&signature), kind);
         self.signatures.insert(signature.into(), id);
         self.signature_bytes += signature.len() + size_of::<(Box<str>, NameId)>();
@@ -169,15 +175,4 @@ fn slot<Key: Eq + Hash, Entry: Default>(
     entry.or_default();
     ensure!(position < limit.into(), "it names more than {limit} {plural}");
     Ok(position as Slot)
-}
-
-impl Direction {
-    fn name_and_route(self) -> (&'static str, Route) {
-        match self {
-            Self::FromHost => ("memcpy from host", Route::ToHost),
-            Self::ToHost => ("memcpy to host", Route::ToHost),
-            Self::WithinGpu => ("memcpy within GPU", Route::OnGpu),
-            Self::BetweenGpus => ("memcpy between GPUs", Route::ToPeer),
-        }
-    }
 }

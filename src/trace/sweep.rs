@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::call::Call;
-use super::class::{KernelClass, Route};
+use super::class::KernelClass;
 use super::event::{Action, Correlation, Interval, Nanos, Slot, TraceEvent};
 use super::gaps::{GapTotals, HostActivity};
 use super::index::TraceIndex;
@@ -194,10 +194,10 @@ impl GpuState {
         *time += interval.length();
         *calls += 1;
         self.busy.cover(interval);
-        if work.kind.route != Route::ToHost {
+        if !work.kind.is_host_copy {
             self.computing_or_with_peers.cover(interval);
         }
-        if work.kind.route == Route::OnGpu {
+        if !work.kind.is_host_copy && work.kind.class != KernelClass::Communication {
             self.computing.cover(interval);
             let resource = Resource::of(work.kind.class, &work.name, step);
             self.resource_times
