@@ -4,6 +4,7 @@
 
 use serde::Deserialize;
 
+/// One part of a decoder layer, such as its attention or its MLP.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum LayerBlock {

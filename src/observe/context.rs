@@ -16,10 +16,11 @@ use crate::sample::{Hints, Source, USER};
 use crate::serving::{Latency, RawSetup, Scrape, Setup, VISIBLE_DEVICES};
 use crate::units::{Known, Seconds};
 
-/// Energy per token is given only if the GPUs that were read made the tokens, to within the 5% that a
-/// GPU's power sensor is rated for.
+/// Energy per token is given only if the GPUs that were read made the tokens, to within about the
+/// accuracy of a power sensor.
 const POWER_TOLERANCE: f64 = 0.05;
 
+/// What was read about a server apart from its metrics.
 #[derive(Clone, Debug, Default)]
 pub struct ServerContext {
     pub devices: GpuTrackers,
@@ -50,11 +51,11 @@ pub struct Peers {
     /// The GPUs that were read include another server's, or lack some of theirs.
     pub share_gpus: bool,
     /// The mean number of servers that were present, as a share of `replicas`.
-    pub presence: f64,
+    pub share_present: f64,
 }
 
 impl Peers {
-    pub const NONE: Self = Self { replicas: 1, tensor_parallel: None, share_gpus: false, presence: 1.0 };
+    pub const NONE: Self = Self { replicas: 1, tensor_parallel: None, share_gpus: false, share_present: 1.0 };
 }
 
 impl ServerContext {
@@ -103,18 +104,19 @@ impl ServerContext {
         );
         let mut deployment = Deployment::new(gpu, &setup, &self.model, &hints, telemetry.as_ref());
         let own = telemetry.as_ref().and_then(|telemetry| telemetry.own.as_ref());
-        // With some of the server's GPUs out of sight, their sum is not the server's power.
+        // If some of the server's GPUs were not read, their sum is not the server's power.
         let all_seen = own.filter(|own| deployment.gpu_count.is_none_or(|count| count as usize == own.count));
         // Tokens are set against the cost and the power of as many GPUs as made them.
-        deployment.price.iter_mut().for_each(|price| price.value = price.value * peers.presence);
+        deployment.price.iter_mut().for_each(|price| price.value = price.value * peers.share_present);
         let price = deployment.price.map(|price| price.value);
-        let power =
-            all_seen.and_then(|own| own.power).filter(|_| (peers.presence - 1.0).abs() <= POWER_TOLERANCE);
+        let power = all_seen
+            .and_then(|own| own.power)
+            .filter(|_| (peers.share_present - 1.0).abs() <= POWER_TOLERANCE);
         Observation {
             target: server.name.clone(),
             measured: Measured::new(&server.windows, histograms, price, power),
             traffic: Traffic::of(&server.windows),
-            mean_engines: engines.len() as f64 * peers.presence,
+            mean_engines: engines.len() as f64 * peers.share_present,
             host: self.cpus.summarize(),
             read_status,
             setup,

@@ -68,11 +68,8 @@ impl ActivitySeries {
 impl Observation {
     /// The latest queue, in any engine, that is long enough to be judged by itself.
     pub fn lasting_queue(&self) -> Option<QueuePeriod> {
-        let lasting = self
-            .engines
-            .iter()
-            .flat_map(ActivitySeries::queue_periods)
-            .filter(|period| period.duration >= LASTING);
+        let periods = self.engines.iter().flat_map(ActivitySeries::queue_periods);
+        let lasting = periods.filter(|period| period.duration >= LASTING);
         lasting.min_by(|one, other| one.ago.0.total_cmp(&other.ago.0))
     }
 

@@ -91,7 +91,7 @@ impl ServerObserver {
                 self.skipped += 1;
                 return;
             }
-            // The earlier scrape was cut off inside a number, so the difference would be the counter's whole value.
+            // The earlier scrape was cut off inside a number, so the difference would be far too large.
             Some((_, earlier)) if earlier.lacks_digits_of(&scrape) => {}
             Some((then, earlier)) => {
                 // A single scrape that hangs can take long too, and is no outage.

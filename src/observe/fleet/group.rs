@@ -14,6 +14,7 @@ use crate::sample::ReadError;
 use crate::serving::Release;
 use crate::units::ratio;
 
+/// A replica that is to be joined with others.
 pub struct GroupMember {
     pub record: ServerRecord,
     /// The replica by itself, since its last start.
@@ -56,18 +57,15 @@ pub fn join(
     judged.iter().for_each(|member| context.devices.add(&member.record.context.devices));
     let time_present =
         |record: &&ServerRecord| (record.last_seen.min(end) - record.first_seen.max(start)).0.max(0.0);
-    let presence = ratio(records.iter().map(time_present).sum(), (end - start).0 * judged.len() as f64);
-    let peers = Peers { presence: presence.unwrap_or(1.0), ..peers(&judged, owners, unread) };
+    let share_present = ratio(records.iter().map(time_present).sum(), (end - start).0 * judged.len() as f64);
+    let peers = Peers { share_present: share_present.unwrap_or(1.0), ..peers(&judged, owners, unread) };
 
     let mut histograms = BTreeMap::<_, Histogram>::new();
     for (latency, histogram) in records.iter().flat_map(|record| &record.histograms) {
         histograms.entry(*latency).or_default().add(histogram);
     }
-    let restarts = records
-        .iter()
-        .flat_map(|record| &record.restart_windows)
-        .map(|restart| restart.end - start)
-        .collect();
+    let restarts = records.iter().flat_map(|record| &record.restart_windows);
+    let restarts = restarts.map(|restart| restart.end - start).collect();
     let read_status = ReadStatus { restarted: unsettled, restarts, ..read_status(&records) };
     let scraped =
         ScrapedMetrics { latest: &best_known.record.latest, end, server, engines, histograms, read_status };
