@@ -79,6 +79,17 @@ fn enter_measures_again_and_each_round_is_recorded() {
 }
 
 #[test]
+fn a_round_that_cannot_be_recorded_is_not_blamed_on_the_server() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("kept")).unwrap();
+    let (mut terminal, _) = start(CAPPED, &sandbox, "--record kept/run.jsonl.zst");
+    terminal.wait_for(PROMPT);
+    std::fs::remove_dir_all(sandbox.path("kept")).unwrap();
+    terminal.press("\r");
+    assert!(!says(&terminal.wait_for("cannot write kept/"), "went away"));
+}
+
+#[test]
 fn a_regression_says_how_to_go_back_and_its_flag_is_not_advised_again() {
     let sandbox = Sandbox::new();
     let (mut terminal, server) = start(CAPPED, &sandbox, "");

@@ -7,7 +7,7 @@ use crate::cli::args::{Format, RoundArgs};
 use crate::cli::exit::RunError;
 use crate::cli::files::clashes;
 use crate::cli::files::page::PageFile;
-use crate::cli::measure::live::Poller;
+use crate::cli::measure::live::{NotMeasured, Poller};
 use crate::cli::runtime::block_on;
 use crate::cli::{files, measure, output};
 use crate::report::document::Document;
@@ -66,8 +66,12 @@ async fn repeat(
     let mut first_contact = true;
     loop {
         let measured = match poller.measure(record.as_deref(), true).await {
-            Err(error) if first_contact => return Err(error),
-            measured => measured.ok().filter(|(_, ending)| *ending != Ending::Lost),
+            Ok(measured) => Some(measured).filter(|(_, ending)| *ending != Ending::Lost),
+            Err(error) => match error.downcast_ref().filter(|_| !first_contact) {
+                Some(NotMeasured::Unreadable(_)) => None,
+                Some(NotMeasured::Quit) => return Ok(()),
+                None => return Err(error),
+            },
         };
         first_contact = false;
         let wait = match measured {

@@ -1,10 +1,11 @@
 //! Polling live servers: one measurement, and the wait before the next.
 
+use std::fmt;
 use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::bail;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -30,6 +31,25 @@ pub struct Poller {
     last_scrapes: LastScrapes,
 }
 
+/// Why a measurement gave nothing, where the loop can go on or end quietly.
+#[derive(Debug)]
+pub enum NotMeasured {
+    Quit,
+    Unreadable(String),
+}
+
+impl fmt::Display for NotMeasured {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Self::Unreadable(why) = self {
+            why
+        } else {
+            "stopped before anything was measured"
+        })
+    }
+}
+
+impl std::error::Error for NotMeasured {}
+
 impl Poller {
     pub fn new(args: &ServerArgs, inputs: UserInputs, interactive: bool) -> anyhow::Result<Self> {
         let (feeds, console) = (feeds::all(args)?, Console::open(interactive)?);
@@ -53,10 +73,9 @@ impl Poller {
         let ending = self.poll(&mut measurement, &mut recording, &whom).await;
         self.console.clear_status();
         let ending = ending?;
-        ensure!(
-            ending != Ending::Quit || measurement.started.is_some(),
-            "stopped before anything was measured"
-        );
+        if ending == Ending::Quit && measurement.started.is_none() {
+            bail!(NotMeasured::Quit);
+        }
         for failure in self.feeds.iter().filter_map(Feed::overdue).filter(|_| ending == Ending::Complete) {
             measurement.push(recording.pass(failure));
         }
@@ -64,7 +83,12 @@ impl Poller {
         let fleet;
         (self.last_scrapes, fleet) = measurement.finish(ending);
         let others = if count == 1 { String::new() } else { format!(" or the {} more", count - 1) };
-        Ok((fleet.map_err(|reason| anyhow!("cannot read vLLM at {first}{others}: {reason}"))?, ending))
+        Ok((
+            fleet.map_err(|reason| {
+                NotMeasured::Unreadable(format!("cannot read vLLM at {first}{others}: {reason}"))
+            })?,
+            ending,
+        ))
     }
 
     /// Each feed keeps its own pace, so that one that hangs holds up no other.
