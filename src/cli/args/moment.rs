@@ -11,7 +11,7 @@ const FEWEST_MILLISECONDS: f64 = 1e11;
 /// A time without an offset is this machine's.
 pub fn parse(typed: &str) -> Result<Timestamp, String> {
     let now = Timestamp::now();
-    match read(&typed.trim().to_lowercase(), now, &TimeZone::system()) {
+    match read(typed, now, &TimeZone::system()) {
         Some(moment) if moment <= now => Ok(moment),
         Some(moment) => Err(format!("{moment:.0} is still to come")),
         None => {
@@ -21,6 +21,9 @@ pub fn parse(typed: &str) -> Result<Timestamp, String> {
 }
 
 fn read(typed: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    // To Grafana, `M` is a month and `m` a minute.
+    let months = typed.trim().strip_suffix('M').filter(|rest| rest.starts_with("now"));
+    let typed = &months.map_or(typed.trim().into(), |rest| format!("{rest}mo")).to_lowercase();
     if let Some(in_utc) = typed.strip_suffix("utc") {
         return by_the_clock(in_utc.trim_end(), now, &TimeZone::UTC);
     }
@@ -83,6 +86,8 @@ mod tests {
             ("24 10:00", &["2h ago", "2 hours ago", "-2h", "now-2h", "now - 2h", "2026-12-24t10:00:00z"]),
             ("24 02:10", &["3:10", "03:10:00", "today 03:10", "2026-12-24 03:10", "2026-12-24 02:10 utc"]),
             ("23 22:00", &["23:00", "yesterday 23:00", "22:00 utc"]),
+            ("24 11:59", &["now-1m", "1M AGO"]),
+            ("24 01:26", &["now-1M"]),
             ("23 12:00", &["yesterday", "1d ago", "now-1d", "1 day ago"]),
         ] {
             for typed in spellings {
