@@ -2,6 +2,10 @@
 //!
 //! A reader wants a few dozen of a scrape's hundreds of series, so a line yields its name first and
 //! the rest is parsed only on request.
+//!
+//! `prometheus-parse` 0.2.5 takes no colon in a name, cuts the label value `"a,b"` to `"a"`, drops a label that
+//! holds `=`, and builds owned strings for each of several hundred lines, of which a few dozen are wanted. This
+//! one parses a line's labels only when asked. The property tests hold it against that crate.
 
 use std::borrow::Cow;
 

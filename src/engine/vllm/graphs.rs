@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::arguments::parse_number;
 use super::defaults::{NEWEST, is_sm100};
+use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::flags::Flags;
 use crate::catalog::Gpu;
 use crate::serving::{Edit, Version};
 

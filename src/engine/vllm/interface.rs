@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::arguments::{self, Arguments};
+use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::flags::Flags;
 use super::launch::VllmLaunch;
 use super::secrets::redact_command;
 use super::{bench, defaults, profiler, restart, startup, translate};
@@ -110,7 +110,7 @@ impl Launch for VllmLaunch {
     }
 
     fn trace_capture(&self, address: &str) -> TraceCapture {
-        profiler::capture(self.release.version(), address)
+        profiler::capture(self.release, address)
     }
 
     fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits> {

@@ -2,7 +2,7 @@
 
 use super::command::quote_value;
 use crate::sample::POD;
-use crate::serving::{Profiling, ShellCommand, StepTokens, TraceCapture, Version};
+use crate::serving::{Profiling, Release, ShellCommand, StepTokens, TraceCapture, Version};
 
 /// The API server writes a trace of its own beside those of the workers.
 pub const WHICH_FILE: &str = "Of vLLM's traces, name one that has no `async_llm` in its name";
@@ -20,9 +20,9 @@ pub const PROFILING: Profiling = Profiling {
 const FLAG_SINCE: Version = Version::new(13, 0);
 
 /// An unread version is taken to be recent.
-pub fn capture(version: Option<Version>, address: &str) -> TraceCapture {
+pub fn capture(release: Release, address: &str) -> TraceCapture {
     let Profiling { start_path, stop_path, folder, .. } = PROFILING;
-    let start_with = if version.is_some_and(|version| version < FLAG_SINCE) {
+    let start_with = if release.is_before(FLAG_SINCE) {
         format!("VLLM_TORCH_PROFILER_DIR={folder}")
     } else {
         format!("--profiler-config.profiler=torch --profiler-config.torch_profiler_dir={folder}")
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn the_variable_became_a_flag() {
-        let start_with = |version| capture(version, "localhost:8000").start_with;
+        let start_with = |version: Option<Version>| capture(version.into(), "localhost:8000").start_with;
         assert!(start_with(Some(Version::new(12, 9))).starts_with("VLLM_TORCH_PROFILER_DIR="));
         assert!(start_with(Some(Version::new(13, 0))).starts_with("--profiler-config"));
         assert!(start_with(None).starts_with("--profiler-config"));
@@ -69,10 +69,10 @@ mod tests {
 
     #[test]
     fn an_address_stays_one_word() {
-        let command = capture(None, "a;b $(c)").command.unwrap().to_string();
+        let command = capture(Release::Unread, "a;b $(c)").command.unwrap().to_string();
         assert_eq!(shlex::split(&command).unwrap()[3], "a;b $(c)/start_profile");
         for address in ["-o/etc/x", "pod/vllm-0"] {
-            assert_eq!(capture(None, address).command, None);
+            assert_eq!(capture(Release::Unread, address).command, None);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::command::restart_command;
 use super::config_file::{self, Configured};
+use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::flags::Flags;
 use super::launch::VllmLaunch;
 use crate::serving::{ConfigFileEdits, Edit, ShellCommand};
 

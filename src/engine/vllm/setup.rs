@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::defaults::{self, ASYNC_SCHEDULING_SINCE, NEWEST, OLDEST};
+use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::flags::Flags;
 use super::launch::VllmLaunch;
 use super::statements::Statements;
 use super::{cache, graphs, mismatch};

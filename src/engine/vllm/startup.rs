@@ -10,7 +10,7 @@ mod tests;
 use self::args::EngineArgs;
 use self::constraints::{Constraint, parallel, parser, pool, precision, scheduler, state};
 use self::platform::Platform;
-use super::flags::Flags;
+use super::edited_flags::Flags;
 use crate::serving::{Obstacle, ServerFacts, Severity};
 use crate::units::Tokens;
 

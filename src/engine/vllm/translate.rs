@@ -1,7 +1,7 @@
 //! Between [`Change`]s and vLLM's flags, in both directions.
 
+use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::flags::Flags;
 use super::{cache, defaults, graphs, startup};
 use crate::catalog::WeightFormat;
 use crate::serving::{Change, Edit, FlagValue, KvSize, SMALLEST_TOKEN_BUDGET, ServerFacts};

@@ -1,5 +1,4 @@
 //! Small recordings with the signature of a fault that operators have reported, and of its harmless twin.
-//! docs/limitations.md lists the reports.
 
 mod cache;
 mod flags;

@@ -6,8 +6,8 @@ use super::platform::{Chip, Platform};
 use crate::catalog::Model;
 use crate::engine::vllm::cache::FP8;
 use crate::engine::vllm::defaults::is_sm100;
+use crate::engine::vllm::edited_flags::Flags;
 use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::flags::Flags;
 use crate::serving::{Obstacle, ServerFacts, Severity, Version};
 
 const VARIABLE: &str = "VLLM_ATTENTION_BACKEND";

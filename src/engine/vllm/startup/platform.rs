@@ -2,7 +2,7 @@
 
 use crate::catalog::{Gpu, Precision};
 use crate::engine::vllm::defaults::{NEWEST, OLDEST};
-use crate::engine::vllm::flags::Flags;
+use crate::engine::vllm::edited_flags::Flags;
 use crate::serving::{Release, ServerFacts, Version};
 
 pub const LORA_UPDATING: &str = "VLLM_ALLOW_RUNTIME_LORA_UPDATING";
