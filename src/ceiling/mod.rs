@@ -40,7 +40,7 @@ impl Ceiling {
         let loads: Vec<_> =
             observation.engines.iter().map(|engine| Load::of(&engine.total, observation)).collect();
 
-        let ledger = Ledger { context_parallel: 1, ..Ledger::of(&config) };
+        let ledger = Ledger::of(&config);
         let fits = ledger.most_requests(&config.gpu, busiest.requests.context);
         let batch = fits.max(busiest.capacity.unwrap_or(0.0)).max(busiest.running);
         let throughput = at_best(&config, busiest.requests, batch).throughput * observation.mean_engines;

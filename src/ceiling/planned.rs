@@ -76,7 +76,7 @@ impl BatchPoint {
 
 impl PlannedCeiling {
     pub fn new(config: Config, load: PlannedLoad) -> Self {
-        let ledger = Ledger { token_budget: Tokens(0.0), ..Ledger::of(&config) };
+        let ledger = Ledger::of(&config);
         let (gpu, longest) = (&config.gpu, load.prompt + load.output);
         let fits = |ledger: Ledger| ledger.estimated_pool(gpu) >= ledger.cache_held(longest);
         let fit = if fits(ledger) {
