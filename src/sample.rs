@@ -148,7 +148,7 @@ pub struct GpuReading {
     pub busy: Option<f64>,
     /// Share of the SMs that had work.
     pub sm_activity: Option<f64>,
-    /// Share of the time in which memory was read or written.
+    /// The share of GPU memory's bandwidth in use where the GPU counts that, and else of the time in which any was.
     pub memory_activity: Option<f64>,
     #[serde(rename = "sm_clock_mhz")]
     pub sm_clock: Option<Megahertz>,

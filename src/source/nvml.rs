@@ -100,14 +100,16 @@ impl<'nvml> Gpu<'nvml> {
         let device = &self.device;
         let memory = device.memory_info().ok().filter(|_| !self.facts.sliced);
         let percent = device.utilization_rates().ok();
-        let [sm_activity, memory_activity] = self.activity().unwrap_or_default();
+        let [sm_activity, memory_activity] = self
+            .activity()
+            .unwrap_or_else(|| [None, percent.as_ref().map(|percent| f64::from(percent.memory) / 100.0)]);
         let watts = |milliwatts: u32| Watts(f64::from(milliwatts) / 1000.0);
         GpuReading {
             memory_total: memory.as_ref().map(|memory| Bytes(memory.total as f64)),
             memory_used: memory.as_ref().map(|memory| Bytes(memory.used as f64)),
             busy: percent.as_ref().map(|percent| f64::from(percent.gpu) / 100.0),
             sm_activity,
-            memory_activity: memory_activity.or(percent.map(|percent| f64::from(percent.memory) / 100.0)),
+            memory_activity,
             sm_clock: device.clock_info(Clock::SM).ok().map(megahertz),
             throttle_reasons: device.current_throttle_reasons().ok().map(|reasons| reasons.bits()),
             temperature: device
@@ -124,12 +126,16 @@ impl<'nvml> Gpu<'nvml> {
         }
     }
 
-    /// The shares of the SMs and of the memory's bandwidth that were in use since the read before.
+    /// The shares of the SMs and of the memory's bandwidth that were in use since the read before. `None` on a GPU
+    /// without these counters.
     fn activity(&self) -> Option<[Option<f64>; 2]> {
         const METRICS: [GpmMetricId; 2] = [GpmMetricId::SmUtil, GpmMetricId::DramBwUtil];
         let now = self.has_counters.then(|| self.device.gpm_sample().ok())??;
-        let results =
-            self.counters.take().and_then(|before| gpm_metrics_get(now.nvml(), &before, &now, &METRICS).ok());
+        let Some(before) = self.counters.take() else {
+            self.counters.set(Some(now));
+            return Some([None, None]);
+        };
+        let results = gpm_metrics_get(now.nvml(), &before, &now, &METRICS).ok();
         self.counters.set(Some(now));
         let shares = results?
             .into_iter()

@@ -42,7 +42,7 @@ pub struct GpuUsage {
     pub busy_while_running: GaugeStats,
     /// The share of the SMs that had work.
     pub sm_activity: Option<f64>,
-    /// The share of the time in which the GPU's memory was read or written.
+    /// The share of GPU memory's bandwidth in use where the GPU counts that, and else of the time in which any was.
     pub memory_activity: Option<f64>,
     pub sm_clock: Option<Megahertz>,
     /// Every clock event reason that was seen, as NVML's bit mask.

@@ -49,7 +49,7 @@ pub struct MeasuredJson {
     gpu_busy_share_while_running: Option<f64>,
     /// The SMs that had work.
     gpu_sm_activity_share: Option<f64>,
-    /// The time in which GPU memory was read or written.
+    /// The share of GPU memory's bandwidth in use where the GPU counts that, and else of the time in which any was.
     gpu_memory_activity_share: Option<f64>,
     /// Of the GPU that has the fewest. One that an exporter repeats counts once.
     gpu_readings: Option<usize>,

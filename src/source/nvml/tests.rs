@@ -40,7 +40,7 @@ fn readings_come_through_the_library_in_our_units() {
         memory_used: Some(Bytes::MIB * 74000.0),
         busy: Some(0.97),
         sm_activity: None,
-        memory_activity: Some(0.48),
+        memory_activity: None,
         sm_clock: Some(Megahertz(1980.0)),
         max_sm_clock: Some(Megahertz(1980.0)),
         throttle_reasons: Some(0),
