@@ -61,13 +61,13 @@ pub enum Verdict {
     /// Requests wait, and for none of the reasons that the rules know.
     UnexplainedQueue,
     NotJudged(Unjudged),
-    Doubtful(DataProblem),
+    BadData(DataProblem),
 }
 
 impl Verdict {
     /// Requests are held up, and no cause is named for it.
     pub fn is_unexplained_wait(&self) -> bool {
-        matches!(self, Self::Doubtful(DataProblem::NoProgress) | Self::UnexplainedQueue | Self::LateQueue(_))
+        matches!(self, Self::BadData(DataProblem::NoProgress) | Self::UnexplainedQueue | Self::LateQueue(_))
     }
 }
 
@@ -97,16 +97,16 @@ fn diagnose_parts(observation: &Observation, history: &History, targets: &[Targe
     if !whole.is_all_clear() {
         return whole;
     }
-    if let Some(spell) = observation.lasting_queue() {
-        let mut part = diagnose_whole(&observation.during(&spell), history, targets);
+    if let Some(period) = observation.lasting_queue() {
+        let mut part = diagnose_whole(&observation.during(&period), history, targets);
         if let Verdict::Found(found) = &mut part.verdict {
-            part.held.iter_mut().chain([&mut **found]).for_each(|found| found.during = Some(spell));
+            part.held.iter_mut().chain([&mut **found]).for_each(|found| found.during = Some(period));
         }
         if part.has_bottleneck() || matches!(part.verdict, Verdict::UnexplainedQueue) {
             return Diagnosis { ceiling: whole.ceiling, model: whole.model, ..part };
         }
     }
-    let doubt = (observation.ends_stalled().then_some(Verdict::Doubtful(DataProblem::NoProgress)))
+    let doubt = (observation.ends_stalled().then_some(Verdict::BadData(DataProblem::NoProgress)))
         .or_else(|| observation.late_queue().map(Verdict::LateQueue));
     match doubt {
         Some(verdict) => Diagnosis { verdict, held: Vec::new(), headroom: None, limit: None, ..whole },
@@ -138,7 +138,7 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
             };
         }
         None => diagnosis.judge(observation, model.as_ref(), history, targets),
-        Some(silence @ Verdict::Doubtful(DataProblem::Idle | DataProblem::NoProgress)) => {
+        Some(silence @ Verdict::BadData(DataProblem::Idle | DataProblem::NoProgress)) => {
             diagnosis.judge(observation, model.as_ref(), history, targets);
             if !diagnosis.has_bottleneck() {
                 (diagnosis.verdict, diagnosis.limit) = (silence, None);
@@ -151,7 +151,7 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
 
 fn cannot_judge(observation: &Observation) -> Option<Verdict> {
     if let Some(doubt) = observation.data_problem() {
-        return Some(Verdict::Doubtful(doubt));
+        return Some(Verdict::BadData(doubt));
     }
     let counts = &observation.server.total.counts;
     // Requests that end without a second token are embeddings, scores or the first half of a split.
@@ -239,7 +239,7 @@ impl Diagnosis {
             let may_be_seats = observation.setup.seats.is_none()
                 && engines.iter().all(|engine| engine.total.queue.running.count() < FEWEST_READINGS);
             self.verdict = if may_be_seats {
-                Verdict::Doubtful(DataProblem::TooShort)
+                Verdict::BadData(DataProblem::TooShort)
             } else {
                 Verdict::UnexplainedQueue
             };

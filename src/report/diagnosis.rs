@@ -19,7 +19,7 @@ use crate::words::{UNREAD, count, duration, figure, rate, round_duration, some_o
 pub fn round(round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
     let mut document = Document::titled(figures::title(observation));
-    if !matches!(diagnosis.verdict, Verdict::Doubtful(DataProblem::Idle)) {
+    if !matches!(diagnosis.verdict, Verdict::BadData(DataProblem::Idle)) {
         document = document.rows(figures::rows(observation, diagnosis.ceiling.as_ref().ok()));
     }
     document = document.rows(round.targets.iter().map(target)).rows(notes::rows(observation, diagnosis));

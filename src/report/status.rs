@@ -61,7 +61,7 @@ pub fn reason(round: &Round) -> Option<String> {
                 counted(spell.waiting, "request"),
             ));
         }
-        Verdict::Doubtful(reason) => doubt(*reason),
+        Verdict::BadData(reason) => doubt(*reason),
         Verdict::UnexplainedQueue => {
             "Requests wait, but not for seats, KV cache or prefill. LoRA slots, KV transfers and grammars also \
              hold requests back; `diagnose -v` shows what each rule saw."

@@ -93,7 +93,7 @@ fn details(round: &Round) -> Vec<String> {
 fn summary(round: &Round) -> Option<String> {
     match &round.diagnosis.verdict {
         Verdict::Found(found) => Some(diagnosis::evidence(found)),
-        Verdict::Doubtful(DataProblem::Idle) => None,
+        Verdict::BadData(DataProblem::Idle) => None,
         _ => status::reason(round),
     }
 }

@@ -60,7 +60,7 @@ impl Round {
     pub fn status(&self) -> Status {
         match &self.diagnosis.verdict {
             _ if self.diagnosis.has_bottleneck() => Status::Bottleneck,
-            Verdict::Doubtful(DataProblem::Idle) => Status::Idle,
+            Verdict::BadData(DataProblem::Idle) => Status::Idle,
             Verdict::NoFault if self.gap.is_none() => Status::Healthy,
             Verdict::Found(_) if self.gap.is_none() => Status::Tuning,
             _ => Status::Inconclusive,
@@ -75,7 +75,7 @@ impl Round {
         // Requests that still wait at the end are not yet in the latency histograms.
         let ends_badly = matches!(
             self.diagnosis.verdict,
-            Verdict::LateQueue(_) | Verdict::Doubtful(DataProblem::NoProgress)
+            Verdict::LateQueue(_) | Verdict::BadData(DataProblem::NoProgress)
         ) || cause.and_then(|found| found.during).is_some_and(|spell| spell.is_ongoing());
         match (&self.gap, self.status()) {
             (Some(gap @ (EvidenceGap::ServerGone | EvidenceGap::NotInBaseline)), _) => {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::exposition;
 use crate::sample::GpuReading;
 use crate::units::{Bytes, Celsius, Joules, Megahertz, Watts};
+use crate::{engine, exposition};
 
 /// DCGM marks a missing reading with a number just under 2^31, or with one from 2^47 on.
 /// Real bytes and hertz lie between the two.
@@ -86,7 +86,7 @@ pub struct DcgmLabels {
     pub index: Option<String>,
     pub pod: Option<String>,
     /// In the name of the pod or of its container.
-    pub mention_vllm: bool,
+    pub mention_an_engine: bool,
 }
 
 struct Entry {
@@ -129,10 +129,9 @@ fn entries(body: &str) -> BTreeMap<String, Entry> {
             labels: DcgmLabels {
                 index: label("gpu").map(String::from),
                 pod: label("pod").map(String::from),
-                mention_vllm: ["pod", "container"]
-                    .into_iter()
-                    .filter_map(label)
-                    .any(|name| name.contains("vllm")),
+                mention_an_engine: ["pod", "container"].into_iter().filter_map(label).any(|name| {
+                    engine::KINDS.iter().any(|kind| name.contains(&kind.spelling().engine.to_lowercase()))
+                }),
             },
             values: BTreeMap::new(),
         });

@@ -120,7 +120,7 @@ impl GpuTrackers {
         let mut devices: Vec<_> = self.0.values().collect();
         narrow(&mut devices, |device| expected.visible.is_some_and(|list| device.is_among(list)));
         narrow(&mut devices, |device| device.labels.pod.is_some());
-        narrow(&mut devices, |device| device.labels.mention_vllm);
+        narrow(&mut devices, |device| device.labels.mention_an_engine);
         narrow(&mut devices, GpuTracker::holds_a_model);
         let first = *devices.first()?;
         let alike = devices.iter().all(|device| device.latest.name == first.latest.name);
