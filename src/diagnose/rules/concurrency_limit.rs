@@ -7,16 +7,12 @@ use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Concurrency limit",
-    meaning: "{engine} runs at most `{seats}` requests at once. Every seat is taken and requests queue, \
-        although the KV cache has room for more. A step reads the weights once whatever its batch, so each \
-        empty place in it is throughput given away.",
-    fires: "In a quarter of the windows or more, requests wait while the running ones sit at the cap and the \
-        KV cache has room, and that wait is at least 5% of a request's life. It must be so by two standard \
-        errors, unless the queue is longer than chance arrivals make one. A cap that was not read shows as a \
-        plateau of running requests.",
-    remedy: "Raise `{seats}` to the demand plus a quarter, within what the KV pool holds, and the CUDA \
-        graphs with it where a full step would be past them. Throughput rises and the first token comes \
-        sooner; each stream gets slower, because the steps are larger.",
+    meaning: "Requests queue at the cap of `{seats}`, although the KV cache has room. A step reads the \
+        weights once whatever its batch, so a larger batch delivers more.",
+    fires: "In a quarter of the windows, requests wait at the cap for 5% of their latency, beyond what \
+        random arrivals explain. An unread cap shows as a plateau of running requests.",
+    remedy: "Raise `{seats}` to the demand plus 25%, as far as the KV cache allows. Throughput rises and the \
+        first token comes sooner, but each stream gets slower.",
     scope: Scope::Engine,
     check,
 };

@@ -7,12 +7,11 @@ use crate::words::{count, percent, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Close to the seat cap",
-    meaning: "Nothing is wrong yet. The running requests are close to `{seats}`, so the next few clients \
-        will queue, although the GPU has room for many more.",
-    fires: "In a quarter of the windows or more, four fifths of the seats are taken, no more waits than \
-        chance explains, and the KV pool would hold half as many requests again.",
-    remedy: "Double `{seats}` at the next planned restart, within what the KV pool holds. It changes nothing \
-        until the traffic grows.",
+    meaning: "The running requests are close to `{seats}`, so a few more clients would queue, although the \
+        GPU has room.",
+    fires: "In a quarter of the windows, 80% of the cap is used with no lasting queue, and the KV cache \
+        would hold 50% more.",
+    remedy: "Double `{seats}` at the next planned restart, as far as the KV cache allows.",
     scope: Scope::Engine,
     check,
 };

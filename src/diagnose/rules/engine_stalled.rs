@@ -9,15 +9,12 @@ use crate::words::{counted, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "The engine makes no progress",
-    meaning: "Requests are in flight and nothing happens to them: no token comes out and the KV cache does \
-        not grow, as it would under a long prompt. The engine hangs, or was put to sleep. Its API server \
-        goes on answering, so a health check may not notice.",
-    fires: "For 15 s or more on end, requests are in flight while the token counters stand still and the KV \
-        cache does not grow. Or stalls of over 7.5 s each add up to 15 s, and to 5% of the time. Or the \
-        measurement ends with requests in flight at an engine that says it is asleep.",
-    remedy: "No flag helps. Wake a sleeping engine with `POST {wake_path}`. For a hang, read the log and keep a \
-        `py-spy dump` of the engine's process, then restart. A first request after a start can wait this \
-        long for kernels to compile.",
+    meaning: "Requests are in flight, but no token comes out and the KV cache does not grow. The engine \
+        hangs or is asleep. Its API server still answers, so a health check may pass.",
+    fires: "A stall lasts 15 s. Or stalls of over 7.5 s add up to 15 s and 5% of the time. Or a sleeping \
+        engine holds requests at the end.",
+    remedy: "Wake it with `POST {wake_path}`. For a hang, keep the log and a `py-spy dump` of the engine, \
+        then restart. A first request can wait this long for kernels to compile.",
     scope: Scope::Engine,
     check,
 };

@@ -11,15 +11,12 @@ use crate::words::{count, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "Requests fail",
-    meaning: "Clients get errors in place of answers. Failures are fast and take no seat, so every other \
-        figure can look healthy. {engine}'s metrics give only their class; its log gives the reason.",
-    fires: "Three requests or more fail, and they are 5% of all that end, in the whole fleet or in a replica \
-        that fails more than chance explains beside the others. Or most fail, for 30 s on end or until the \
-        measurement ends. Requests that {engine} refuses as faulty (4xx) count from a quarter. Those that a \
-        queue limit turns away count only while there is no queue: with one, whatever holds the queue up is \
-        the cause.",
-    remedy: "Read {engine}'s log. A 4xx is most often a prompt over `{max_context}`, a wrong model name or a \
-        wrong key. A queue limit counts running requests too, so it belongs above `{seats}`.",
+    meaning: "Clients get errors. Failures are fast, so every other figure can look healthy.",
+    fires: "At least three requests and 5% fail, in the fleet or in one replica that stands out. Or most \
+        fail for 30 s, or at the end. 4xx replies count from 25%, and rejections by a queue limit only while \
+        there is no queue.",
+    remedy: "Read {engine}'s log. A 4xx is usually a prompt over `{max_context}`, or a wrong model name or \
+        key. A queue limit counts running requests too, so set it above `{seats}`.",
     scope: Scope::Replica,
     check,
 };

@@ -8,16 +8,13 @@ use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU is throttled",
-    meaning: "The GPU runs far under its rated clock although it draws less power than it may: it is too \
-        hot, its power supply is braking it, its clock is locked, or it is stuck in a low-power state. One \
-        slow GPU slows its whole tensor-parallel group. A low clock at the power cap is normal, and so is \
-        heat at full clock.",
-    fires: "While it is busy, the slowest GPU runs under 70% of its rated clock and under 90% of its power \
-        cap, and, where the model is known, the steps take longer than on a well-run server: by a quarter, \
-        unless the driver gives a reason.",
-    remedy: "No {engine} flag helps. `nvidia-smi -q -d PERFORMANCE` names the reason. Mend the cooling or \
-        the power supply, undo a lock with `nvidia-smi -rgc`, or move the server. A stuck state can outlast \
-        a reboot and need the power cut.",
+    meaning: "Heat, the power supply, a clock lock or a stuck low-power state holds the GPU far under its \
+        rated clock. That slows its whole tensor-parallel group. A low clock at the power cap is normal, and \
+        so is heat at full clock.",
+    fires: "A busy GPU is under 70% of its rated clock and 90% of its power cap. If the model is known, \
+        steps must also be slow: by 25%, unless the driver gives a reason.",
+    remedy: "`nvidia-smi -q -d PERFORMANCE` names the reason. Repair the cooling or power supply, undo a \
+        lock with `nvidia-smi -rgc`, or move the server. A stuck state may need a power cycle.",
     scope: Scope::Replica,
     check,
 };

@@ -11,17 +11,13 @@ use crate::words::{count, counted, duration, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU waits for the host",
-    meaning: "The CPU is the limit. Without CUDA graphs, Python launches every kernel by itself; a \
-        container's CPU quota stops the engine whenever other threads have spent it; or one API server \
-        process cannot tokenize, decode images and stream as fast as requests come. That last queue is in no \
-        gauge. Eager mode on a slow GPU costs nothing, and is then no finding.",
-    fires: "While requests run, the GPU is idle for 15% of the time with CUDA graphs off or a CPU quota that \
-        runs out, or, in three readings or more, for a third with neither. With no GPU reading, the quota \
-        runs out in half of its periods. Or requests spend a quarter of their life, and 100 ms or more, \
-        outside the scheduler.",
-    remedy: "Remove `{eager}` or `{no_optimization}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it, \
-        as libraries size their thread pools from the host. For a full API server, raise `{api_servers}`, \
-        {api_servers_condition}.",
+    meaning: "The CPU is the limit: CUDA graphs are off, a CPU quota stops the engine, or the API server \
+        cannot keep up. Eager mode that costs nothing is no fault.",
+    fires: "While requests run, the GPU idles 15% of the time with graphs off or a spent quota, or a third \
+        with neither. With no GPU reading, the quota runs out in half of its periods. Or requests spend 25% \
+        of their latency, and 100 ms, in the API server.",
+    remedy: "Remove `{eager}` or `{no_optimization}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it. \
+        Or raise `{api_servers}`, {api_servers_condition}.",
     scope: Scope::Server,
     check,
 };

@@ -7,13 +7,12 @@ use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Idle between bursts",
-    meaning: "The server is busy, then empty, for seconds at a time: its clients start and pause together, \
-        or agents wait on their tools. An average hides this. Each burst queues at its start, and the GPU is \
-        paid for in the gaps.",
-    fires: "The server is empty for a tenth of the time or more, in gaps of 2 s or longer between spells of \
-        work, and at least twice as often as it would be if the same requests came independently.",
-    remedy: "No {engine} flag helps. Let each client go on by itself in place of waiting for the whole \
-        batch, or run a second group of clients in the gaps. `--spans` shows which tool they wait for.",
+    meaning: "The server is busy, then empty, for seconds at a time: clients start and pause together, or \
+        agents wait for tools.",
+    fires: "It is empty for 10% of the time, in gaps of 2 s or more, and twice as often as with independent \
+        requests.",
+    remedy: "Let each client go on without waiting for the others, or run more clients in the gaps. \
+        `--spans` shows which tool they wait for.",
     scope: Scope::Server,
     check,
 };

@@ -9,14 +9,13 @@ use crate::words::{counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "The link between the GPUs is the limit",
-    meaning: "Tensor parallelism sums every layer's results across the GPUs, twice. Over PCIe, or with a \
-        small model on many GPUs, that takes longer than the split saves. A GPU that waits in all-reduce \
-        counts as busy, so utilisation does not show it.",
-    fires: "All-reduce takes a quarter of the GPUs' time by the calibrated step model, fewer GPUs would hold \
-        the model, and the same GPUs as smaller replicas are forecast to deliver over 5% more.",
-    remedy: "Lower `{tensor_parallel}` and raise `{data_parallel}` by the same factor. Context parallelism \
-        shrinks with it. Each replica keeps its own weights, which leaves less KV cache. For a model with \
-        experts start separate servers, as data parallelism still spreads the experts over all the GPUs.",
+    meaning: "Tensor parallelism's all-reduce takes longer than the split saves, as over PCIe or with a \
+        small model. Utilization does not show it, since a waiting GPU counts as busy.",
+    fires: "By the calibrated step model, all-reduce takes 25% of the GPUs' time, and smaller replicas on \
+        the same GPUs would deliver over 5% more.",
+    remedy: "Lower `{tensor_parallel}` and raise `{data_parallel}` by the same factor, which leaves less KV \
+        cache. For a model with experts start separate servers, as data parallelism still spreads the \
+        experts.",
     scope: Scope::Server,
     check,
 };

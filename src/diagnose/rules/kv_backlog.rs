@@ -5,14 +5,12 @@ use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Queue for KV cache",
-    meaning: "Requests wait because the KV cache has no room for the next prompt. From 0.19 {engine} admits \
-        a request only when its whole prompt fits, so with long prompts this happens well under 100% and \
-        with hardly any preemption.",
-    fires: "In a quarter of the windows or more, requests wait while the free KV cache is less than two mean \
-        prompts with any state that a request keeps, and that wait is at least 5% of a request's life, \
-        beyond chance as for `concurrency-limit`.",
-    remedy: "The same as for `kv-pressure`: give the pool the GPU's unused memory, then halve the cache with \
-        `{kv_type} fp8` or the weights with `{quantization} fp8`.",
+    meaning: "Requests wait because the next prompt does not fit the KV cache. From 0.19 {engine} admits \
+        only whole prompts, so this can happen well under 100% and without preemptions.",
+    fires: "As `concurrency-limit`, while the free KV cache is less than two mean prompts and their \
+        recurrent state.",
+    remedy: "Give the cache the GPU's unused memory. Then use `{kv_type} fp8` or `{quantization} fp8`, which \
+        can cost accuracy.",
     scope: Scope::Engine,
     check,
 };

@@ -6,13 +6,10 @@ use crate::words::percent;
 
 pub const RULE: Rule = Rule {
     title: "KV cache held by no request",
-    meaning: "Cached blocks that no request holds count as free, so an engine with nothing in flight reads \
-        0%. This one does not: blocks stayed pinned after their request ended. They are lost to every later \
-        request and to the prefix cache.",
-    fires: "Three scrapes or more find no request in flight, and the latest three all find a quarter of the \
-        KV cache or more in use.",
-    remedy: "No flag helps. A restart frees the blocks. If they leak again, suspect a KV connector or a \
-        patched build first, and report it with the version.",
+    meaning: "KV cache blocks stay in use after their requests end, so later requests and the prefix cache \
+        have less.",
+    fires: "The last three scrapes with no request in flight find 25% of the KV cache in use.",
+    remedy: "Restart. If it leaks again, suspect a KV connector or a patched build.",
     scope: Scope::Engine,
     check,
 };

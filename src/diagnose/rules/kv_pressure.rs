@@ -7,15 +7,11 @@ use crate::words::{count, counted, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "KV cache pressure",
-    meaning: "The KV cache is full, so {engine} throws running requests out to let others grow. A preempted \
-        request stops streaming, loses its cache and is computed again. A cache that is merely full is no \
-        fault; only the preemptions are.",
-    fires: "Requests are preempted in a quarter of the windows or more, at least once for every 100 \
-        requests.",
-    remedy: "Give the pool the GPU's unused memory first, which is free. Then halve the cache with \
-        `{kv_type} fp8` or the weights with `{quantization} fp8`, whichever is forecast to gain more; both \
-        can cost some accuracy. A lower `{max_context}` frees nothing, because blocks are taken only as \
-        tokens are computed. Fewer seats stop the preemptions but deliver less.",
+    meaning: "The KV cache is full, so {engine} preempts running requests and computes them again later. A \
+        full cache with no preemptions is no fault.",
+    fires: "At least 1 request in 100 is preempted, in a quarter of the windows.",
+    remedy: "Give the cache the GPU's unused memory. Then use `{kv_type} fp8` or `{quantization} fp8`, which \
+        can cost accuracy. A lower `{max_context}` frees nothing, and a lower `{seats}` delivers less.",
     scope: Scope::Engine,
     check,
 };

@@ -6,12 +6,11 @@ use crate::words::{count, counted};
 
 pub const RULE: Rule = Rule {
     title: "Queue for LoRA slots",
-    meaning: "A batch holds at most `{lora_slots}` different adapters, and by default one. Requests for any \
-        other adapter wait, however many seats and however much KV cache are free.",
-    fires: "In a quarter of the windows or more, requests wait with seats and KV cache free while they ask \
-        for more adapters than there are slots, and that wait is at least 5% of a request's life.",
-    remedy: "Raise `{lora_slots}` to the number of adapters in use at once. Each slot takes an adapter's \
-        worth of GPU memory from the KV cache.",
+    meaning: "A batch holds at most `{lora_slots}` adapters, by default one. Requests for other adapters \
+        wait.",
+    fires: "In a quarter of the windows, more adapters are asked for than there are slots, and requests wait \
+        for 5% of their latency with room in the batch and the KV cache.",
+    remedy: "Raise `{lora_slots}` to the adapters in use at once. Each slot takes memory from the KV cache.",
     scope: Scope::Engine,
     check,
 };

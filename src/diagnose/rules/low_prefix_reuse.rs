@@ -9,18 +9,13 @@ use crate::words::percent;
 
 pub const RULE: Rule = Rule {
     title: "Prompts are computed again",
-    meaning: "Much of the time goes to prompts that start as earlier ones did: a system prompt, tool \
-        definitions, the conversation so far. Either prefix caching is off, and then {engine} does not count \
-        what they share, so the gain cannot be known in advance. Or their blocks are evicted before the next \
-        turn comes, which KV usage does not show, as cached blocks count as free. A hit rate that was always \
-        low only means that the prompts are unique, and that is no fault.",
-    fires: "With caching off: `prefill-bound` fires, or prefill takes a third of the time between tokens. \
-        With caching on: prefill takes a third of a request's life, and either the hit rate has fallen to \
-        under half of what it was since the start while the cache turns over within five minutes, or \
-        `{kv_metrics}` shows blocks evicted about as soon as others are reused.",
-    remedy: "Add `{prefix_caching}`, which costs nothing when prompts share nothing. Against eviction, \
-        enlarge the KV cache, add a tier in host memory with `{kv_offload}`, or route each conversation to \
-        the same replica.",
+    meaning: "Shared prefixes are computed again, because prefix caching is off or blocks are evicted before \
+        the next turn. KV usage does not show eviction. A hit rate that was always low is no fault.",
+    fires: "Caching is off, and `prefill-bound` fires or prefill takes a third of the time between tokens. \
+        Or it is on, prefill takes a third of the latency, and either hits have halved while the cache turns \
+        over within 5 minutes, or `{kv_metrics}` shows early eviction.",
+    remedy: "Add `{prefix_caching}`, which is free. Against eviction, enlarge the KV cache, add \
+        `{kv_offload}`, or route each conversation to one replica.",
     scope: Scope::Engine,
     check,
 };

@@ -8,11 +8,10 @@ use crate::words::duration;
 
 pub const RULE: Rule = Rule {
     title: "A target is missed",
-    meaning: "No other cause is found, and the server still misses a `--slo`. It has more load, or a slower \
-        GPU, than the target allows.",
+    meaning: "The server has more load, or a slower GPU, than a `--slo` allows.",
     fires: "A target is missed, and no other bottleneck is found.",
-    remedy: "For a latency, give each replica less load or use a faster GPU; `profile forecast` tries a flag \
-        before you restart. A throughput or a cost may be set by the traffic and not by the server.",
+    remedy: "For latency, lower each replica's load or use a faster GPU. Throughput and cost may depend on \
+        the traffic alone.",
     scope: Scope::Server,
     check,
 };

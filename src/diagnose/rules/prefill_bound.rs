@@ -9,17 +9,14 @@ use crate::words::{count, counted, percent, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Prefill bound",
-    meaning: "Prompts take most of the GPU's time, or all of each step's token budget. Requests queue behind \
-        them, and those already streaming stall at every step that carries a prompt. More KV cache or more \
-        seats change nothing.",
-    fires: "Prompts take half of the time or more, and as much of the time between other requests' tokens. \
-        Or requests wait, in a quarter of the windows or more, with seats and KV cache free while the steps \
-        are filled with prompts. Or, for a quarter of the time, one long prompt fills the steps for 5 s or \
-        more while others wait or stall.",
-    remedy: "Where one long prompt holds the others up, `{prefill_chunk}` cuts it into smaller pieces. Where \
-        the budget is spent on steps too small to keep the GPU busy, raise `{token_budget}`. Where the \
-        arithmetic itself is the limit, `{quantization} fp8` speeds it up on GPUs with fp8 units. Otherwise \
-        shorten the prompts, put their shared part first, or add a replica.",
+    meaning: "Prompts take most of the GPU's time, or each step's whole token budget. New requests queue and \
+        streams stall. More KV cache or a larger batch does not help.",
+    fires: "Prompts take half of the time, and half of the time between tokens. Or requests wait behind full \
+        steps in a quarter of the windows. Or for a quarter of the time, prompts of 5 s or more delay the \
+        others.",
+    remedy: "Cut a long prompt up with `{prefill_chunk}`, raise a small `{token_budget}`, or use \
+        `{quantization} fp8` on a GPU with fp8 units. Otherwise shorten the prompts, put their shared part \
+        first, or add a replica.",
     scope: Scope::Engine,
     check,
 };

@@ -3,11 +3,9 @@ use crate::diagnose::evidence::Evidence;
 
 pub const RULE: Rule = Rule {
     title: "Worse than before",
-    meaning: "Under like traffic the server does worse than in the round before or in the `--baseline`, and \
-        no other cause is found. Something changed that the metrics do not show as a fault.",
-    fires: "The comparison's verdict is worse or mixed, and no other bottleneck is found.",
-    remedy: "Undo what changed: a flag, {engine}'s version, the model or the machine. `profile trace` on a \
-        trace of each run shows which kernels got slower.",
+    meaning: "Under the same traffic, the server does worse than in the last round or the `--baseline`.",
+    fires: "The comparison is `worse` or `mixed`, and no other bottleneck is found.",
+    remedy: "Undo what changed. `profile trace` on each run shows which kernels got slower.",
     scope: Scope::Server,
     check,
 };

@@ -6,13 +6,11 @@ use crate::words::{count, counted, percent};
 
 pub const RULE: Rule = Rule {
     title: "Uneven replicas",
-    meaning: "Requests queue at one engine while another has room for them. Its seats or KV cache look like \
-        the limit, but the fault is in the routing: sticky sessions, a pinned data-parallel rank, or a \
-        balancer that spreads connections and not requests.",
-    fires: "In a quarter of the windows or more, requests wait at one engine, for at least 5% of their life, \
-        and the engines that hold fewer than chance would explain have room for half of them or more.",
-    remedy: "No {engine} flag helps. Route by the fewest requests in flight, and make sure that clients do \
-        not pin `{rank_header}` or keep a few long connections through a layer 4 balancer.",
+    meaning: "Requests queue at one engine while another has room. The fault is in the routing.",
+    fires: "In a quarter of the windows, requests wait at one engine for 5% of their latency, and clearly \
+        emptier engines have room for half of them.",
+    remedy: "Route by the fewest requests in flight. Look for sticky sessions, a pinned `{rank_header}`, or \
+        a few long connections through a layer 4 balancer.",
     scope: Scope::Engine,
     check,
 };

@@ -5,12 +5,10 @@ use crate::serving::{Change, SlowKernel};
 
 pub const RULE: Rule = Rule {
     title: "A flag forces a slow kernel",
-    meaning: "{engine} reads a checkpoint's quantization from its config and picks the fastest kernel for \
-        it. Naming {slow_quantizations}, with `{quantization}` overrules that and rules out Marlin, which is \
-        several times as fast.",
-    fires: "The log says that the flag rules Marlin out, or the flag is set in such a version on a GPU that \
-        has Marlin, and the steps take half as long again as on a well-run server. With no GPU or model to \
-        go by, the log's line is enough.",
+    meaning: "`{quantization}` with {slow_quantizations}, rules out the Marlin kernel, which is several \
+        times as fast.",
+    fires: "The log says so, or the flag is set on a GPU that has Marlin, and steps take 1.5 times as long \
+        as expected. If the GPU or model is unknown, the log is enough.",
     remedy: "Remove `{quantization}`. The weights stay as they are.",
     scope: Scope::Server,
     check,

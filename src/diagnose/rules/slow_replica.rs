@@ -9,16 +9,12 @@ use crate::words::{count, duration, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "One replica is slow",
-    meaning: "A replica's steps take far longer than those of its twins, and its load does not explain that. \
-        The replicas have the same model and flags, so the fault is in its machine: a throttled or failing \
-        GPU, a slow link, or a neighbour that takes its GPU or CPU. The fleet's means hide it, but every \
-        request that is routed there is slow.",
-    fires: "Its steps take half as long again as another replica's, also after allowing for its batch, \
-        context and prompts, in a quarter of the windows or for 30 s on end. Where the GPU or the model is \
-        not known, twice as long.",
-    remedy: "No {engine} flag helps. Take it out of the rotation. On its host, look at `nvidia-smi -q -d \
-        PERFORMANCE`, at other processes on its GPUs, and at its CPU quota. `--gpu-url` shows a throttled \
-        GPU.",
+    meaning: "One replica's steps are far slower than the others', with the same model and flags. The fault \
+        is in its GPU, its link, or a neighbour on its host.",
+    fires: "Allowing for its load, its steps take 1.5 times as long (twice, if the GPU or model is unknown), \
+        in a quarter of the windows or for 30 s.",
+    remedy: "Take it out of rotation. Check its clocks (`--gpu-url` shows them), its CPU quota, and other \
+        processes on its GPUs.",
     scope: Scope::Engine,
     check,
 };

@@ -9,13 +9,11 @@ use crate::words::{count, percent};
 
 pub const RULE: Rule = Rule {
     title: "Speculation costs more than it saves",
-    meaning: "Each step proposes and verifies draft tokens. That is nearly free while the GPU waits for \
-        memory, and full price once a batch fills it with arithmetic, or when the drafter is slow. Here the \
-        longer steps outweigh the accepted drafts. The acceptance rate alone does not tell: it can be high \
-        and still lose.",
-    fires: "By the step model, calibrated on this server, a token takes over 5% longer than it would with no \
-        drafts, and still longer when the model errs by a standard deviation.",
-    remedy: "Remove `{speculation}`. It may pay again at a smaller batch or on more repetitive text.",
+    meaning: "Proposing and verifying drafts takes more time than the accepted ones save. That happens with \
+        a large batch or a slow drafter, even at a high acceptance rate.",
+    fires: "By the calibrated step model, a token takes over 5% longer than without drafts, beyond the \
+        model's uncertainty.",
+    remedy: "Remove `{speculation}`. It may help again at a smaller batch or on repetitive text.",
     scope: Scope::Engine,
     check,
 };

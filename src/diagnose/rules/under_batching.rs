@@ -5,14 +5,12 @@ use crate::words::{count, counted, rounded};
 
 pub const RULE: Rule = Rule {
     title: "Room for more traffic",
-    meaning: "Nothing is broken: the server answers all that it is sent, and could answer much more. A step \
-        reads all the weights whether it serves two requests or two hundred, so each token costs more than \
-        it needs to.",
-    fires: "Nothing waits, and the largest batch that the KV pool holds would at least double the \
-        throughput, or add a quarter where exactly 100 requests are in flight.",
-    remedy: "No {engine} flag helps. Send more requests at once, merge replicas, or use a smaller GPU. If \
-        the running requests sit flat at 100, the client's connection pool is the limit: that is the default \
-        of aiohttp and httpx.",
+    meaning: "The server could answer much more than it is sent. A step reads all the weights whatever its \
+        batch, so each token costs more than it needs to.",
+    fires: "Nothing waits, and the largest batch that fits would double the throughput, or add 25% where \
+        exactly 100 requests are in flight.",
+    remedy: "Send more requests at once, merge replicas, or use a smaller GPU. Exactly 100 in flight is the \
+        default connection limit of aiohttp and httpx.",
     scope: Scope::Engine,
     check,
 };

@@ -9,14 +9,12 @@ use crate::words::{counted, gib, percent};
 
 pub const RULE: Rule = Rule {
     title: "Weights crowd out the KV cache",
-    meaning: "The model barely fits its GPUs. Either the weights leave so little memory that requests wait \
-        for KV cache, or part of them is kept in host memory and crosses the bus at every step. A model that \
-        does not fit at all never starts; `profile ceiling` says how many GPUs it needs.",
-    fires: "`kv-pressure` or `kv-backlog` fires while the weights take over four fifths of GPU memory, or \
-        requests run with `{weight_offload}` set.",
-    remedy: "Halve the weights with `{quantization} fp8`, which here frees several times the present pool \
-        and can cost some accuracy. Otherwise serve a smaller checkpoint, or spread the model over more \
-        GPUs.",
+    meaning: "The weights leave so little memory that requests wait for KV cache, or some are in host memory \
+        and cross the bus at every step.",
+    fires: "`kv-pressure` or `kv-backlog` fires and the weights take over 80% of GPU memory. Or \
+        `{weight_offload}` is set.",
+    remedy: "Halve the weights with `{quantization} fp8`, which can cost accuracy. Or use a smaller \
+        checkpoint or more GPUs; `profile ceiling` says how many.",
     scope: Scope::Engine,
     check,
 };
