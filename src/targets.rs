@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::observe::Observation;
-use crate::observe::histogram::QuantileBounds;
+use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::traffic::TrafficPattern;
 use crate::serving::Latency;
 use crate::words;
@@ -17,19 +17,10 @@ const EXAMPLES: &str =
 /// One `--slo`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
-    pub subject: TargetMetric,
+    pub subject: Figure,
     /// In seconds, tokens per second or dollars per million tokens.
     pub limit: f64,
     text: String,
-}
-
-/// The quantity that a target limits.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TargetMetric {
-    Mean(Latency),
-    Quantile(Latency, f64),
-    Throughput,
-    Cost,
 }
 
 /// Whether a target was met.
@@ -45,8 +36,7 @@ pub enum TargetOutcome {
 /// The measured value that a target is compared with.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetReading {
-    Value(f64),
-    Bucket(QuantileBounds),
+    Read(FigureValue),
     /// The requests that will miss it are still waiting, and in no histogram yet.
     GrowingQueue,
     Unread,
@@ -56,7 +46,7 @@ pub enum TargetReading {
 #[derive(Clone, Debug)]
 pub struct TargetResult {
     pub target: Target,
-    pub basis: TargetReading,
+    pub reading: TargetReading,
     pub outcome: TargetOutcome,
 }
 
@@ -78,43 +68,28 @@ impl Target {
     }
 
     pub fn judge(&self, observation: &Observation) -> TargetResult {
-        let basis = self.basis(observation);
-        let outcome = match basis {
-            _ if observation.data_problem().is_some() => TargetOutcome::Inconclusive,
-            TargetReading::Value(value) if self.is_met_by(value) => TargetOutcome::Met,
-            TargetReading::Bucket(bounds) if bounds.high.0 <= self.limit => TargetOutcome::Met,
-            TargetReading::Bucket(bounds) if bounds.low.0 < self.limit => TargetOutcome::Inconclusive,
-            TargetReading::Value(_) | TargetReading::Bucket(_) | TargetReading::GrowingQueue => {
-                TargetOutcome::Missed
-            }
-            TargetReading::Unread => TargetOutcome::Inconclusive,
+        use {FigureValue::*, TargetOutcome::*, TargetReading::*};
+        let is_overloaded =
+            observation.traffic.is_some_and(|traffic| traffic.kind == TrafficPattern::Overload);
+        let includes_queue = matches!(self.subject, Figure::Mean(of) | Figure::Quantile(of, _) if of != Latency::BetweenTokens);
+        let reading = if is_overloaded && includes_queue {
+            GrowingQueue
+        } else {
+            self.subject.read(&observation.measured).map_or(Unread, Read)
         };
-        TargetResult { target: self.clone(), basis, outcome }
+        let outcome = match reading {
+            _ if observation.data_problem().is_some() => Inconclusive,
+            Read(Estimate(estimate)) if self.is_met_by(estimate.value) => Met,
+            Read(Bucket(bounds)) if bounds.high.0 <= self.limit => Met,
+            Read(Bucket(bounds)) if bounds.low.0 < self.limit => Inconclusive,
+            Read(_) | GrowingQueue => Missed,
+            Unread => Inconclusive,
+        };
+        TargetResult { target: self.clone(), reading, outcome }
     }
 
     pub fn is_met_by(&self, value: f64) -> bool {
-        if self.subject == TargetMetric::Throughput { value >= self.limit } else { value <= self.limit }
-    }
-
-    fn basis(&self, observation: &Observation) -> TargetReading {
-        let measured = &observation.measured;
-        let overloaded = observation.traffic.is_some_and(|traffic| traffic.kind == TrafficPattern::Overload);
-        let estimate = match self.subject {
-            TargetMetric::Mean(latency) | TargetMetric::Quantile(latency, _)
-                if overloaded && latency != Latency::BetweenTokens =>
-            {
-                return TargetReading::GrowingQueue;
-            }
-            TargetMetric::Quantile(latency, share) => {
-                return measured
-                    .quantile(latency, share)
-                    .map_or(TargetReading::Unread, TargetReading::Bucket);
-            }
-            TargetMetric::Mean(latency) => measured.mean(latency),
-            TargetMetric::Throughput => measured.throughput,
-            TargetMetric::Cost => measured.dollars_per_million_tokens,
-        };
-        estimate.map_or(TargetReading::Unread, |estimate| TargetReading::Value(estimate.value))
+        if self.subject == Figure::Throughput { value >= self.limit } else { value <= self.limit }
     }
 }
 
@@ -129,12 +104,12 @@ impl FromStr for Target {
             Some(_) => format!("say which {name}: {name}.mean, {name}.p50, {name}.p95 or {name}.p99"),
             None => EXAMPLES.into(),
         })?;
-        let sign = if subject == TargetMetric::Throughput { '>' } else { '<' };
+        let sign = if subject == Figure::Throughput { '>' } else { '<' };
         let amount = rest.strip_prefix(sign).ok_or_else(|| format!("a target for {name} takes {sign}"))?;
         let amount = &words::ungrouped(amount.trim_start_matches('='))?;
         let limit = match subject {
-            TargetMetric::Throughput => amount.trim_end_matches("tok/s").parse().ok(),
-            TargetMetric::Cost => amount.trim_start_matches('$').parse().ok(),
+            Figure::Throughput => amount.trim_end_matches("tok/s").parse().ok(),
+            Figure::Cost => amount.trim_start_matches('$').parse().ok(),
             _ if amount.parse::<f64>().is_ok() => {
                 return Err(format!("give the unit: {amount}ms or {amount}s"));
             }
@@ -154,14 +129,14 @@ fn latency(name: &str) -> Option<Latency> {
     }
 }
 
-fn subject(name: &str) -> Option<TargetMetric> {
+fn subject(name: &str) -> Option<Figure> {
     Some(match name.split_once('.').unwrap_or((name, "")) {
-        ("throughput", "") => TargetMetric::Throughput,
-        ("cost", "") => TargetMetric::Cost,
-        (name, "mean") => TargetMetric::Mean(latency(name)?),
-        (name, "p50") => TargetMetric::Quantile(latency(name)?, 0.5),
-        (name, "p95") => TargetMetric::Quantile(latency(name)?, 0.95),
-        (name, "p99") => TargetMetric::Quantile(latency(name)?, 0.99),
+        ("throughput", "") => Figure::Throughput,
+        ("cost", "") => Figure::Cost,
+        (name, "mean") => Figure::Mean(latency(name)?),
+        (name, "p50") => Figure::Quantile(latency(name)?, 0.5),
+        (name, "p95") => Figure::Quantile(latency(name)?, 0.95),
+        (name, "p99") => Figure::Quantile(latency(name)?, 0.99),
         _ => return None,
     })
 }
@@ -179,10 +154,10 @@ mod tests {
     #[test]
     fn targets_are_read_as_people_type_them() {
         let read = |text: &str| text.parse::<Target>().map(|target| (target.subject, target.limit));
-        assert_eq!(read("ttft.p95<500ms"), Ok((TargetMetric::Quantile(Latency::FirstToken, 0.95), 0.5)));
-        assert_eq!(read("E2E.mean <= 1.5s"), Ok((TargetMetric::Mean(Latency::EndToEnd), 1.5)));
-        assert_eq!(read("throughput>1000"), Ok((TargetMetric::Throughput, 1000.0)));
-        assert_eq!(read("cost<$0.50"), Ok((TargetMetric::Cost, 0.5)));
+        assert_eq!(read("ttft.p95<500ms"), Ok((Figure::Quantile(Latency::FirstToken, 0.95), 0.5)));
+        assert_eq!(read("E2E.mean <= 1.5s"), Ok((Figure::Mean(Latency::EndToEnd), 1.5)));
+        assert_eq!(read("throughput>1000"), Ok((Figure::Throughput, 1000.0)));
+        assert_eq!(read("cost<$0.50"), Ok((Figure::Cost, 0.5)));
         assert_eq!(read("itl.p99<30"), Err("give the unit: 30ms or 30s".into()));
         assert_eq!(read("throughput<5"), Err("a target for throughput takes >".into()));
         assert!(read("ttft<1s").unwrap_err().starts_with("say which ttft: ttft.mean"));

@@ -1,16 +1,17 @@
 //! What changed between two measurements, and whether the change can be credited to the server.
 
 mod differences;
-pub mod lines;
+pub mod figures;
 mod noise;
 pub mod traffic;
 
 use serde::Serialize;
 
 pub use self::differences::Difference;
-use self::lines::{Figure, FigureChange, Movement};
+use self::figures::{FigureChange, Movement};
 pub use self::traffic::Side;
 use self::traffic::TrafficShift;
+use crate::observe::figure::Figure;
 use crate::observe::{DataProblem, Observation};
 use crate::serving::{Latency, ShellCommand};
 use crate::targets::{Target, TargetOutcome};
@@ -19,7 +20,7 @@ use crate::targets::{Target, TargetOutcome};
 #[derive(Clone, Debug)]
 pub struct Delta {
     pub verdict: DeltaVerdict,
-    pub lines: Vec<FigureChange>,
+    pub figures: Vec<FigureChange>,
     pub settings: Vec<Difference>,
     /// Whether both runs' flags were read in full, so that no listed change means no change.
     pub settings_complete: bool,
@@ -57,12 +58,10 @@ impl DeltaVerdict {
 }
 
 pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) -> Delta {
-    let doubt = |side, observation: &Observation| {
-        observation.data_problem().map(|doubt| Confounder::DataProblem(side, doubt))
-    };
-    let confounder = (doubt(Side::Before, before).or(doubt(Side::After, after)))
+    let problem = |side, run: &Observation| Some(Confounder::DataProblem(side, run.data_problem()?));
+    let confounder = (problem(Side::Before, before).or(problem(Side::After, after)))
         .or_else(|| traffic::shift(before, after).map(Confounder::Traffic));
-    let mut lines = lines::between(before, after);
+    let mut figures = figures::between(before, after);
     let breaks = |target: &&Target| {
         target.judge(before).outcome == TargetOutcome::Met
             && target.judge(after).outcome == TargetOutcome::Missed
@@ -71,31 +70,23 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
     let verdict = match confounder {
         Some(Confounder::DataProblem(..)) => DeltaVerdict::Inconclusive,
         Some(Confounder::Traffic(_)) => DeltaVerdict::TrafficChanged,
-        None => verdict(&lines, !broken.is_empty()),
+        None => verdict(&figures, !broken.is_empty()),
     };
     if confounder.is_some() {
-        lines.iter_mut().for_each(|line| line.movement = None);
+        figures.iter_mut().for_each(|change| change.movement = None);
     }
     let settings = differences::between(before, after);
-    Delta {
-        verdict,
-        lines,
-        settings_complete: before.setup.given_flags.is_some() && after.setup.given_flags.is_some(),
-        confounder,
-        broken,
-        rollback: before
-            .setup
-            .launch
-            .rollback_command(&before.setup, &after.setup)
-            .filter(|_| verdict.is_regression() && !settings.is_empty()),
-        settings,
-    }
+    let settings_complete = before.setup.given_flags.is_some() && after.setup.given_flags.is_some();
+    let rollback = (before.setup.launch.rollback_command(&before.setup, &after.setup))
+        .filter(|_| verdict.is_regression() && !settings.is_empty());
+    Delta { verdict, figures, settings, settings_complete, confounder, broken, rollback }
 }
 
-fn verdict(lines: &[FigureChange], broke_a_target: bool) -> DeltaVerdict {
-    let decisive =
-        |line: &&FigureChange| matches!(line.figure, Figure::Throughput | Figure::Mean(Latency::EndToEnd));
-    let moved = |way| lines.iter().filter(decisive).any(|line| line.movement == Some(way));
+fn verdict(figures: &[FigureChange], broke_a_target: bool) -> DeltaVerdict {
+    let decisive = |change: &&FigureChange| {
+        matches!(change.figure, Figure::Throughput | Figure::Mean(Latency::EndToEnd))
+    };
+    let moved = |way| figures.iter().filter(decisive).any(|change| change.movement == Some(way));
     match (moved(Movement::Better), moved(Movement::Worse)) {
         (false, true) => DeltaVerdict::Worse,
         (true, true) => DeltaVerdict::Mixed,

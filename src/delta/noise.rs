@@ -4,6 +4,7 @@
 //! the answers' lengths and above all the queue. So those are compared between the two runs.
 
 use crate::observe::Observation;
+use crate::observe::figure::Figure;
 use crate::observe::traffic::TrafficPattern;
 use crate::observe::window::Activity;
 use crate::serving::{Counter, Latency};
@@ -28,12 +29,21 @@ impl<'a> TrafficNoise<'a> {
         if rose { Self { low: before, high: after } } else { Self { low: after, high: before } }
     }
 
-    pub fn reversed(self) -> Self {
+    pub fn in_figure(self, figure: Figure) -> f64 {
+        match figure {
+            Figure::Throughput => self.in_throughput(),
+            Figure::Cost | Figure::Energy => self.reversed().in_throughput(),
+            Figure::Mean(Latency::EndToEnd) => self.in_end_to_end(),
+            _ => self.in_step_time(),
+        }
+    }
+
+    fn reversed(self) -> Self {
         Self { low: self.high, high: self.low }
     }
 
     /// Unless requests always waited, throughput can grow in proportion to the requests in flight.
-    pub fn in_throughput(self) -> f64 {
+    fn in_throughput(self) -> f64 {
         let total = &self.low.server.total;
         let was_full = total.queue.waiting.count() >= total.in_flight.count();
         if was_full { 1.0 } else { self.growth(|run| run.server.total.in_flight.mean()) }
@@ -41,7 +51,7 @@ impl<'a> TrafficNoise<'a> {
 
     /// A larger batch makes longer steps. While it takes under half of a step, they grow less than the
     /// throughput does. Beyond that, the runs' own seconds show by how much.
-    pub fn in_step_time(self) -> f64 {
+    fn in_step_time(self) -> f64 {
         if self.has_same_clients() {
             return 1.0;
         }
@@ -49,7 +59,7 @@ impl<'a> TrafficNoise<'a> {
         self.growth(|run| Some(run.measured.throughput?.value)).max(by_batch)
     }
 
-    pub fn in_end_to_end(self) -> f64 {
+    fn in_end_to_end(self) -> f64 {
         let length = |pick: fn(&Observation) -> Option<Estimate>| self.growth(|run| Some(pick(run)?.value));
         let lengths = length(|run| run.measured.output_tokens).max(length(|run| run.measured.prompt_tokens));
         let queue =

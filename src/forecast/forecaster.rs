@@ -9,10 +9,11 @@ use crate::model::efficiency::Factors;
 use crate::model::memory::Ledger;
 use crate::model::{Calibration, Prediction, Reference, predict};
 use crate::observe::Observation;
+use crate::observe::figure::Figure;
 use crate::observe::traffic::{Traffic, TrafficPattern};
 use crate::serving::{Counter, Demand, Edit, Latency, Workload};
 use crate::stats::{Estimate, NOISE_FLOOR, NOTABLE_WAIT};
-use crate::targets::{Target, TargetMetric};
+use crate::targets::Target;
 use crate::units::TokensPerSecond;
 
 /// What the server would deliver with other flags, under the traffic that was measured.
@@ -198,19 +199,16 @@ impl<'a> Forecaster<'a> {
                 Latency::EndToEnd => Some(state.first_token?.0 + streaming?),
             };
             match target.subject {
-                TargetMetric::Throughput => Some(measured.throughput?.value * faster),
-                TargetMetric::Cost => Some(measured.dollars_per_million_tokens?.value * more_gpus / faster),
-                TargetMetric::Mean(latency) => mean(latency),
-                TargetMetric::Quantile(Latency::BetweenTokens, share)
-                    if state.share_stalled > 1.0 - share =>
-                {
+                Figure::Throughput => Some(measured.throughput?.value * faster),
+                Figure::Cost => Some(measured.dollars_per_million_tokens?.value * more_gpus / faster),
+                Figure::Energy => None,
+                Figure::Mean(latency) => mean(latency),
+                Figure::Quantile(Latency::BetweenTokens, share) if state.share_stalled > 1.0 - share => {
                     Some(state.between_tokens_stalled.0 * slower)
                 }
-                TargetMetric::Quantile(Latency::BetweenTokens, _) => mean(Latency::BetweenTokens),
+                Figure::Quantile(Latency::BetweenTokens, _) => mean(Latency::BetweenTokens),
                 // An exponential tail, which is about the widest that lengths and waits have.
-                TargetMetric::Quantile(latency, share) => {
-                    Some(mean(latency)? * (-(1.0 - share).ln()).max(1.0))
-                }
+                Figure::Quantile(latency, share) => Some(mean(latency)? * (-(1.0 - share).ln()).max(1.0)),
             }
         };
         let missed: Vec<_> = self

@@ -2,8 +2,9 @@
 
 use super::forecaster::Forecaster;
 use crate::model::{Bound, solve};
+use crate::observe::figure::Figure;
 use crate::serving::Edit;
-use crate::targets::{Target, TargetMetric};
+use crate::targets::Target;
 
 /// Further than this from what was measured, the model is not trusted.
 const FURTHEST: f64 = 100.0;
@@ -37,8 +38,7 @@ impl Forecaster<'_> {
         let limit = |growth: f64| {
             let (before, state) = self.states(&scenario, &self.model.factors.mean, growth);
             // More traffic only helps throughput and cost.
-            let is_latency =
-                |target: &&Target| !matches!(target.subject, TargetMetric::Throughput | TargetMetric::Cost);
+            let is_latency = |target: &&Target| !matches!(target.subject, Figure::Throughput | Figure::Cost);
             let missed = self.missed(&before, &state, 1.0).find(is_latency).cloned().map(HeadroomEnd::Missed);
             missed.or((state.delay >= QUEUEING).then_some(HeadroomEnd::Queue(state.bound)))
         };

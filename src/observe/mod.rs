@@ -7,6 +7,7 @@
 pub mod application;
 mod context;
 pub mod deployment;
+pub mod figure;
 pub mod fleet;
 pub mod gaps;
 pub mod gpu;

@@ -15,12 +15,12 @@ pub fn listed(list: &[Edit]) -> String {
 /// On one line. `None` if there are none.
 pub fn made(settings: &[Difference]) -> Option<String> {
     let made =
-        |setting: &Difference| change(setting.name(), setting.from.as_ref(), setting.new_value().as_ref());
+        |setting: &Difference| change(&setting.name, setting.from.as_ref(), setting.new_value().as_ref());
     settings.iter().map(made).reduce(|list, next| format!("{list}, {next}"))
 }
 
 pub fn undone(setting: &Difference) -> String {
-    change(setting.name(), setting.new_value().as_ref(), setting.from.as_ref())
+    change(&setting.name, setting.new_value().as_ref(), setting.from.as_ref())
 }
 
 fn change(name: &str, from: Option<&FlagValue>, to: Option<&FlagValue>) -> String {

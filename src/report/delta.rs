@@ -3,14 +3,13 @@
 use super::document::{Block, Cell, Document, Row, Tone};
 use super::figures::{self, or_unread};
 use super::{changes, fix, forecast, status};
-use crate::delta::lines::{Figure, FigureChange, FigureValue, Movement};
+use crate::delta::figures::{FigureChange, Movement};
 use crate::delta::traffic::TrafficShift;
 use crate::delta::{Confounder, Delta, DeltaVerdict, Side};
-use crate::observe::histogram::QuantileBounds;
-use crate::serving::{Latency, ShellCommand};
+use crate::observe::figure::{Figure, FigureValue};
+use crate::serving::ShellCommand;
 use crate::session::Round;
-use crate::units::{Seconds, TokensPerSecond};
-use crate::words::{count, duration, figure, percent, rate, round_duration, span};
+use crate::words::{count, figure, percent};
 
 pub fn comparison(after: &Round) -> Document {
     Document::titled(figures::title(&after.observation)).then(section(after, after.rollback_command()))
@@ -26,7 +25,7 @@ pub fn section(round: &Round, rollback: Option<ShellCommand>) -> Document {
         None => "no change among the settings that were read",
     };
     let price_mark = after.deployment.price.as_ref().map_or("", figures::estimate_mark);
-    let lines = delta.lines.iter().map(|line| row(line, price_mark));
+    let lines = delta.figures.iter().map(|line| row(line, price_mark));
     let undo =
         round.has_harmful_change().then(|| Row::of("To go back", delta.settings.iter().map(changes::undone)));
     let needs = rollback.as_ref().map(|command| fix::shell_needs(command, after.setup.process.as_ref()));
@@ -84,23 +83,9 @@ pub fn caveat(delta: &Delta) -> Option<String> {
 }
 
 fn row(line: &FigureChange, price_mark: &str) -> [Cell; 5] {
-    let label = match line.figure {
-        Figure::Throughput => "Throughput",
-        Figure::Mean(Latency::FirstToken) => "First token",
-        Figure::Mean(Latency::BetweenTokens) => "Between tokens",
-        Figure::Mean(Latency::EndToEnd) => "End to end",
-        Figure::P95(_) => "  p95",
-        Figure::Cost => &format!("$/1M tokens{price_mark}"),
-        Figure::Energy => "J/token",
-    };
-    let show = |value| {
-        or_unread(value, |value| match (value, line.figure) {
-            (FigureValue::Bucket(bounds), _) => bucket(bounds),
-            (FigureValue::Estimate(estimate), Figure::Throughput) => rate(TokensPerSecond(estimate.value)),
-            (FigureValue::Estimate(estimate), Figure::Cost | Figure::Energy) => figure(estimate.value),
-            (FigureValue::Estimate(estimate), _) => duration(Seconds(estimate.value)),
-        })
-    };
+    let label =
+        figures::label(line.figure).to_owned() + if line.figure == Figure::Cost { price_mark } else { "" };
+    let show = |value| or_unread(value, |value| figures::value(line.figure, value));
     let size = match (line.before, line.after) {
         (Some(FigureValue::Estimate(old)), Some(FigureValue::Estimate(new))) if old.value > 0.0 => {
             match new.value / old.value {
@@ -119,13 +104,4 @@ fn row(line: &FigureChange, price_mark: &str) -> [Cell; 5] {
         None => Cell::default(),
     };
     [label.into(), show(line.before).into(), "→".into(), show(line.after).into(), judgement]
-}
-
-pub fn bucket(bounds: QuantileBounds) -> String {
-    let (low, high) = (round_duration(bounds.low), round_duration(bounds.high));
-    match (bounds.low.0, bounds.high.0) {
-        (_, f64::INFINITY) => format!("over {low}"),
-        (0.0, _) => format!("under {high}"),
-        _ => span(&low, &high),
-    }
 }

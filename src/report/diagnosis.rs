@@ -7,13 +7,14 @@ use crate::catalog::Model;
 use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
 use crate::diagnose::{Diagnosis, FoundCause, Verdict};
+use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::{DataProblem, Observation};
 use crate::serving::{Counter, Profiling, Spelling};
 use crate::session::status::Status;
 use crate::session::{NextStep, Round};
-use crate::targets::{TargetMetric, TargetOutcome, TargetReading, TargetResult};
-use crate::units::{Known, Origin, Seconds, TokensPerSecond};
-use crate::words::{UNREAD, count, duration, figure, rate, round_duration, some_of};
+use crate::targets::{TargetOutcome, TargetReading, TargetResult};
+use crate::units::{Known, Origin};
+use crate::words::{UNREAD, count, figure, round_duration, some_of};
 
 /// A later round first says what the restart did, and then what is next.
 pub fn round(round: &Round, verbose: bool) -> Document {
@@ -145,23 +146,23 @@ fn limit(limit: Limit) -> &'static str {
 }
 
 pub(super) fn target(judged: &TargetResult) -> Row {
-    let basis = match (judged.basis, judged.target.subject) {
-        (TargetReading::Value(value), TargetMetric::Throughput) => rate(TokensPerSecond(value)),
-        (TargetReading::Value(value), TargetMetric::Cost) => {
-            format!("${} per 1M output tokens", figure(value))
+    let reading = match (judged.reading, judged.target.subject) {
+        (TargetReading::Read(cost), Figure::Cost) => {
+            format!("${} per 1M output tokens", figures::value(Figure::Cost, cost))
         }
-        (TargetReading::Value(value), _) => duration(Seconds(value)),
-        (TargetReading::Bucket(bounds), _) => delta::bucket(bounds),
+        (TargetReading::Read(value), figure) => figures::value(figure, value),
         (TargetReading::GrowingQueue, _) => "the queue keeps growing".to_owned(),
         (TargetReading::Unread, _) => UNREAD.to_owned(),
     };
-    let outcome = match (judged.outcome, judged.basis) {
+    let outcome = match (judged.outcome, judged.reading) {
         (TargetOutcome::Met, _) => "met",
         (TargetOutcome::Missed, _) => "missed",
-        (TargetOutcome::Inconclusive, TargetReading::Bucket(_)) => "cannot be told from vLLM's buckets",
+        (TargetOutcome::Inconclusive, TargetReading::Read(FigureValue::Bucket(_))) => {
+            "cannot be told from vLLM's buckets"
+        }
         (TargetOutcome::Inconclusive, _) => "cannot be told",
     };
-    Row::new("Target", format!("{} {outcome}: {basis}", judged.target))
+    Row::new("Target", format!("{} {outcome}: {reading}", judged.target))
 }
 
 /// Each setting, with where it was read.

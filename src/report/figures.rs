@@ -5,11 +5,14 @@ use super::readings;
 use crate::ceiling::Ceiling;
 use crate::ceiling::time_shares::{TimeShares, TimeUse};
 use crate::observe::Observation;
+use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::gpu::Slowdown;
 use crate::serving::{Counter, Latency};
 use crate::stats::Estimate;
 use crate::units::{Bytes, Known, Seconds, TokensPerSecond};
-use crate::words::{LEAST_SHOWN, UNREAD, count, counted, duration, figure, percent, rate, rounded};
+use crate::words::{
+    LEAST_SHOWN, UNREAD, count, counted, duration, figure, percent, rate, round_duration, rounded, span,
+};
 
 const BUDGET_CELLS: f64 = 50.0;
 
@@ -63,8 +66,42 @@ pub fn estimate_mark<T>(known: &Known<T>) -> &'static str {
     if known.origin.is_estimate() { " (est)" } else { "" }
 }
 
-pub fn seconds(estimate: Estimate) -> String {
-    duration(Seconds(estimate.value))
+pub fn label(figure: Figure) -> &'static str {
+    match figure {
+        Figure::Throughput => "Throughput",
+        Figure::Mean(Latency::FirstToken) => "First token",
+        Figure::Mean(Latency::BetweenTokens) => "Between tokens",
+        Figure::Mean(Latency::EndToEnd) => "End to end",
+        Figure::Quantile(..) => "  p95",
+        Figure::Cost => "$/1M tokens",
+        Figure::Energy => "J/token",
+    }
+}
+
+/// With its unit, unless that is in its label.
+pub fn amount(of: Figure, value: f64) -> String {
+    match of {
+        Figure::Throughput => rate(TokensPerSecond(value)),
+        Figure::Mean(_) | Figure::Quantile(..) => duration(Seconds(value)),
+        Figure::Cost | Figure::Energy => figure(value),
+    }
+}
+
+pub fn value(of: Figure, value: FigureValue) -> String {
+    let bounds = match value {
+        FigureValue::Estimate(estimate) => return amount(of, estimate.value),
+        FigureValue::Bucket(bounds) => bounds,
+    };
+    let (low, high) = (round_duration(bounds.low), round_duration(bounds.high));
+    match (bounds.low.0, bounds.high.0) {
+        (_, f64::INFINITY) => format!("over {low}"),
+        (0.0, _) => format!("under {high}"),
+        _ => span(&low, &high),
+    }
+}
+
+pub fn measured(figure: Figure, observation: &Observation) -> String {
+    or_unread(figure.read(&observation.measured), |read| value(figure, read))
 }
 
 fn throughput(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
@@ -78,7 +115,7 @@ fn throughput(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
 }
 
 fn latency(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
-    let mean = |latency| or_unread(observation.measured.mean(latency), seconds);
+    let mean = |latency| measured(Figure::Mean(latency), observation);
     let floor =
         ceiling.map(|ceiling| format!(" (floor ~{})", duration(ceiling.itl_floor))).unwrap_or_default();
     let between = format!("between tokens {}{floor}", mean(Latency::BetweenTokens));

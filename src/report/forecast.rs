@@ -8,28 +8,26 @@ use crate::forecast::range::Range;
 use crate::forecast::{Effect, Forecast, WhatIf};
 use crate::model::Bound;
 use crate::observe::Observation;
+use crate::observe::figure::{Figure, FigureValue};
 use crate::serving::{Latency, Severity};
 use crate::session::Round;
-use crate::stats::Estimate;
-use crate::units::{Seconds, TokensPerSecond};
-use crate::words::{count, duration, figure, percent, rate, rounded, span};
+use crate::words::{count, percent, rounded, span};
 
 const GROWING_QUEUE: &str = "the queue keeps growing";
+const FIRST_TOKEN: Figure = Figure::Mean(Latency::FirstToken);
+const BETWEEN_TOKENS: Figure = Figure::Mean(Latency::BetweenTokens);
 
-fn speed(tokens_per_second: f64) -> String {
-    rate(TokensPerSecond(tokens_per_second))
+pub fn band(figure: Figure, range: Range) -> String {
+    let [low, high] = [range.low(), range.high()].map(|end| figures::amount(figure, rounded(end, 3)));
+    span(&low, &high)
 }
 
-fn time(seconds: f64) -> String {
-    duration(Seconds(seconds))
-}
-
-fn band(range: Range, show: fn(f64) -> String) -> String {
-    span(&show(rounded(range.low(), 3)), &show(rounded(range.high(), 3)))
-}
-
-pub fn throughput(range: Range) -> String {
-    band(range, speed)
+fn speeds(forecast: &Forecast) -> [(Figure, Option<Range>); 3] {
+    [
+        (Figure::Throughput, Some(forecast.throughput)),
+        (FIRST_TOKEN, forecast.first_token),
+        (BETWEEN_TOKENS, Some(forecast.between_tokens)),
+    ]
 }
 
 /// The parts of an `Expect` row.
@@ -38,10 +36,10 @@ pub fn expectation(forecast: &Result<Forecast, String>) -> Vec<String> {
         Ok(forecast) => forecast,
         Err(reason) => return vec![format!("cannot be known from here: {reason}")],
     };
-    let first = forecast.first_token.map(|range| format!("first token {}", band(range, time)));
-    let mut parts = vec![format!("{} (est)", throughput(forecast.throughput))];
+    let first = forecast.first_token.map(|range| format!("first token {}", band(FIRST_TOKEN, range)));
+    let mut parts = vec![format!("{} (est)", band(Figure::Throughput, forecast.throughput))];
     parts.extend(first.or(forecast.overloaded.then(|| GROWING_QUEUE.to_owned())));
-    parts.push(format!("between tokens {}", band(forecast.between_tokens, time)));
+    parts.push(format!("between tokens {}", band(BETWEEN_TOKENS, forecast.between_tokens)));
     parts.extend(forecast.missed.iter().map(|target| format!("would miss {target}")));
     parts
 }
@@ -63,28 +61,24 @@ pub fn headroom(headroom: &Headroom) -> String {
 
 /// Each forecast figure beside what was then measured.
 pub fn score(forecast: &Forecast, after: &Observation) -> Block {
-    let row = |label: &str, range: Option<Range>, outcome: Option<Estimate>, show: fn(f64) -> String| {
-        let (range, outcome) = (range?, outcome?.value);
+    let row = |(figure, range): (Figure, Option<Range>)| {
+        let FigureValue::Estimate(outcome) = figure.read(&after.measured)? else { return None };
+        let (range, outcome) = (range?, outcome.value);
         let side = if outcome > range.mid { "higher" } else { "lower" };
         let judgement = match range.holds(outcome) {
             true => Tone::Good.cell("as forecast"),
             false => Tone::Advice.cell(format!("missed: {} {side}", percent(outcome / range.mid - 1.0))),
         };
-        Some([label.into(), band(range, show).into(), show(outcome).into(), judgement])
+        let [forecast, measured] = [band(figure, range), figures::amount(figure, outcome)];
+        Some([figures::label(figure).into(), forecast.into(), measured.into(), judgement])
     };
-    let measured = &after.measured;
-    let rows = [
-        row("Throughput", Some(forecast.throughput), measured.throughput, speed),
-        row("First token", forecast.first_token, measured.mean(Latency::FirstToken), time),
-        row("Between tokens", Some(forecast.between_tokens), measured.mean(Latency::BetweenTokens), time),
-    ];
-    Block::table(["", "forecast", "measured", ""], rows.into_iter().flatten())
+    Block::table(["", "forecast", "measured", ""], speeds(forecast).into_iter().filter_map(row))
 }
 
 /// The report of `profile forecast`.
 pub fn document(round: &Round, answer: &WhatIf) -> Document {
     let WhatIf { edits, forecast, obstacle } = answer;
-    let (observation, measured) = (&round.observation, &round.observation.measured);
+    let observation = &round.observation;
     let document = Document::titled(figures::title(observation));
     let changes = if edits.is_empty() { "no setting changed".into() } else { changes::listed(edits) };
     let forecast = match forecast {
@@ -104,21 +98,17 @@ pub fn document(round: &Round, answer: &WhatIf) -> Document {
         Effect::Hurts => (Tone::Bad, "Would hurt"),
         Effect::Negligible => (Tone::Advice, "Would change little"),
     };
-    let row = |label: &str, now: Option<Estimate>, range: Option<Range>, show: fn(f64) -> String| {
-        [label.into(), or_unread(now, |now| show(now.value)), or_unread(range, |range| band(range, show))]
+    let row = |(figure, range): (Figure, Option<Range>)| {
+        let expected = match figure {
+            FIRST_TOKEN if forecast.overloaded => GROWING_QUEUE.into(),
+            _ => or_unread(range, |range| band(figure, range)),
+        };
+        [figures::label(figure).into(), figures::measured(figure, observation), expected]
     };
-    let mut first_token = row("First token", measured.mean(Latency::FirstToken), forecast.first_token, time);
-    if forecast.overloaded {
-        first_token[2] = GROWING_QUEUE.into();
-    }
     let kv_now = observation.server.total.kv_usage.mean();
-    let rows = [
-        row("Throughput", measured.throughput, Some(forecast.throughput), speed),
-        first_token,
-        row("Between tokens", measured.mean(Latency::BetweenTokens), Some(forecast.between_tokens), time),
-        ["KV cache".into(), or_unread(kv_now, percent), or_unread(forecast.kv_usage, percent)],
-        row("$/1M tokens", measured.dollars_per_million_tokens, forecast.dollars_per_million_tokens, figure),
-    ];
+    let kv = ["KV cache".into(), or_unread(kv_now, percent), or_unread(forecast.kv_usage, percent)];
+    let cost = row((Figure::Cost, forecast.dollars_per_million_tokens));
+    let rows = speeds(forecast).map(row).into_iter().chain([kv, cost]);
     let missed = forecast.missed.iter().map(|target| Row::new("Target", format!("would miss {target}")));
     let more_gpus = |gpus| Row::new("Needs", format!("{gpus} GPUs, which is more than it uses now"));
     let remarks = missed

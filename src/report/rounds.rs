@@ -1,8 +1,9 @@
 //! The messages between rounds: the progress line, what is waited for, and the table of rounds.
 
 use super::document::{Block, Document, SEPARATOR};
-use super::figures::{or_unread, seconds};
+use super::figures::{self, or_unread};
 use super::{changes, delta, status};
+use crate::observe::figure::Figure;
 use crate::serving::Latency;
 use crate::session::servers::CurrentLoad;
 use crate::session::wait::{GroupWait, Wait};
@@ -49,7 +50,6 @@ pub fn prompt(next: NextStep) -> &'static str {
 pub fn table(rounds: &[&Round]) -> Document {
     let head = ["Round", "tok/s", "First token", "Per token", "Change, result and cause"];
     let row = |(round, number): (&&Round, usize)| {
-        let measured = &round.observation.measured;
         let cause = round.diagnosis.primary().map(|found| found.cause.id());
         let found = cause.unwrap_or_else(|| status::name(round.status()).to_owned());
         let summary = round.delta.as_ref().map_or(found.clone(), |delta| {
@@ -59,9 +59,9 @@ pub fn table(rounds: &[&Round]) -> Document {
         });
         [
             number.to_string(),
-            or_unread(measured.throughput, |throughput| count(throughput.value)),
-            or_unread(measured.mean(Latency::FirstToken), seconds),
-            or_unread(measured.mean(Latency::BetweenTokens), seconds),
+            or_unread(round.observation.measured.throughput, |throughput| count(throughput.value)),
+            figures::measured(Figure::Mean(Latency::FirstToken), &round.observation),
+            figures::measured(Figure::Mean(Latency::BetweenTokens), &round.observation),
             summary,
         ]
     };

@@ -2,8 +2,9 @@ use super::{Confidence, Finding, NotFired, Rule, Scope, require};
 use crate::ceiling::Ceiling;
 use crate::diagnose::evidence::Evidence;
 use crate::diagnose::limit::Limit;
+use crate::observe::figure::Figure;
 use crate::serving::Latency;
-use crate::targets::{Target, TargetMetric, TargetOutcome};
+use crate::targets::{Target, TargetOutcome};
 use crate::words::duration;
 
 pub const RULE: Rule = Rule {
@@ -36,17 +37,14 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 fn advice(evidence: &Evidence, missed: &[&Target]) -> String {
     let ceiling = Ceiling::of(evidence.observation, evidence.model).ok();
     let is_under = |floor: f64| {
-        missed.iter().any(|target| {
-            target.subject == TargetMetric::Mean(Latency::BetweenTokens) && target.limit < floor
-        })
+        missed
+            .iter()
+            .any(|target| target.subject == Figure::Mean(Latency::BetweenTokens) && target.limit < floor)
     };
     if let Some(floor) = ceiling.as_ref().map(|ceiling| ceiling.itl_floor).filter(|floor| is_under(floor.0)) {
         let floor = duration(floor);
         format!("At this load the floor is ~{floor}. It takes less load, a faster GPU or smaller weights.")
-    } else if missed
-        .iter()
-        .any(|target| matches!(target.subject, TargetMetric::Mean(_) | TargetMetric::Quantile(..)))
-    {
+    } else if missed.iter().any(|target| matches!(target.subject, Figure::Mean(_) | Figure::Quantile(..))) {
         "Give each replica less load, or use a faster GPU. `profile forecast` tries a flag first.".into()
     } else if Limit::of(evidence, ceiling.as_ref().map(|ceiling| &ceiling.time_shares)) == Limit::Traffic {
         "The traffic sets this figure, and not the server. Check the target against the load.".into()

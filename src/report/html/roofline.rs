@@ -9,6 +9,7 @@ use crate::ceiling::Roof;
 use crate::forecast::Forecast;
 use crate::forecast::range::Range;
 use crate::observe::Observation;
+use crate::observe::figure::Figure;
 use crate::report::{changes, figures, forecast, notes};
 use crate::session::Round;
 use crate::units::TokensPerSecond;
@@ -114,7 +115,7 @@ impl Mark {
                 running: forecast.running(&from.observation)?,
                 throughput: TokensPerSecond(forecast.throughput.mid),
             },
-            detail: format!("{} (est) {of_what}", forecast::throughput(forecast.throughput)),
+            detail: format!("{} (est) {of_what}", forecast::band(Figure::Throughput, forecast.throughput)),
         })
     }
 

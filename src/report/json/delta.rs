@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::common::{ChangeJson, SCHEMA, SchemaVersion, change};
 use super::forecast::ForecastJson;
 use crate::delta::DeltaVerdict;
-use crate::delta::lines::{Figure, FigureValue, Movement};
-use crate::observe::histogram::QuantileBounds;
+use crate::delta::figures::{Movement, TAIL};
+use crate::observe::figure::{Figure, FigureValue};
 use crate::report::delta::caveat;
 use crate::serving::Latency;
 use crate::session::Round;
@@ -95,25 +95,23 @@ struct ScoredForecastJson {
 pub fn delta(round: &Round) -> Option<DeltaJson> {
     let delta = round.delta.as_ref()?;
     let figure = |figure| {
-        let line = delta.lines.iter().find(|line| line.figure == figure)?;
+        let line = delta.figures.iter().find(|line| line.figure == figure)?;
         Some(FigureJson { before: reading(line.before), after: reading(line.after), change: line.movement })
     };
+    let settings =
+        delta.settings.iter().map(|each| change(&each.name, each.from.as_ref(), each.new_value().as_ref()));
     let measured = round.observation.measured.throughput;
     Some(DeltaJson {
         schema: SCHEMA,
         verdict: delta.verdict,
         caveat: caveat(delta),
-        settings: delta
-            .settings
-            .iter()
-            .map(|each| change(each.name(), each.from.as_ref(), each.new_value().as_ref()))
-            .collect(),
+        settings: settings.collect(),
         figures: FiguresJson {
             output_tokens_per_s: figure(Figure::Throughput)?,
             ttft_mean_s: figure(Figure::Mean(Latency::FirstToken))?,
-            ttft_p95_s: figure(Figure::P95(Latency::FirstToken))?,
+            ttft_p95_s: figure(Figure::Quantile(Latency::FirstToken, TAIL))?,
             itl_mean_s: figure(Figure::Mean(Latency::BetweenTokens))?,
-            itl_p95_s: figure(Figure::P95(Latency::BetweenTokens))?,
+            itl_p95_s: figure(Figure::Quantile(Latency::BetweenTokens, TAIL))?,
             e2e_mean_s: figure(Figure::Mean(Latency::EndToEnd))?,
             usd_per_million_output_tokens: figure(Figure::Cost)?,
             joules_per_token: figure(Figure::Energy)?,
@@ -129,8 +127,8 @@ pub fn delta(round: &Round) -> Option<DeltaJson> {
 fn reading(value: Option<FigureValue>) -> ReadingJson {
     match value {
         Some(FigureValue::Estimate(estimate)) => ReadingJson::Number(estimate.value),
-        Some(FigureValue::Bucket(QuantileBounds { low, high })) => {
-            ReadingJson::Bucket { low, high: high.0.is_finite().then_some(high) }
+        Some(FigureValue::Bucket(bounds)) => {
+            ReadingJson::Bucket { low: bounds.low, high: Some(bounds.high).filter(|high| high.0.is_finite()) }
         }
         None => ReadingJson::Unread,
     }

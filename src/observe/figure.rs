@@ -1,0 +1,38 @@
+//! The headline figures by name, for the targets and comparisons that apply to any of them.
+
+use super::histogram::QuantileBounds;
+use super::measured::Measured;
+use crate::serving::Latency;
+use crate::stats::Estimate;
+
+/// One of the figures in [`Measured`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Figure {
+    Throughput,
+    Mean(Latency),
+    Quantile(Latency, f64),
+    Cost,
+    Energy,
+}
+
+/// A figure in one run. A percentile is known only to its histogram bucket.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FigureValue {
+    Estimate(Estimate),
+    Bucket(QuantileBounds),
+}
+
+impl Figure {
+    pub fn read(self, measured: &Measured) -> Option<FigureValue> {
+        let estimate = match self {
+            Self::Quantile(latency, share) => {
+                return measured.quantile(latency, share).map(FigureValue::Bucket);
+            }
+            Self::Throughput => measured.throughput,
+            Self::Mean(latency) => measured.mean(latency),
+            Self::Cost => measured.dollars_per_million_tokens,
+            Self::Energy => measured.joules_per_token,
+        };
+        estimate.map(FigureValue::Estimate)
+    }
+}
