@@ -4,8 +4,7 @@
 //! the rest is parsed only on request.
 //!
 //! `prometheus-parse` 0.2.5 takes no colon in a name, cuts the label value `"a,b"` to `"a"`, drops a label that
-//! holds `=`, and builds owned strings for each of several hundred lines, of which a few dozen are wanted. This
-//! one parses a line's labels only when asked. The property tests hold it against that crate.
+//! holds `=`, and builds owned strings for every line. The property tests hold this one against that crate.
 
 use std::borrow::Cow;
 

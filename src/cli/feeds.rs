@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::args::ServerArgs;
 use super::exit::RunError;
-use crate::source::access::{Authorities, Credentials};
+use crate::source::access::Credentials;
 use crate::source::address::Address;
 use crate::source::http::{Clients, Http, Peer};
 use crate::source::live::Feed;
@@ -21,7 +21,7 @@ pub fn refuse_repeats(args: &ServerArgs) -> Result<(), RunError> {
 
 /// The servers, then the exporters.
 pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
-    let (clients, window) = (clients(args)?, args.window());
+    let (clients, window) = (Clients::new(args.ca_cert.as_deref())?, args.window());
     let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
     let server = |address| {
         let http = Http::new(&clients, address, Peer::Server, &credentials);
@@ -40,9 +40,5 @@ pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
 pub fn prometheus(address: &Address, args: &ServerArgs) -> anyhow::Result<Http> {
     // vLLM's key may come from the environment, and is not for Prometheus.
     let credentials = Credentials { api_key: None, headers: args.header.clone() };
-    Ok(Http::new(&clients(args)?, address, Peer::Prometheus, &credentials))
-}
-
-fn clients(args: &ServerArgs) -> anyhow::Result<Clients> {
-    Ok(Clients::new(args.ca_cert.as_deref().map(Authorities::read).transpose()?.unwrap_or_default()))
+    Ok(Http::new(&Clients::new(args.ca_cert.as_deref())?, address, Peer::Prometheus, &credentials))
 }

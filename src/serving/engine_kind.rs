@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use super::config::Config;
 use super::metric_names::MetricNames;
 use super::process::Role;
-use super::profiling::Profiling;
+use super::profiling::{Profiling, StepTokens};
 use super::scrape::Scrape;
 use super::setup::{RawSetup, Setup};
 use super::spelling::Spelling;
-use super::step_tokens::StepTokens;
 use crate::catalog::{Gpu, Model};
 use crate::secrets::environment::{EngineVariables, Variables};
 
@@ -49,9 +48,6 @@ pub trait EngineKind: Sync {
     /// The step that a range of this name marks in a profiler's trace, if it marks one.
     fn annotated_step(&self, range: &str) -> Option<StepTokens>;
 
-    /// A sentence that says which of the trace files that it writes hold the GPUs' work.
-    fn which_trace_file(&self) -> &'static str;
-
     fn profiling(&self) -> Profiling;
 
     /// Of the server that gave `scrape`, which has this many engines.
@@ -67,8 +63,8 @@ pub struct Endpoints {
     pub version: &'static str,
     /// Gives the settings in force. It may have a query.
     pub server_info: &'static str,
-    /// Those that a typed address may end in.
-    pub typed: &'static [&'static str],
+    /// Those that a typed address may end in, with spaces between them.
+    pub typed: &'static str,
 }
 
 /// PyTorch's names for the type of the weights that are not quantized.

@@ -3,10 +3,10 @@
 
 /// What one kind of engine calls its series and labels.
 pub struct MetricNames {
-    /// Every name that is read, under every prefix.
-    pub all: fn() -> Vec<&'static str>,
-    /// Those of `all` that its libraries write, and so have no prefix.
-    pub unprefixed: &'static [&'static str],
+    /// What may stand before the names of its series.
+    pub prefixes: &'static [&'static str],
+    /// The names that are read of a server that uses this prefix. Those that its libraries write have none.
+    pub read_under: fn(&str) -> Vec<&'static str>,
     /// The gauge of running requests, without a prefix. Every scrape has one for each engine.
     pub running: &'static str,
     /// Which key series has this name, under any prefix.
@@ -28,11 +28,4 @@ pub enum KeySeries {
     KvUsage,
     OutputTokens,
     StartTime,
-}
-
-impl MetricNames {
-    /// The labels that the engine itself puts on a gauge. Any other was added on the way.
-    pub fn own_labels(&self) -> [&'static str; 3] {
-        [self.engine_label, self.model_label, self.process_label]
-    }
 }

@@ -14,7 +14,6 @@ mod scrape;
 mod served_model;
 mod setup;
 mod spelling;
-mod step_tokens;
 mod version;
 mod workload;
 
@@ -29,7 +28,7 @@ pub use self::engine_kind::{
 pub use self::metric_names::{KeySeries, MetricNames};
 pub use self::obstacle::{Obstacle, Severity};
 pub use self::process::{Process, Role, Supervisor, VISIBLE_DEVICES};
-pub use self::profiling::{Profiling, TraceCapture};
+pub use self::profiling::{Profiling, StepTokens, TraceCapture};
 pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Scrape, SettingLabels};
 pub use self::served_model::{ServedModel, hub_id, is_folder};
 pub use self::setup::{
@@ -37,6 +36,5 @@ pub use self::setup::{
     UnreadFlags,
 };
 pub use self::spelling::Spelling;
-pub use self::step_tokens::StepTokens;
 pub use self::version::{Release, Version};
 pub use self::workload::{Demand, Requests, Workload};

@@ -26,8 +26,8 @@ impl Severity {
         Obstacle { severity: self, reason: reason.into() }
     }
 
-    pub fn unless(self, holds: bool, reason: impl FnOnce() -> String) -> Result<(), Obstacle> {
-        if holds { Ok(()) } else { Err(self.because(reason())) }
+    pub fn unless(self, holds: bool, reason: impl FnOnce() -> String) -> Option<Obstacle> {
+        (!holds).then(|| self.because(reason()))
     }
 }
 

@@ -1,4 +1,6 @@
-//! How a profiler is run on an engine.
+//! How a profiler is run on an engine, and what the engine writes into its trace.
+
+use serde::{Deserialize, Serialize};
 
 use super::command::ShellCommand;
 
@@ -13,6 +15,8 @@ pub struct Profiling {
     pub serve_command: &'static str,
     /// A run that ends by itself, for a profiler that repeats it.
     pub short_run_command: &'static str,
+    /// A sentence that says which of the trace files that it writes hold the GPUs' work.
+    pub which_file: &'static str,
 }
 
 /// How to have one server write a PyTorch profiler trace.
@@ -23,4 +27,17 @@ pub struct TraceCapture {
     pub start_with: String,
     /// Traces the running server. `None` if its address is not known or cannot be printed.
     pub command: Option<ShellCommand>,
+}
+
+/// The tokens that one step of an engine worked on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StepTokens {
+    pub prompt: u32,
+    pub output: u32,
+}
+
+impl StepTokens {
+    pub fn total(self) -> u32 {
+        self.prompt.saturating_add(self.output)
+    }
 }

@@ -7,21 +7,12 @@ use std::str::FromStr;
 use reqwest::Url;
 
 use crate::engine;
+use crate::words::lists;
 
 pub(super) const METRICS_PATH: &str = "metrics";
 /// What follows `/v1/` in an OpenAI-compatible API. After anything else, `/v1` is part of a gateway's prefix.
-const API_SECTIONS: [&str; 10] = [
-    "audio",
-    "chat",
-    "completions",
-    "embeddings",
-    "messages",
-    "models",
-    "realtime",
-    "rerank",
-    "responses",
-    "score",
-];
+const API_SECTIONS: &str =
+    "audio chat completions embeddings messages models realtime rerank responses score";
 const SERVER_ENDPOINTS: [&str; 3] = [METRICS_PATH, "v1", "chat/completions"];
 const PROMETHEUS_ENDPOINTS: [&str; 7] =
     ["api/v1/query", "api/v1/query_range", "api/v1", "graph", "query", "targets", METRICS_PATH];
@@ -37,10 +28,10 @@ impl FromStr for Address {
     fn from_str(typed: &str) -> Result<Self, String> {
         let url = parse(typed)?;
         let path = url.path().trim_end_matches('/');
-        let is_api =
-            |rest: &str| rest.split('/').next().is_some_and(|section| API_SECTIONS.contains(&section));
+        let is_api = |rest: &str| rest.split('/').next().is_some_and(|section| lists(API_SECTIONS, section));
         let before_api = path.rsplit_once("/v1/").filter(|(_, rest)| is_api(rest)).map(|(root, _)| root);
-        let endpoints = engine::KINDS.iter().flat_map(|kind| kind.endpoints().typed).chain(&SERVER_ENDPOINTS);
+        let endpoints =
+            engine::KINDS.iter().flat_map(|kind| kind.endpoints().typed.split(' ')).chain(SERVER_ENDPOINTS);
         Ok(Self::at(&url, before_api.unwrap_or_else(|| without(endpoints, path))))
     }
 }
@@ -60,7 +51,7 @@ fn parse(typed: &str) -> Result<Url, String> {
         .ok_or_else(|| "expected HOST:PORT or an http(s) URL, such as localhost:8000".into())
 }
 
-fn without(endpoints: impl IntoIterator<Item = &'static &'static str>, path: &str) -> &str {
+fn without(endpoints: impl IntoIterator<Item = &'static str>, path: &str) -> &str {
     endpoints.into_iter().find_map(|endpoint| path.strip_suffix(endpoint)?.strip_suffix('/')).unwrap_or(path)
 }
 
@@ -68,7 +59,7 @@ impl Address {
     /// With or without one of Prometheus's endpoints.
     pub fn of_prometheus(typed: &str) -> Result<Self, String> {
         let url = parse(typed)?;
-        let mut address = Self::at(&url, without(&PROMETHEUS_ENDPOINTS, url.path().trim_end_matches('/')));
+        let mut address = Self::at(&url, without(PROMETHEUS_ENDPOINTS, url.path().trim_end_matches('/')));
         // Prometheus would answer a pasted query in place of ours.
         let is_ours = |pair: &&str| pair.starts_with("query=") || pair.starts_with("time=");
         let others: Vec<_> =

@@ -7,7 +7,7 @@ mod topology;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::topology::{KfdNode, Topology};
+use self::topology::KfdNode;
 use super::kernel_file::{number, text};
 use super::placement::{self, HostGpu};
 use super::process::LocalServer;
@@ -28,22 +28,20 @@ struct Gpu {
 impl AmdGpus {
     /// `None` if the server does not use ROCm, so that a desktop's Radeon is not taken for its GPU.
     pub fn open(sys_root: &Path, proc: Procfs, server: &LocalServer) -> Option<anyhow::Result<Self>> {
-        let topology = Topology::read(sys_root, proc, &server.pids)?;
-        let mut gpus: Vec<_> = topology.nodes.iter().map(|node| (node, Gpu::new(sys_root, node))).collect();
-        let candidate = |(node, gpu): &(&KfdNode, Gpu)| HostGpu {
+        let mut nodes = topology::nodes(sys_root, proc, &server.pids)?;
+        let candidate = |node: &KfdNode| HostGpu {
             index: node.index,
-            name: gpu.facts.name.clone(),
+            name: Gpu::new(sys_root, node, None).facts.name,
             pids: node.pids.clone(),
         };
-        let candidates: Vec<_> = gpus.iter().map(candidate).collect();
-        let visible = topology.visible(&server.process);
+        let candidates: Vec<_> = nodes.iter().map(candidate).collect();
+        let visible = topology::visible(&nodes, &server.process);
         Some(placement::choose(&candidates, &server.pids, visible.as_deref()).map(|chosen| {
-            gpus.retain(|(node, _)| chosen.contains(&node.index));
+            nodes.retain(|node| chosen.contains(&node.index));
             // A virtual machine may hide the hive, so its absence tells nothing.
-            let is_one_hive = gpus.iter().all(|(node, _)| node.hive.is_some() && node.hive == gpus[0].0.hive);
-            let fabric = (gpus.len() > 1 && is_one_hive).then_some(true);
-            gpus.iter_mut().for_each(|(_, gpu)| gpu.facts.fabric = fabric);
-            Self(gpus.into_iter().map(|(_, gpu)| gpu).collect())
+            let is_one_hive = nodes.iter().all(|node| node.hive.is_some() && node.hive == nodes[0].hive);
+            let fabric = (nodes.len() > 1 && is_one_hive).then_some(true);
+            Self(nodes.iter().map(|node| Gpu::new(sys_root, node, fabric)).collect())
         }))
     }
 
@@ -54,7 +52,7 @@ impl AmdGpus {
 }
 
 impl Gpu {
-    fn new(sys_root: &Path, node: &KfdNode) -> Self {
+    fn new(sys_root: &Path, node: &KfdNode, fabric: Option<bool>) -> Self {
         let folder = sys_root.join(format!("class/drm/renderD{}/device", node.render_minor));
         let file = |name| Some(text(&folder.join(name))?.trim().to_owned()).filter(|text| !text.is_empty());
         let hex = |name| Some(file(name)?.trim_start_matches("0x").to_owned());
@@ -67,6 +65,7 @@ impl Gpu {
             // Only a GPU's first partition is a PCI device.
             sliced: pci_id.is_none() || file("current_compute_partition").is_some_and(|mode| mode != "SPX"),
             pci_id: pci_id.map(|parts| parts.join(":")),
+            fabric,
             ..GpuReading::default()
         };
         let sensors =

@@ -31,11 +31,8 @@ fn read_as(server: &LocalServer, path: &Path) -> anyhow::Result<FileFlags> {
     let metadata = fs::metadata(&file).map_err(explain)?;
     // Reading a pipe would take its content away from the server.
     ensure!(metadata.is_file(), "it is not a file of flags");
-    let edited_since = metadata
-        .modified()
-        .ok()
-        .zip(server.started)
-        .is_some_and(|(edit, start)| edit > start + START_PRECISION);
+    let times = metadata.modified().ok().zip(server.started);
+    let edited_since = times.is_some_and(|(edit, start)| edit > start + START_PRECISION);
     ensure!(!edited_since, "it was changed after vLLM started");
     let text = text::read(&file, LARGEST_FILE).map_err(explain)?;
     engine::of_command(&server.words).read_config_file(&server.words, &text).map_err(anyhow::Error::msg)

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::client::Clients;
 use self::failure::HttpFailure;
 pub use self::failure::{LARGEST_REPLY, Peer};
-use super::access::Credentials;
+use super::access::{Credentials, Header};
 use super::address::{Address, authority};
 use crate::secrets::NOT_SHOWN;
 
@@ -35,7 +35,8 @@ pub struct Http {
 
 impl Http {
     pub fn new(clients: &Clients, address: &Address, peer: Peer, credentials: &Credentials) -> Self {
-        let headers = credentials.header_map();
+        let headers: HeaderMap =
+            credentials.headers.iter().cloned().map(|Header(name, value)| (name, value)).collect();
         let otherwise_authorized =
             address.url("").password().is_some() || headers.contains_key(AUTHORIZATION);
         // A key from a file ends in a line break, which no header can hold.
@@ -74,9 +75,9 @@ impl Http {
     }
 
     async fn fetch(&self, url: Url, timeout: Duration) -> Result<String, HttpFailure> {
-        let deadline = Instant::now() + timeout;
+        let (deadline, seconds) = (Instant::now() + timeout, timeout.as_secs());
         let response =
-            timeout_at(deadline, self.follow(url)).await.map_err(|_| HttpFailure::TimedOut(timeout))??;
+            timeout_at(deadline, self.follow(url)).await.map_err(|_| HttpFailure::TimedOut { seconds })??;
         let status = response.status();
         // Read even if it is not wanted, or the connection could not be used again.
         let body = timeout_at(deadline, read_body(response)).await;
@@ -85,7 +86,7 @@ impl Http {
         if !status.is_success() && !is_explained {
             return Err(HttpFailure::Refused(status));
         }
-        let body = body.map_err(|_| HttpFailure::Unfinished(timeout))??;
+        let body = body.map_err(|_| HttpFailure::Unfinished { seconds })??;
         // A login page holds tokens, and must not reach a recording.
         let is_page = body.trim_start_matches('\u{feff}').trim_start().starts_with('<');
         if is_page && self.peer != Peer::Prometheus { Err(HttpFailure::WebPage) } else { Ok(body) }

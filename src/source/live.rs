@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::address::METRICS_PATH;
-use super::host::{Host, RemoteFacts, SampleBody};
+use super::host::{Host, SampleBody};
 use super::http::Http;
 use super::pace::PollTimer;
 use crate::engine;
@@ -142,7 +142,7 @@ impl PolledServer {
     }
 
     async fn poll(&mut self, http: &Http) -> Vec<Sample> {
-        let mut samples: Vec<_> = self.host.poll().into_iter().map(|reading| sample(http, reading)).collect();
+        let mut samples: Vec<_> = self.host.poll().map(|reading| sample(http, reading)).collect();
         if self.unanswered_at.is_some_and(|asked| asked.elapsed() >= SERVER_INFO_DELAY) {
             self.unanswered_at = None;
             samples.push(sample(http, self.server_info(http).await));
@@ -157,12 +157,8 @@ impl PolledServer {
         let mut samples =
             vec![sample(http, (Source::Version, version)), sample(http, (Source::Models, models))];
 
-        let (host, found) = Host::inspect(&RemoteFacts {
-            port: http.address.local_port(),
-            model_root: root.as_deref(),
-            model_label: label,
-            has_exporter: self.has_exporter,
-        });
+        let (host, found) =
+            Host::inspect(http.address.local_port(), root.as_deref(), label, self.has_exporter);
         self.host = host;
         let (asked, server_info) = (Instant::now(), self.server_info(http).await);
         self.unanswered_at =

@@ -73,7 +73,10 @@ pub fn find(model: &str, server: Option<&LocalServer>) -> Option<ModelConfigs> {
 
     let mut caches = Vec::new();
     if let Some(server) = server {
-        let cache = hub_cache(|name| variable(server, name));
+        let cache = hub_cache(|name| match name {
+            "HOME" => server.home.clone(),
+            _ => server.process.variable(name).map(String::from),
+        });
         caches.extend(command.download_dir.into_iter().chain(cache).filter_map(|cache| server.reach(&cache)));
     }
     caches.extend(hub_cache(|name| std::env::var(name).ok()));
@@ -83,13 +86,6 @@ pub fn find(model: &str, server: Option<&LocalServer>) -> Option<ModelConfigs> {
     let is_of_a_model = |files: &ModelConfigs| files.config.contains(r#""model_type""#);
     (folders.iter().filter(|folder| folder.join(CONFIG).is_file()))
         .find_map(|folder| read(folder).ok().filter(is_of_a_model))
-}
-
-fn variable(server: &LocalServer, name: &str) -> Option<String> {
-    if name == "HOME" {
-        return server.home.clone();
-    }
-    server.process.variable(name).map(String::from)
 }
 
 fn hub_cache(variable: impl Fn(&str) -> Option<String>) -> Option<PathBuf> {

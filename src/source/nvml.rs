@@ -1,6 +1,5 @@
 //! Reads the server's NVIDIA GPUs through the driver's own library, which is loaded at run time.
 
-mod listing;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +13,10 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use nvml_wrapper::{Device, Nvml};
 
-use self::listing::NvmlGpu;
-use super::placement;
+use super::placement::{self, HostGpu, are_alike};
 use super::process::LocalServer;
 use crate::sample::GpuReading;
+use crate::serving::{Process, VISIBLE_DEVICES};
 use crate::units::{Bytes, Celsius, Joules, Megahertz, Watts};
 
 /// Loaded once, however many servers and rounds there are.
@@ -28,6 +27,9 @@ pub struct NvidiaGpus<'nvml>(Vec<Gpu<'nvml>>);
 
 struct Gpu<'nvml> {
     device: Device<'nvml>,
+    candidate: HostGpu,
+    /// The UUIDs of its slices, if MIG is on.
+    slices: Vec<String>,
     /// The fields that do not change.
     facts: GpuReading,
     /// From the read before. Hopper and later give their activity between two such samples.
@@ -53,18 +55,27 @@ impl<'nvml> NvidiaGpus<'nvml> {
             error => anyhow!("NVML did not start: {error}"),
         })?;
         let count = nvml.device_count().context("NVML cannot list the GPUs")?;
-        let all: Vec<_> = (0..count)
-            .filter_map(|index| Some(NvmlGpu::new(index, nvml.device_by_index(index).ok()?)))
-            .collect();
-        let visible = listing::visible(&all, &server.process);
-        let chosen =
-            placement::choose(all.iter().map(|gpu| &gpu.candidate), &server.pids, visible.as_deref())?;
         let mut gpus: Vec<_> =
-            all.into_iter().filter(|gpu| chosen.contains(&gpu.candidate.index)).map(Gpu::new).collect();
+            (0..count).filter_map(|index| Some(Gpu::new(index, nvml.device_by_index(index).ok()?))).collect();
+        let visible = visible(&gpus, &server.process);
+        let chosen =
+            placement::choose(gpus.iter().map(|gpu| &gpu.candidate), &server.pids, visible.as_deref())?;
+        gpus.retain(|gpu| chosen.contains(&gpu.candidate.index));
         let fabric = are_all_linked(&gpus);
         gpus.iter_mut().for_each(|gpu| gpu.facts.fabric = fabric);
         Ok(Self(gpus))
     }
+}
+
+/// The indices of the GPUs that the server may use. `None` if it names none, or by numbers that are not NVML's.
+fn visible(all: &[Gpu], server: &Process) -> Option<Vec<u32>> {
+    let entries: Vec<_> = server.variable(VISIBLE_DEVICES)?.split(',').map(str::trim).collect();
+    // Unless told otherwise CUDA numbers the fastest GPU first, and NVML always goes by bus.
+    let numbers_agree = server.variable("CUDA_DEVICE_ORDER") == Some("PCI_BUS_ID")
+        || are_alike(all.iter().map(|gpu| &gpu.candidate));
+    let named = all.iter().filter(|gpu| entries.iter().any(|entry| gpu.is_named_by(entry)));
+    (numbers_agree || entries.iter().all(|entry| entry.parse::<u32>().is_err()))
+        .then(|| named.map(|gpu| gpu.candidate.index).collect())
 }
 
 /// Whether NVLink joins every pair. Bridges join only some, and an all-reduce then waits for PCIe.
@@ -79,21 +90,36 @@ fn are_all_linked(gpus: &[Gpu]) -> Option<bool> {
 }
 
 impl<'nvml> Gpu<'nvml> {
-    fn new(NvmlGpu { device, candidate, uuid, slices }: NvmlGpu<'nvml>) -> Self {
-        let sliced = slices.is_some();
+    fn new(index: u32, device: Device<'nvml>) -> Self {
+        const MIG_ENABLED: u32 = 1;
+        let sliced = device.mig_mode().is_ok_and(|mode| mode.current == MIG_ENABLED);
+        let slices = if sliced { device.mig_device_count().unwrap_or(0) } else { 0 };
+        let slice = |index| device.mig_device_by_index(index).ok()?.uuid().ok();
+        let pids = device.running_compute_processes().into_iter().flatten().map(|process| process.pid);
+        let facts = GpuReading {
+            id: device.uuid().unwrap_or_else(|_| index.to_string()),
+            name: device.name().ok(),
+            max_sm_clock: device.max_clock_info(Clock::SM).ok().map(megahertz),
+            sliced,
+            ..GpuReading::default()
+        };
         Self {
-            facts: GpuReading {
-                id: uuid,
-                name: candidate.name,
-                max_sm_clock: device.max_clock_info(Clock::SM).ok().map(megahertz),
-                sliced,
-                ..GpuReading::default()
-            },
+            candidate: HostGpu { index, name: facts.name.clone(), pids: pids.collect() },
+            slices: (0..slices).filter_map(slice).collect(),
             // On a sliced GPU they would count the neighbours' work too.
             has_counters: !sliced && device.gpm_support().unwrap_or(false),
             counters: Cell::new(None),
+            facts,
             device,
         }
+    }
+
+    fn is_named_by(&self, entry: &str) -> bool {
+        // Older drivers name a slice `MIG-<the GPU's UUID>/<instance>/<instance>`.
+        let whole = entry.strip_prefix("MIG-").and_then(|slice| slice.split('/').next()).unwrap_or(entry);
+        entry.parse() == Ok(self.candidate.index)
+            || whole.starts_with("GPU-") && self.facts.id.starts_with(whole)
+            || entry.starts_with("MIG-") && self.slices.iter().any(|uuid| uuid.starts_with(entry))
     }
 
     fn read(&self) -> GpuReading {
@@ -103,6 +129,8 @@ impl<'nvml> Gpu<'nvml> {
         let [sm_activity, memory_activity] = self
             .activity()
             .unwrap_or_else(|| [None, percent.as_ref().map(|percent| f64::from(percent.memory) / 100.0)]);
+        let temperature = device.temperature(TemperatureSensor::Gpu).ok();
+        let millijoules = device.total_energy_consumption().ok();
         let watts = |milliwatts: u32| Watts(f64::from(milliwatts) / 1000.0);
         GpuReading {
             memory_total: memory.as_ref().map(|memory| Bytes(memory.total as f64)),
@@ -112,16 +140,10 @@ impl<'nvml> Gpu<'nvml> {
             memory_activity,
             sm_clock: device.clock_info(Clock::SM).ok().map(megahertz),
             throttle_reasons: device.current_throttle_reasons().ok().map(|reasons| reasons.bits()),
-            temperature: device
-                .temperature(TemperatureSensor::Gpu)
-                .ok()
-                .map(|degrees| Celsius(degrees.into())),
+            temperature: temperature.map(|degrees| Celsius(degrees.into())),
             power: device.power_usage().ok().map(watts),
             power_limit: device.enforced_power_limit().ok().map(watts),
-            energy: device
-                .total_energy_consumption()
-                .ok()
-                .map(|millijoules| Joules(millijoules as f64 / 1000.0)),
+            energy: millijoules.map(|millijoules| Joules(millijoules as f64 / 1000.0)),
             ..self.facts.clone()
         }
     }
@@ -131,13 +153,11 @@ impl<'nvml> Gpu<'nvml> {
     fn activity(&self) -> Option<[Option<f64>; 2]> {
         const METRICS: [GpmMetricId; 2] = [GpmMetricId::SmUtil, GpmMetricId::DramBwUtil];
         let now = self.has_counters.then(|| self.device.gpm_sample().ok())??;
-        let Some(before) = self.counters.take() else {
-            self.counters.set(Some(now));
-            return Some([None, None]);
-        };
-        let results = gpm_metrics_get(now.nvml(), &before, &now, &METRICS).ok();
+        let results = self.counters.take().map(|before| gpm_metrics_get(now.nvml(), &before, &now, &METRICS));
         self.counters.set(Some(now));
-        let shares = results?
+        let Some(results) = results else { return Some([None, None]) };
+        let shares = results
+            .ok()?
             .into_iter()
             .map(|percent| Some(percent.ok()?.value / 100.0).filter(|share| share.is_finite()));
         shares.collect::<Vec<_>>().try_into().ok()

@@ -98,9 +98,8 @@ fn parse(input: impl Read, window: Range<Seconds>, most: usize) -> anyhow::Resul
         })?;
         room.set(LARGEST_EXPORT.as_u64());
         exports += 1;
-        for entry in
-            export.resources.into_iter().flat_map(|resource| resource.scopes).flat_map(|scope| scope.spans)
-        {
+        let scopes = export.resources.into_iter().flat_map(|resource| resource.scopes);
+        for entry in scopes.flat_map(|scope| scope.spans) {
             let span = entry.into_span().context("a span's time is no number. Export it again")?;
             seen += 1;
             kept.extend(

@@ -8,7 +8,6 @@ use anyhow::ensure;
 const PROCESSES_WITHOUT_A_GPU: usize = 3;
 
 /// A GPU in the driver's list.
-#[derive(Clone, Debug, Default)]
 pub struct HostGpu {
     /// Its place in the driver's list.
     pub index: u32,

@@ -126,9 +126,8 @@ impl ProcFolder {
         const LISTENING: &str = "0A";
         let local_port = format!(":{port:04X}");
         let mut listeners = Vec::new();
-        for table in
-            ["net/tcp", "net/tcp6"].into_iter().filter_map(|table| File::open(self.0.join(table)).ok())
-        {
+        let tables = ["net/tcp", "net/tcp6"].map(|table| File::open(self.0.join(table)));
+        for table in tables.into_iter().flatten() {
             for row in BufReader::new(table).lines().skip(1).map_while(Result::ok) {
                 // The kernel lists listeners first, so a busy host's connections need not be read.
                 let fields: Vec<_> = row.split_whitespace().collect();

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
@@ -104,18 +104,15 @@ fn is_foreign(line: &[u8]) -> bool {
 }
 
 fn check_header(line: &[u8]) -> anyhow::Result<()> {
-    match serde_json::from_slice::<Header>(line) {
-        _ if line.is_empty() => bail!("it is empty. Make a recording with `profile diagnose --record FILE`"),
-        Ok(Header { format, version })
-            if format == FORMAT && version.as_u64().is_none_or(|number| number > VERSION) =>
-        {
-            bail!(
-                "it is of format version {version}, and this release reads up to {VERSION}. Upgrade profile"
-            )
-        }
-        Ok(Header { format, .. }) if format == FORMAT => Ok(()),
-        _ => bail!("it is not a recording. Make one with `profile diagnose --record FILE`"),
-    }
+    ensure!(!line.is_empty(), "it is empty. Make a recording with `profile diagnose --record FILE`");
+    let header = serde_json::from_slice::<Header>(line).ok().filter(|header| header.format == FORMAT);
+    let version =
+        header.context("it is not a recording. Make one with `profile diagnose --record FILE`")?.version;
+    ensure!(
+        version.as_u64().is_some_and(|number| number <= VERSION),
+        "it is of format version {version}, and this release reads up to {VERSION}. Upgrade profile"
+    );
+    Ok(())
 }
 
 impl Line<'_> {
@@ -125,12 +122,8 @@ impl Line<'_> {
             .body
             .map(|body| redaction::body_as_read(self.source, body.into_owned()))
             .ok_or_else(|| ReadError(error()));
-        Sample {
-            time: self.t,
-            source: self.source,
-            target: redaction::target(self.target.into_owned()),
-            reply,
-        }
+        let target = redaction::target(self.target.into_owned());
+        Sample { time: self.t, source: self.source, target, reply }
     }
 }
 

@@ -13,6 +13,7 @@ use self::syntax::Argument;
 use super::flag::Flag;
 pub use crate::serving::OFF;
 use crate::serving::hub_id;
+use crate::words::lists;
 
 /// Defaults that hold in every release. The log leaves these out, so `settings` does too.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -35,28 +36,8 @@ const DEFAULTS: &[(&str, &str)] = &[
 ];
 
 /// A flag with one of these words in its name is about access, naming or logging, never speed.
-const INCIDENTAL_WORDS: &[&str] = &[
-    "host",
-    "port",
-    "address",
-    "addr",
-    "uds",
-    "seed",
-    "events",
-    "otlp",
-    "ssl",
-    "allowed",
-    "credentials",
-    "root",
-    "docs",
-    "served",
-    "log",
-    "logging",
-    "uvicorn",
-    "tqdm",
-    "download",
-    "trust",
-];
+const INCIDENTAL_WORDS: &str = "host port address addr uds seed events otlp ssl allowed credentials root docs \
+    served log logging uvicorn tqdm download trust";
 
 /// Flags by their long, positive names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -91,6 +72,13 @@ impl Arguments {
 
     pub(super) fn set(&mut self, flag: Flag, value: String) {
         self.values.insert(flag.name().to_owned(), value);
+    }
+
+    /// From a field of the engine's own account of its settings.
+    pub(super) fn set_reported(&mut self, flag: Flag, field: Option<&Value>) {
+        if let Some(text) = field.and_then(as_text) {
+            self.set(flag, text.trim_start_matches("torch.").to_owned());
+        }
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -143,7 +131,7 @@ pub fn overrides(words: &[String]) -> Vec<(String, Option<String>)> {
 }
 
 fn is_incidental(name: &str) -> bool {
-    crate::secrets::is_secret(name) || name.split('-').any(|word| INCIDENTAL_WORDS.contains(&word))
+    crate::secrets::is_secret(name) || name.split('-').any(|word| lists(INCIDENTAL_WORDS, word))
 }
 
 fn comparable(name: &str, value: &str) -> String {
@@ -159,6 +147,18 @@ fn comparable(name: &str, value: &str) -> String {
     } else {
         value.to_owned()
     }
+}
+
+/// The value as a command line would give it.
+pub(super) fn as_text(value: &Value) -> Option<String> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bool(true) => String::new(),
+        Value::Bool(false) => OFF.to_owned(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().filter_map(as_text).collect::<Vec<_>>().join(" "),
+        Value::Number(_) | Value::Object(_) => value.to_string(),
+    })
 }
 
 /// The value of a flag that takes JSON, without the fields that nobody set.

@@ -79,8 +79,9 @@ pub struct CacheConfig {
     pub retention_interval: Option<Tokens>,
     /// Recurrent state is kept after every block, and not only where a step ends.
     pub checkpoints_every_block: bool,
+    /// The oldest release that exports these labels.
+    pub earliest_version: Option<Version>,
     has_state_blocks: bool,
-    earliest_version: Option<Version>,
     blocks: Option<f64>,
     tokens: Option<Tokens>,
 }
@@ -90,6 +91,8 @@ impl CacheConfig {
         let number =
             |name| labels.get(name)?.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
         let switch = |name| labels.get(name)?.to_lowercase().parse().ok();
+        let whole = |name| labels.get(name)?.parse::<u32>().ok().map(f64::from);
+        let mode = labels.get("mamba_cache_mode").map_or("", String::as_str);
         Self {
             dtype: labels.get("cache_dtype").cloned(),
             prefix_caching: switch("enable_prefix_caching"),
@@ -99,13 +102,10 @@ impl CacheConfig {
             fixed_blocks: number("num_gpu_blocks_override"),
             block_size: number("block_size").map(Tokens),
             offloaded_weights: number("cpu_offload_gb").map(|gib| Bytes::GIB * gib),
-            retention_interval: labels
-                .get("prefix_cache_retention_interval")
-                .and_then(|tokens| tokens.parse::<u32>().ok())
-                .map(|tokens| Tokens(tokens.into())),
-            checkpoints_every_block: labels.get("mamba_cache_mode").is_some_and(|mode| mode == "all"),
+            retention_interval: whole("prefix_cache_retention_interval").map(Tokens),
+            checkpoints_every_block: mode == "all",
             has_state_blocks: number("mamba_block_size").or(number("mamba_page_size_padded")).is_some()
-                || labels.get("mamba_cache_mode").is_some_and(|mode| mode == "align" || mode == "all"),
+                || matches!(mode, "align" | "all"),
             earliest_version: LABELS_SINCE
                 .into_iter()
                 .find_map(|(name, since)| labels.get(name).map(|_| since)),
@@ -132,11 +132,6 @@ impl CacheConfig {
     /// The block size, where it was enlarged to hold a layer's recurrent state.
     pub fn enlarged_block_size(&self) -> Option<Tokens> {
         self.block_size.filter(|size| *size > LARGEST_ATTENTION_BLOCK)
-    }
-
-    /// The oldest release that exports these labels.
-    pub fn earliest_version(&self) -> Option<Version> {
-        self.earliest_version
     }
 }
 

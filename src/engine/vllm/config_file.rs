@@ -15,13 +15,11 @@ use super::arguments::syntax::{self, Argument};
 use super::flag::Flag;
 use super::secrets::redact_command;
 use crate::secrets::{keep_apart, variables_in};
-use crate::serving::{Edit, FlagValue, Release, Version};
+use crate::serving::{Release, Version};
 
 /// From here on the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but
 /// looks for that flag among those of `vllm` itself, and so still drops the line.
 const READS_FALSE_SINCE: Version = Version::new(28, 0);
-/// From here on the command line can take back the file's `enforce-eager`.
-const NEGATES_EAGER_SINCE: Version = Version::new(9, 0);
 
 /// The file's keys in order, without their secrets. The body of a `server_config` sample.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,7 +43,7 @@ pub struct Configured {
     /// The command line without `--config FILE`.
     rest: Vec<String>,
     /// The words of each of the file's entries: a flag, then its values.
-    lines: Vec<Vec<String>>,
+    pub lines: Vec<Vec<String>>,
     /// Where the server's own arguments start in `rest`.
     start: usize,
 }
@@ -130,17 +128,6 @@ impl Configured {
     pub fn file_sets(&self, flag: Flag) -> bool {
         self.lines.iter().any(|line| Argument::new(&line[0], Vec::new()).is(flag))
     }
-
-    pub fn has_file_of(&self, other: &Self) -> bool {
-        self.lines == other.lines
-    }
-}
-
-/// `edit` in a form that holds whatever the file says. `None` if no flag can take the file's line back.
-pub fn overriding(edit: &Edit, release: Release) -> Option<Edit> {
-    let can_negate = edit.flag == Flag::EnforceEager.name() && release.is_from(NEGATES_EAGER_SINCE);
-    let to = edit.to.clone().or(can_negate.then_some(FlagValue::Off))?;
-    Some(Edit { to: Some(to), ..edit.clone() })
 }
 
 fn as_words(key: &str, value: &Value) -> Vec<String> {

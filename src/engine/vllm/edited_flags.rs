@@ -1,13 +1,12 @@
-//! A server's flags with some of them changed, and what vLLM's parser asks of each new value.
+//! A server's flags with some of them changed.
 
 use serde_json::Value;
 
 use super::arguments::syntax::arguments_start;
 use super::arguments::{OFF, parse_number, parse_object};
-use super::cache;
 use super::flag::Flag;
 use super::launch::VllmLaunch;
-use crate::serving::{DTYPES, Edit, FlagValue, KvSize, Obstacle, Setup, Severity, Version};
+use crate::serving::{Edit, FlagValue, KvSize, Setup, Version};
 use crate::units::Bytes;
 
 /// The flags that size the KV pool, each overriding the next.
@@ -48,8 +47,8 @@ impl<'a> Flags<'a> {
             _ if flag == launch.budget_flag() => setup.token_budget.map(|budget| budget.value.0.to_string()),
             Flag::KvCacheDtype => setup.kv_type_name.as_ref().map(|dtype| dtype.value.clone()),
             Flag::GpuMemoryUtilization => setup.memory_share.map(|share| share.value.to_string()),
-            Flag::KvCacheMemoryBytes => launch.cache.fixed_bytes.map(|bytes| bytes.0.to_string()),
-            Flag::NumGpuBlocksOverride => launch.cache.fixed_blocks.map(|blocks| blocks.to_string()),
+            Flag::KvCacheMemoryBytes => launch.stated.cache.fixed_bytes.map(|bytes| bytes.0.to_string()),
+            Flag::NumGpuBlocksOverride => launch.stated.cache.fixed_blocks.map(|blocks| blocks.to_string()),
             Flag::MaxModelLen => setup.max_context.map(|length| length.value.0.to_string()),
             Flag::ApiServerCount => setup.api_servers.map(|count| count.value.to_string()),
             Flag::MaxLoras => setup.lora_slots.map(|slots| slots.value.to_string()),
@@ -95,6 +94,10 @@ impl<'a> Flags<'a> {
         self.text(flag).map(|value| value != OFF)
     }
 
+    pub fn is_on(self, flag: Flag) -> bool {
+        self.switch(flag) == Some(true)
+    }
+
     /// `Null` where it is not given.
     pub fn object(self, flag: Flag) -> Value {
         self.text(flag).and_then(|text| parse_object(&text)).unwrap_or_default()
@@ -105,12 +108,17 @@ impl<'a> Flags<'a> {
         self.object(Flag::SpeculativeConfig)["num_speculative_tokens"].as_f64().unwrap_or(0.0)
     }
 
+    pub fn tensor_parallel(self) -> u32 {
+        let present = self.setup.tensor_parallel.map(|size| size.value.into());
+        self.number_or(Flag::TensorParallelSize, present).map_or(1, |size| size as u32)
+    }
+
     pub fn context_parallel(self) -> u32 {
         self.number(Flag::DecodeContextParallelSize).map_or(1, |size| size as u32).max(1)
     }
 
     pub fn kv_size(self) -> KvSize {
-        let (setup, cache) = (self.setup, &self.launch.cache);
+        let (setup, cache) = (self.setup, &self.launch.stated.cache);
         let is_read = cache.block_size.is_some()
             || self.launch.arguments.is_some()
             || KV_SIZE_FLAGS.into_iter().any(|flag| self.moves(flag));
@@ -127,7 +135,7 @@ impl<'a> Flags<'a> {
     pub fn is_started_as_module(self) -> bool {
         let is_module =
             |words: &[String]| Some(words.get(arguments_start(words)?.checked_sub(1)?)? != "serve");
-        !self.setup.is_shared && self.launch.command.as_deref().and_then(is_module).unwrap_or(false)
+        !self.setup.is_shared && self.launch.stated.command.as_deref().and_then(is_module).unwrap_or(false)
     }
 
     /// By the operator, to the server that runs.
@@ -140,7 +148,7 @@ impl<'a> Flags<'a> {
         // Older releases have other flags that are read as these two.
         let is_dated = |flag: &Flag| !matches!(flag, Flag::OptimizationLevel | Flag::SpeculativeConfig);
         let given = Flag::ALL.iter().copied().filter(is_dated).filter(|flag| self.was_given(*flag));
-        let bounds = given.filter_map(Flag::since).chain(self.launch.cache.earliest_version());
+        let bounds = given.filter_map(Flag::since).chain(self.launch.stated.cache.earliest_version);
         self.launch.release.version().or_else(|| bounds.max())
     }
 
@@ -150,61 +158,13 @@ impl<'a> Flags<'a> {
 
     /// `None` where the environment was not read.
     pub fn is_enabled_by_variable(self, name: &str) -> Option<bool> {
-        self.setup.process.as_ref().filter(|process| !process.environment_hidden)?;
-        Some(
-            self.variable(name)
-                .is_some_and(|value| matches!(value.trim().to_lowercase().as_str(), "1" | "true")),
-        )
+        let process = self.setup.process.as_ref().filter(|process| !process.environment_hidden)?;
+        let value = process.variable(name).unwrap_or_default().trim().to_lowercase();
+        Some(value == "1" || value == "true")
     }
 
     /// The flags that get a value, with it.
     pub fn assigned(self) -> impl Iterator<Item = (Flag, &'a str)> {
         self.edits.iter().filter_map(|edit| Some((Flag::named(&edit.flag)?, edit.to.as_ref()?.as_str())))
-    }
-
-    pub fn validate(self) -> Result<(), Obstacle> {
-        self.assigned().try_for_each(|(flag, value)| validate(flag, value))
-    }
-}
-
-fn validate(flag: Flag, value: &str) -> Result<(), Obstacle> {
-    let takes = |is_valid, what: &str| {
-        Severity::Refused.unless(is_valid, || format!("{} takes {what}, not '{value}'", flag.name()))
-    };
-    let one_of =
-        |choices: &[&str]| takes(choices.contains(&value), &format!("one of {}", choices.join(", ")));
-    match flag {
-        Flag::MaxModelLen if matches!(value, "auto" | "-1") => Ok(()),
-        // Sizes take a suffix such as `8k`, and counts of requests or GPUs do not.
-        Flag::MaxModelLen
-        | Flag::MaxNumBatchedTokens
-        | Flag::MaxNumScheduledTokens
-        | Flag::KvCacheMemoryBytes => takes(
-            parse_number(value).is_some_and(|size| size >= 1.0 && size.fract() == 0.0),
-            "a whole number from 1",
-        ),
-        Flag::MaxNumSeqs
-        | Flag::MaxNumActiveSeqs
-        | Flag::TensorParallelSize
-        | Flag::DataParallelSize
-        | Flag::DecodeContextParallelSize
-        | Flag::ApiServerCount
-        | Flag::MaxLoras
-        | Flag::MaxCpuLoras
-        | Flag::MaxCudagraphCaptureSize => {
-            takes(value.parse::<u16>().is_ok_and(|count| count >= 1), "a whole number from 1")
-        }
-        Flag::LongPrefillTokenThreshold => takes(value.parse::<u32>().is_ok(), "a whole number"),
-        Flag::GpuMemoryUtilization => takes(
-            value.parse().is_ok_and(|share: f64| share > 0.0 && share <= 1.0),
-            "a share above 0 and at most 1",
-        ),
-        Flag::OptimizationLevel => takes(matches!(value, "0" | "1" | "2" | "3"), "0 to 3"),
-        Flag::Dtype => one_of(&DTYPES),
-        Flag::PerformanceMode => one_of(&["balanced", "interactivity", "throughput"]),
-        Flag::KvCacheDtype => Severity::Refused.unless(cache::type_since(value).is_some(), || {
-            format!("no version that was checked has a KV cache type {value}. Try auto or fp8")
-        }),
-        _ => Ok(()),
     }
 }

@@ -35,11 +35,9 @@ const LARGEST_USEFUL: f64 = 2048.0;
 
 /// The flags that turn the graphs off and can be taken away. `--compilation-config` is a third way.
 pub fn disabling_flags(flags: Flags) -> impl Iterator<Item = Flag> {
-    let is_eager = flags.switch(Flag::EnforceEager) == Some(true);
     let is_level_zero = flags.text(Flag::OptimizationLevel).is_some_and(|level| level == "0");
-    [is_eager.then_some(Flag::EnforceEager), is_level_zero.then_some(Flag::OptimizationLevel)]
-        .into_iter()
-        .flatten()
+    let eager = flags.is_on(Flag::EnforceEager).then_some(Flag::EnforceEager);
+    eager.into_iter().chain(is_level_zero.then_some(Flag::OptimizationLevel))
 }
 
 pub fn are_on(flags: Flags) -> bool {
@@ -52,7 +50,7 @@ pub fn are_on(flags: Flags) -> bool {
 pub fn are_full(flags: Flags) -> bool {
     let mode = &flags.object(Flag::CompilationConfig)["cudagraph_mode"];
     let by_level = !matches!(flags.text(Flag::OptimizationLevel).as_deref(), Some("0" | "1"));
-    flags.switch(Flag::EnforceEager) != Some(true)
+    !flags.is_on(Flag::EnforceEager)
         && mode.as_str().map_or(by_level, |mode| mode.to_uppercase().contains("FULL"))
 }
 

@@ -122,11 +122,11 @@ impl Launch for VllmLaunch {
         let (own, others) = (Flags::of(setup, self), Flags::of(other, launch));
         let both_export_cache = setup.kv_block.is_some() && other.kv_block.is_some();
         let read_in_both = |flag| own.in_force(flag).is_some() && others.in_force(flag).is_some();
-        let reported = self.reported.as_ref().filter(|_| launch.reported.is_some()).map(Arguments::settings);
+        let reported = launch.stated.reported.as_ref().and(self.stated.reported.as_ref());
         let shown = (VISIBLE.into_iter())
             .filter(|flag| read_in_both(*flag) || (both_export_cache && *flag != Flag::MaxModelLen))
             .chain(Some(Flag::MaxNumSeqs).filter(|flag| read_in_both(*flag)))
             .filter_map(|flag| Some((flag.name().to_owned(), own.in_force(flag)?)));
-        reported.into_iter().flatten().chain(shown).collect()
+        reported.into_iter().flat_map(Arguments::settings).chain(shown).collect()
     }
 }

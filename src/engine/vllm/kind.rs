@@ -12,10 +12,9 @@ use super::{endpoints, environment, log, metrics, planned, profiler, roles, secr
 use crate::catalog::{Gpu, Model};
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::secrets::redact_reply;
-use crate::serving::{Config, PlannedFlags, Profiling, RawSetup, Release, Setup, Spelling};
 use crate::serving::{
-    Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, MetricNames, Role, Scrape,
-    ServerCommand, StepTokens,
+    Config, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, MetricNames, PlannedFlags,
+    Profiling, RawSetup, Release, Role, Scrape, ServerCommand, Setup, Spelling, StepTokens,
 };
 
 const DEFAULT_PORT: u16 = 8000;
@@ -68,11 +67,11 @@ impl EngineKind for Vllm {
 
     fn read_config_file(&self, command: &[String], text: &str) -> Result<FileFlags, String> {
         let file = ConfigFile::parse(text)?;
+        let body = serde_json::to_string(&file).map_err(|error| error.to_string())?;
+        let configured = file.with_command(command, Release::Unread);
         Ok(FileFlags {
-            body: serde_json::to_string(&file).map_err(|error| error.to_string())?,
-            command: file
-                .with_command(command, Release::Unread)
-                .map_or_else(|| command.to_vec(), |both| both.spelled_out()),
+            body,
+            command: configured.map_or_else(|| command.to_vec(), |both| both.spelled_out()),
         })
     }
 
@@ -98,10 +97,6 @@ impl EngineKind for Vllm {
 
     fn annotated_step(&self, range: &str) -> Option<StepTokens> {
         profiler::annotated_step(range)
-    }
-
-    fn which_trace_file(&self) -> &'static str {
-        profiler::WHICH_FILE
     }
 
     fn profiling(&self) -> Profiling {

@@ -4,11 +4,9 @@
 use std::any::Any;
 
 use super::arguments::Arguments;
-use super::cache::CacheConfig;
 use super::config_file::Configured;
 use super::defaults::EXTENSIBLE_CACHE_SINCE;
 use super::flag::Flag;
-use super::log::StartupLog;
 use super::statements::Statements;
 use crate::serving::{Release, Setup, Version};
 use crate::units::{Known, Origin};
@@ -16,25 +14,18 @@ use crate::units::{Known, Origin};
 #[derive(Debug)]
 pub struct VllmLaunch {
     pub release: Release,
-    /// As `/version` says.
-    pub has_rust_front_end: bool,
-    pub cache: CacheConfig,
-    pub log: StartupLog,
+    pub stated: Statements,
     /// The flags that the operator gave.
     pub arguments: Option<Known<Arguments>>,
-    /// By `/server_info`.
-    pub reported: Option<Arguments>,
-    pub command: Option<Vec<String>>,
     pub configured: Option<Configured>,
     command_line: Arguments,
 }
 
 impl VllmLaunch {
-    pub fn new(said: Statements) -> Self {
-        let Statements { version, has_rust_front_end, cache, command, config_file, log, reported, .. } = said;
+    pub fn new(stated: Statements) -> Self {
+        let Statements { version, command, config_file, log, .. } = &stated;
         let release = Release::from(version.as_deref().and_then(Version::parse).or(log.version));
-        let configured =
-            config_file.zip(command.as_ref()).and_then(|(file, command)| file.with_command(command, release));
+        let configured = config_file.as_ref().and_then(|file| file.with_command(command.as_ref()?, release));
         let command_line = command.as_deref().and_then(Arguments::from_command);
         // Beside a file that was not read the command line is only a part, and the log has the whole.
         let arguments = (Origin::ConfigFile
@@ -44,18 +35,7 @@ impl VllmLaunch {
         })
         .or_else(|| Origin::Log.of(log.arguments.clone()))
         .or_else(|| Origin::CommandLine.of(command_line.clone()));
-        let command_line = command_line.unwrap_or_default();
-        Self {
-            release,
-            has_rust_front_end,
-            cache,
-            log,
-            arguments,
-            reported,
-            command,
-            configured,
-            command_line,
-        }
+        Self { release, stated, arguments, configured, command_line: command_line.unwrap_or_default() }
     }
 
     /// `None` for a server of another engine.
@@ -76,7 +56,7 @@ impl VllmLaunch {
     /// Whether the flags that no metric shows are known, as the operator gave them or as the engine runs.
     pub fn knows_flags(&self) -> bool {
         self.unset_means_default()
-            || self.reported.as_ref().is_some_and(|all| all.text(Flag::MaxNumSeqs).is_some())
+            || self.stated.reported.as_ref().is_some_and(|all| all.text(Flag::MaxNumSeqs).is_some())
     }
 
     /// What the operator gave, then what the engine settled on.
@@ -84,8 +64,8 @@ impl VllmLaunch {
         let sources = [
             Origin::CommandLine.of(Some(&self.command_line)),
             self.arguments.as_ref().and_then(|given| given.origin.of(Some(&given.value))),
-            Origin::ServerInfo.of(self.reported.as_ref()),
-            Origin::Log.of(Some(&self.log.resolved)),
+            Origin::ServerInfo.of(self.stated.reported.as_ref()),
+            Origin::Log.of(Some(&self.stated.log.resolved)),
         ];
         sources.into_iter().flatten()
     }
@@ -114,8 +94,9 @@ impl VllmLaunch {
 
     /// Whether the pool would take all free memory if no flag sized it.
     pub fn can_extend_cache(&self) -> bool {
-        let sized_by_flag = self.cache.fixed_bytes.is_some() || self.cache.fixed_blocks.is_some();
-        match self.cache.extensible {
+        let cache = &self.stated.cache;
+        let sized_by_flag = cache.fixed_bytes.is_some() || cache.fixed_blocks.is_some();
+        match cache.extensible {
             Some(extensible) if !sized_by_flag => extensible,
             _ => self.release.is_from(EXTENSIBLE_CACHE_SINCE),
         }

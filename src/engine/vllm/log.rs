@@ -13,7 +13,7 @@ use self::lines::LineKind;
 pub(super) use self::lines::without_compiler_settings;
 pub(super) use self::starts::Essentials;
 use super::arguments::syntax::Argument;
-use super::arguments::{Arguments, OFF, spelling};
+use super::arguments::{Arguments, as_text, spelling};
 use super::flag::Flag;
 use crate::secrets::redact_line;
 use crate::serving::{Release, Version};
@@ -39,7 +39,7 @@ const RESOLVED: &[(&str, Flag)] = &[
     ("speculative_config", Flag::SpeculativeConfig),
 ];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct StartupLog {
     pub version: Option<Version>,
     /// All that the operator set, so that any other flag has its default.
@@ -103,14 +103,9 @@ pub fn parse(essentials: &str) -> StartupLog {
 }
 
 impl StartupLog {
+    /// Aliases alone tell nothing of a start.
     pub fn is_empty(&self) -> bool {
-        self.version.is_none()
-            && self.arguments.is_none()
-            && self.resolved == Arguments::default()
-            && !self.forced_slow_kernel
-            && self.weights_per_gpu.is_none()
-            && self.kv_memory_per_gpu.is_none()
-            && self.kv_tokens.is_none()
+        *self == Self { served_names: self.served_names.clone(), ..Self::default() }
     }
 }
 
@@ -159,23 +154,9 @@ fn add_resolved(mut fields: Map<String, Value>, resolved: &mut Arguments) {
         speculation.insert("num_speculative_tokens".to_owned(), tokens);
     }
     for &(field, flag) in RESOLVED {
-        if let Some(text) = fields.get(field).and_then(as_text) {
-            resolved.set(flag, text.trim_start_matches("torch.").to_owned());
-        }
+        resolved.set_reported(flag, fields.get(field));
     }
     if fields.get("pooler_config").is_some_and(Value::is_object) {
         resolved.set(Flag::Runner, "pooling".to_owned());
     }
-}
-
-/// The value as a command line would give it.
-pub(super) fn as_text(value: &Value) -> Option<String> {
-    Some(match value {
-        Value::Null => return None,
-        Value::Bool(true) => String::new(),
-        Value::Bool(false) => OFF.to_owned(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().filter_map(as_text).collect::<Vec<_>>().join(" "),
-        Value::Number(_) | Value::Object(_) => value.to_string(),
-    })
 }

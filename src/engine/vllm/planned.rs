@@ -19,12 +19,11 @@ pub fn config(gpu: Gpu, model: Model, flags: &PlannedFlags) -> anyhow::Result<Co
     }
     let kv_type = cache::kv_type(&flags.kv_type.to_lowercase())
         .with_context(|| format!("no KV cache type {}. Try auto or fp8", flags.kv_type))?;
+    let limits = defaults::limits(NEWEST, &gpu.name, gpu.memory);
     let config = Config {
         tensor_parallel: flags.tensor_parallel,
         kv_bytes_per_element: kv_type.bytes_per_element(Some(&model)),
-        token_budget: defaults::limits(NEWEST, &gpu.name, gpu.memory)
-            .token_budget
-            .unwrap_or(SMALLEST_TOKEN_BUDGET),
+        token_budget: limits.token_budget.unwrap_or(SMALLEST_TOKEN_BUDGET),
         ..Config::new(gpu, model)
     };
     obstacle(&config, flags).filter(Obstacle::forbids).map_or(Ok(config), |obstacle| Err(obstacle.into()))

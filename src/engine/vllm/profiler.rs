@@ -4,9 +4,6 @@ use super::command::quote_value;
 use crate::sample::POD;
 use crate::serving::{Profiling, Release, ShellCommand, StepTokens, TraceCapture, Version};
 
-/// The API server writes a trace of its own beside those of the workers.
-pub const WHICH_FILE: &str = "Of vLLM's traces, name one that has no `async_llm` in its name";
-
 /// The shell refuses the commands until `MODEL` is set, so a stray paste starts nothing.
 pub const PROFILING: Profiling = Profiling {
     start_path: "/start_profile",
@@ -14,6 +11,8 @@ pub const PROFILING: Profiling = Profiling {
     folder: "/tmp/vllm-trace",
     serve_command: r#"vllm serve "${MODEL:?}" --profiler-config.profiler cuda"#,
     short_run_command: r#"vllm bench latency --model "${MODEL:?}""#,
+    // The API server writes a trace of its own beside those of the workers.
+    which_file: "Of vLLM's traces, name one that has no `async_llm` in its name",
 };
 
 /// The flag took the place of an environment variable.

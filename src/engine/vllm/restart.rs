@@ -1,17 +1,20 @@
 //! The commands that start a server again, with regard to its `--config` file.
 
 use super::command::restart_command;
-use super::config_file::{self, Configured};
+use super::config_file::Configured;
 use super::edited_flags::Flags;
 use super::flag::Flag;
 use super::launch::VllmLaunch;
-use crate::serving::{ConfigFileEdits, Edit, ShellCommand};
+use crate::serving::{ConfigFileEdits, Edit, FlagValue, ShellCommand, Version};
+
+/// From here on the command line can take back the file's `enforce-eager`.
+const NEGATES_EAGER_SINCE: Version = Version::new(9, 0);
 
 /// It keeps naming the `--config` file, unless a line of that has to go which no flag takes back.
 pub fn command(flags: Flags) -> Option<ShellCommand> {
     let Flags { setup, launch, edits } = flags;
     let (command, process) =
-        (launch.command.as_deref().filter(|_| !setup.is_shared)?, setup.process.as_ref());
+        (launch.stated.command.as_deref().filter(|_| !setup.is_shared)?, setup.process.as_ref());
     let Some(configured) = &launch.configured else {
         // An unread file may set the flag that is to go, also where the command line does.
         let may_stay = |edit: &Edit| edit.to.is_none() && launch.unread_config_file().is_some();
@@ -27,7 +30,7 @@ pub fn command(flags: Flags) -> Option<ShellCommand> {
 pub fn rollback(flags: Flags, later: Option<&VllmLaunch>) -> Option<ShellCommand> {
     let file_now = later.and_then(|later| later.configured.as_ref());
     match configured(flags) {
-        Some(then) if file_now.is_none_or(|now| !now.has_file_of(then)) => {
+        Some(then) if file_now.is_none_or(|now| now.lines != then.lines) => {
             restart_command(&then.spelled_out(), flags.setup.process.as_ref(), &[])
         }
         _ => command(flags),
@@ -50,10 +53,14 @@ fn flag_in_file(edit: &Edit, configured: &Configured) -> Option<Flag> {
     Flag::named(&edit.flag).filter(|flag| configured.file_sets(*flag))
 }
 
+/// The edits in a form that holds whatever the file says. `None` if no flag can take one of its lines back.
 fn overriding(flags: Flags, configured: &Configured) -> Option<Vec<Edit>> {
-    let holding = |edit: &Edit| match flag_in_file(edit, configured) {
-        Some(_) => config_file::overriding(edit, flags.launch.release),
+    let holding = |edit: &Edit| match flag_in_file(edit, configured).filter(|_| edit.to.is_none()) {
         None => Some(edit.clone()),
+        Some(Flag::EnforceEager) if flags.launch.release.is_from(NEGATES_EAGER_SINCE) => {
+            Some(Edit { to: Some(FlagValue::Off), ..edit.clone() })
+        }
+        Some(_) => None,
     };
     flags.edits.iter().map(holding).collect()
 }

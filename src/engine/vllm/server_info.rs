@@ -3,12 +3,11 @@
 #[cfg(test)]
 mod tests;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::arguments::Arguments;
 use super::flag::Flag;
-use super::log::{self, as_text};
+use super::log;
 use crate::secrets::{is_secret, redact_line};
 
 /// Where the JSON form has each flag's value.
@@ -46,11 +45,6 @@ const OBJECTS: &[(&str, Flag, &[&str])] = &[
 /// Besides the fields above, the texts that are recorded. Any other may be a path, an address or a secret.
 const KEPT_TEXTS: &[&str] = &["device", "cudagraph_mode"];
 
-#[derive(Deserialize)]
-struct Reply {
-    vllm_config: Value,
-}
-
 /// The reply without the server's environment, and without any text that could be a secret.
 pub fn essentials(reply: &str) -> Option<String> {
     Some(json!({ "vllm_config": harmless_config(reply)? }).to_string())
@@ -58,7 +52,7 @@ pub fn essentials(reply: &str) -> Option<String> {
 
 /// A line of text or an object.
 fn harmless_config(reply: &str) -> Option<Value> {
-    let mut config = serde_json::from_str::<Reply>(reply).ok()?.vllm_config;
+    let mut config = serde_json::from_str::<Value>(reply).ok()?.get_mut("vllm_config")?.take();
     match &mut config {
         Value::String(line) => *line = redact_line(log::without_compiler_settings(line)),
         Value::Object(_) => keep_harmless(&mut config),
@@ -100,9 +94,7 @@ pub fn parse(reply: &str) -> Option<Arguments> {
 fn from_json(config: &Value) -> Arguments {
     let mut arguments = Arguments::default();
     for &(pointer, flag) in FIELDS {
-        if let Some(text) = config.pointer(pointer).and_then(as_text) {
-            arguments.set(flag, text.trim_start_matches("torch.").to_owned());
-        }
+        arguments.set_reported(flag, config.pointer(pointer));
     }
     for &(name, flag, keys) in OBJECTS {
         if let Some(object) = config[name].as_object() {
@@ -123,15 +115,12 @@ fn from_json(config: &Value) -> Arguments {
 /// vLLM fills these in from the main caps, less the room for drafts, so only a lower one was surely given.
 fn add_lower_caps(arguments: &mut Arguments, scheduler: &Value) {
     let speculates = arguments.text(Flag::SpeculativeConfig).is_some();
-    let caps = [
-        (Flag::MaxNumActiveSeqs, scheduler["max_num_active_seqs"].as_f64(), Flag::MaxNumSeqs),
-        (
-            Flag::MaxNumScheduledTokens,
-            scheduler["max_num_scheduled_tokens"].as_f64().filter(|_| !speculates),
-            Flag::MaxNumBatchedTokens,
-        ),
-    ];
-    for (flag, cap, main) in caps {
+    let seats = scheduler["max_num_active_seqs"].as_f64();
+    let tokens = scheduler["max_num_scheduled_tokens"].as_f64().filter(|_| !speculates);
+    for (flag, cap, main) in [
+        (Flag::MaxNumActiveSeqs, seats, Flag::MaxNumSeqs),
+        (Flag::MaxNumScheduledTokens, tokens, Flag::MaxNumBatchedTokens),
+    ] {
         if let Some(cap) = cap.filter(|cap| Some(*cap) < arguments.number(main)) {
             arguments.set(flag, cap.to_string());
         }

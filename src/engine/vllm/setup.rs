@@ -10,6 +10,7 @@ use super::statements::Statements;
 use super::{cache, graphs, mismatch};
 use crate::serving::{KvSize, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
 use crate::units::{Bytes, Known, Origin, Tokens};
+use crate::words::lists;
 
 /// Of one server with this many engines.
 pub fn resolve(mut said: Statements, engines: usize) -> Setup {
@@ -17,11 +18,9 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
     if !log_mismatches.is_empty() {
         said.log = Default::default();
     }
-    let mut said = said.redacted();
-    let (version, label) = (said.version.clone(), said.model_label.take());
-    let (served, process) = (said.served.take(), said.process.take());
-    let launch = Arc::new(VllmLaunch::new(said));
-    let VllmLaunch { release, cache, log, arguments, .. } = &*launch;
+    let launch = Arc::new(VllmLaunch::new(said.redacted()));
+    let VllmLaunch { release, arguments, stated, .. } = &*launch;
+    let Statements { version, served, model_label: label, cache, log, .. } = stated;
 
     let root = served.as_ref().and_then(|served| served.root.as_deref());
     let model = root.or_else(|| launch.sources().find_map(|source| source.value.model()));
@@ -36,16 +35,16 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
 
     let mut setup = Setup {
         release: *release,
-        release_name: version.or_else(|| log.version.map(|version| version.to_string())),
+        release_name: version.clone().or_else(|| log.version.map(|version| version.to_string())),
         checked_releases: (!is_checked).then_some([OLDEST, NEWEST]),
         // An alias or a folder may bear the name of a model that it is not.
-        is_model_certain: (root.is_some() || launch.command.is_some())
+        is_model_certain: (root.is_some() || stated.command.is_some())
             && !model.as_deref().is_some_and(is_folder),
         model,
         max_context: (Origin::Metrics
             .of(served.as_ref().and_then(|served| served.max_model_len).map(Tokens)))
         .or_else(|| launch.positive(Flag::MaxModelLen, Tokens)),
-        served_name: served.map(|served| served.id).or(label),
+        served_name: served.as_ref().map(|served| &served.id).or(label.as_ref()).cloned(),
         engines,
         replicas: 1,
         seats: launch.positive(launch.seat_flag(), f64::round),
@@ -87,7 +86,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         knows_flags: launch.knows_flags(),
         unread_flags: unread_flags(&launch),
         log_mismatches,
-        process,
+        process: stated.process.clone(),
         is_shared: false,
         is_past: false,
         launch: launch.clone(),
@@ -114,14 +113,11 @@ fn unjudged(launch: &VllmLaunch, pipeline_parallel: u32) -> Option<Unjudged> {
 }
 
 fn unread_flags(launch: &VllmLaunch) -> Option<UnreadFlags> {
-    if launch.knows_flags() || launch.log.arguments.is_some() {
+    if launch.knows_flags() || launch.stated.log.arguments.is_some() {
         None
-    } else if launch.log.is_empty() {
-        Some(
-            launch
-                .unread_config_file()
-                .map_or(UnreadFlags::NoSource, |path| UnreadFlags::InFile(path.into())),
-        )
+    } else if launch.stated.log.is_empty() {
+        let in_file = launch.unread_config_file().map(|path| UnreadFlags::InFile(path.into()));
+        Some(in_file.unwrap_or(UnreadFlags::NoSource))
     } else {
         Some(UnreadFlags::LogIsCut)
     }
@@ -130,16 +126,10 @@ fn unread_flags(launch: &VllmLaunch) -> Option<UnreadFlags> {
 /// The role `kv_both` is that of a cache in host memory or in a shared store. But the connectors that send
 /// from one server straight to another take it for both halves.
 fn splits_prefill(transfer_config: &str) -> bool {
-    const ONE_WAY_ROLES: [&str; 2] = ["kv_producer", "kv_consumer"];
-    const SERVER_TO_SERVER: [&str; 6] = [
-        "NixlConnector",
-        "NixlPullConnector",
-        "NixlPushConnector",
-        "P2pNcclConnector",
-        "MooncakeConnector",
-        "MoRIIOConnector",
-    ];
+    const ONE_WAY_ROLES: &str = "kv_producer kv_consumer";
+    const SERVER_TO_SERVER: &str = "NixlConnector NixlPullConnector NixlPushConnector P2pNcclConnector \
+        MooncakeConnector MoRIIOConnector";
     // By words, as a MultiConnector nests the others, and a log does not spell them in JSON.
     (transfer_config.split(|each: char| !each.is_alphanumeric() && each != '_'))
-        .any(|word| ONE_WAY_ROLES.contains(&word) || SERVER_TO_SERVER.contains(&word))
+        .any(|word| lists(ONE_WAY_ROLES, word) || lists(SERVER_TO_SERVER, word))
 }

@@ -19,7 +19,7 @@ const CONSTRAINTS: [&[Constraint]; 6] =
 
 /// The worst obstacle to a start with `flags`.
 pub fn obstacle(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
-    if let Err(obstacle) = flags.validate() {
+    if let Some(obstacle) = flags.assigned().find_map(|(flag, value)| parser::invalid_value(flag, value)) {
         return Some(obstacle);
     }
     let present = server.is_running.then(|| EngineArgs::resolve(server, flags.with(&[])));
@@ -27,7 +27,7 @@ pub fn obstacle(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
         (EngineArgs::resolve(server, flags), Platform::possible(server, flags.with(&[])));
     let obstacle = |constraint: &Constraint| {
         let explains_present =
-            |on: &&Platform| present.as_ref().is_none_or(|present| constraint(present, **on).is_ok());
+            |on: &&Platform| present.as_ref().is_none_or(|present| constraint(present, **on).is_none());
         let outcomes = platforms.iter().filter(explains_present).map(|on| (*on, constraint(&proposed, *on)));
         on_all_or_some(&outcomes.collect::<Vec<_>>())
     };
@@ -40,8 +40,8 @@ pub fn state_block_size(server: ServerFacts, flags: Flags) -> Option<Tokens> {
 }
 
 /// An obstacle on only some of the platforms is no certainty, and names the reading that would settle it.
-fn on_all_or_some(outcomes: &[(Platform, Result<(), Obstacle>)]) -> Option<Obstacle> {
-    let (failed, obstacle) = outcomes.iter().find_map(|(on, outcome)| Some((on, outcome.as_ref().err()?)))?;
+fn on_all_or_some(outcomes: &[(Platform, Option<Obstacle>)]) -> Option<Obstacle> {
+    let (failed, obstacle) = outcomes.iter().find_map(|(on, outcome)| Some((on, outcome.as_ref()?)))?;
     let unread = |passed: &Platform| {
         let differences = [
             (passed.chip != failed.chip, "the GPU was not read. Give --gpu"),
@@ -50,7 +50,7 @@ fn on_all_or_some(outcomes: &[(Platform, Result<(), Obstacle>)]) -> Option<Obsta
         ];
         differences.into_iter().filter_map(|(differs, unread)| differs.then_some(unread)).collect::<Vec<_>>()
     };
-    let passes = outcomes.iter().filter(|(_, outcome)| outcome.is_ok());
+    let passes = outcomes.iter().filter(|(_, outcome)| outcome.is_none());
     Some(match passes.map(|(on, _)| unread(on)).min_by_key(Vec::len).as_deref() {
         Some([unread, ..]) => Severity::Unsure.because(format!("{}, and {unread}", obstacle.reason)),
         _ => obstacle.clone(),

@@ -72,7 +72,7 @@ fn kv_size(flags: Flags, size: KvSize) -> Vec<Edit> {
         KvSize::Bytes(bytes) => return vec![flags.set(Flag::KvCacheMemoryBytes, bytes.0.round())],
         KvSize::Blocks | KvSize::Unread => return Vec::new(),
     };
-    let cache = &flags.launch.cache;
+    let cache = &flags.launch.stated.cache;
     let fixed = (cache.fixed_bytes.map(|_| Flag::KvCacheMemoryBytes))
         .or(cache.fixed_blocks.map(|_| Flag::NumGpuBlocksOverride));
     let new_share = match () {
@@ -93,8 +93,10 @@ fn companion(flags: Flags, change: Change) -> Option<Edit> {
             flags.set(Flag::MaxNumSeqs, seats)
         }
         // Graphs need a Mamba block for each seat. A request holds one for attention too, so half are never taken.
-        Change::CudaGraphs(true) => flags
-            .set(Flag::MaxNumSeqs, (flags.launch.cache.blocks(flags.setup.data_parallel())? / 2.0).floor()),
+        Change::CudaGraphs(true) => {
+            let blocks = flags.launch.stated.cache.blocks(flags.setup.data_parallel())?;
+            flags.set(Flag::MaxNumSeqs, (blocks / 2.0).floor())
+        }
         // Each engine would get an API server, and not every setup allows several.
         Change::DataParallel(_) => flags.set(Flag::ApiServerCount, 1),
         Change::LoraSlots(slots) => flags.set(Flag::MaxCpuLoras, slots),

@@ -11,11 +11,6 @@ use crate::units::Bytes;
 /// ROCm opens every GPU that it sees and takes some megabytes of each. Weights and KV cache take gigabytes.
 const HOLDS_A_MODEL: Bytes = Bytes::GIB;
 
-/// In a container, only the GPUs that it was given: KFD refuses to describe the others.
-pub struct Topology {
-    pub nodes: Vec<KfdNode>,
-}
-
 pub struct KfdNode {
     /// ROCm's number for it.
     pub index: u32,
@@ -26,71 +21,67 @@ pub struct KfdNode {
     unique_id: Option<u64>,
 }
 
-impl Topology {
-    /// `None` unless one of the `server` processes uses KFD.
-    pub fn read(sys_root: &Path, proc: Procfs, server: &[u32]) -> Option<Self> {
-        let kfd = sys_root.join("class/kfd/kfd");
-        let folders: BTreeSet<_> = numbered(&kfd.join("topology/nodes")).collect();
-        folders.first()?;
-        // KFD lists the host's process ids. Open files show its use from any PID namespace.
-        let clients: Vec<_> = numbered(&kfd.join("proc")).collect();
-        let files: Vec<_> = (server.iter())
-            .flat_map(|&pid| {
-                proc.of(pid).open_files().into_iter().flatten().map(move |(fd, target)| (pid, fd, target))
-            })
-            .filter(|(_, _, target)| target.starts_with("/dev"))
-            .collect();
-        let opens_kfd = files.iter().any(|(_, _, target)| target == Path::new("/dev/kfd"));
-        if !opens_kfd && !server.iter().any(|pid| clients.contains(pid)) {
-            return None;
-        }
+/// `None` unless one of the `server` processes uses KFD. In a container, only the GPUs that it was given: KFD
+/// refuses to describe the others.
+pub fn nodes(sys_root: &Path, proc: Procfs, server: &[u32]) -> Option<Vec<KfdNode>> {
+    let kfd = sys_root.join("class/kfd/kfd");
+    let folders: BTreeSet<_> = numbered(&kfd.join("topology/nodes")).collect();
+    folders.first()?;
+    // KFD lists the host's process ids. Open files show its use from any PID namespace.
+    let clients: Vec<_> = numbered(&kfd.join("proc")).collect();
+    let files: Vec<_> = (server.iter())
+        .flat_map(|&pid| {
+            proc.of(pid).open_files().into_iter().flatten().map(move |(fd, target)| (pid, fd, target))
+        })
+        .filter(|(_, _, target)| target.starts_with("/dev"))
+        .collect();
+    let opens_kfd = files.iter().any(|(_, _, target)| target == Path::new("/dev/kfd"));
+    if !opens_kfd && !server.iter().any(|pid| clients.contains(pid)) {
+        return None;
+    }
 
-        let holders = |gpu_id: &str, render_minor: u64| {
-            let by_kfd = clients
-                .iter()
-                .map(|&pid| (pid, number(&kfd.join(format!("proc/{pid}/vram_{gpu_id}"))).map(Bytes)));
-            let by_file = (files.iter())
-                .filter(|(_, _, target)| target.ends_with(format!("dri/renderD{render_minor}")))
-                .map(|(pid, fd, _)| {
-                    (*pid, proc.of(*pid).text(&format!("fdinfo/{fd}")).as_deref().and_then(memory_held))
-                });
-            by_kfd
-                .chain(by_file)
-                .filter(|(_, held)| *held >= Some(HOLDS_A_MODEL))
-                .map(|(pid, _)| pid)
-                .collect()
-        };
-        let mut nodes = Vec::new();
-        for folder in folders.iter().map(|number| kfd.join(format!("topology/nodes/{number}"))) {
-            let properties = text(&folder.join("properties")).unwrap_or_default();
-            let property = |name| {
-                let value = properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
-                value.parse::<u64>().ok().filter(|value| *value > 0)
-            };
-            // A CPU is a node too, without SIMD units.
-            let Some(render_minor) = property("simd_count").and(property("drm_render_minor")) else {
-                continue;
-            };
-            nodes.push(KfdNode {
-                index: nodes.len() as u32,
-                render_minor,
-                hive: property("hive_id"),
-                pids: holders(text(&folder.join("gpu_id")).unwrap_or_default().trim(), render_minor),
-                unique_id: property("unique_id"),
+    let holders = |gpu_id: &str, render_minor: u64| {
+        let by_kfd = clients
+            .iter()
+            .map(|&pid| (pid, number(&kfd.join(format!("proc/{pid}/vram_{gpu_id}"))).map(Bytes)));
+        let by_file = (files.iter())
+            .filter(|(_, _, target)| target.ends_with(format!("dri/renderD{render_minor}")))
+            .map(|(pid, fd, _)| {
+                (*pid, proc.of(*pid).text(&format!("fdinfo/{fd}")).as_deref().and_then(memory_held))
             });
-        }
-        Some(Self { nodes })
+        let holders = by_kfd.chain(by_file).filter(|(_, held)| *held >= Some(HOLDS_A_MODEL));
+        holders.map(|(pid, _)| pid).collect()
+    };
+    let mut nodes = Vec::new();
+    for folder in folders.iter().map(|number| kfd.join(format!("topology/nodes/{number}"))) {
+        let properties = text(&folder.join("properties")).unwrap_or_default();
+        let property = |name| {
+            let value = properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
+            value.parse::<u64>().ok().filter(|value| *value > 0)
+        };
+        // A CPU is a node too, without SIMD units.
+        let Some(render_minor) = property("simd_count").and(property("drm_render_minor")) else {
+            continue;
+        };
+        nodes.push(KfdNode {
+            index: nodes.len() as u32,
+            render_minor,
+            hive: property("hive_id"),
+            pids: holders(text(&folder.join("gpu_id")).unwrap_or_default().trim(), render_minor),
+            unique_id: property("unique_id"),
+        });
     }
+    Some(nodes)
+}
 
-    /// The indices of the GPUs that the server's variables leave it. HIP's list indexes into what ROCr's leaves.
-    pub fn visible(&self, server: &Process) -> Option<Vec<u32>> {
-        let variable = |name| server.variable(name).filter(|list| !list.is_empty());
-        let lists =
-            [variable("ROCR_VISIBLE_DEVICES"), variable("HIP_VISIBLE_DEVICES").or(variable(VISIBLE_DEVICES))];
-        lists.iter().flatten().next()?;
-        let left = lists.into_iter().flatten().fold(self.nodes.iter().collect(), pick);
-        Some(left.iter().map(|node| node.index).collect())
-    }
+/// The indices of the GPUs that the server's variables leave it. HIP's list indexes into what ROCr's leaves.
+pub fn visible(nodes: &[KfdNode], server: &Process) -> Option<Vec<u32>> {
+    let variable = |name| server.variable(name).filter(|list| !list.is_empty());
+    let lists =
+        [variable("ROCR_VISIBLE_DEVICES"), variable("HIP_VISIBLE_DEVICES").or(variable(VISIBLE_DEVICES))];
+    lists.iter().flatten().next()?;
+    let left = lists.into_iter().flatten().fold(nodes.iter().collect(), pick);
+    Some(left.iter().map(|node| node.index).collect())
 }
 
 /// The nodes that a list names by position or by `GPU-` and their unique id, in its order.

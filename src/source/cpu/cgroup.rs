@@ -80,12 +80,10 @@ impl Quota {
     /// No quota is `max` in v2 and `-1` in v1.
     fn cores(&self) -> Option<f64> {
         let file = |name| self.folder.join(name);
-        let (quota, period) = match text(&file("cpu.max")) {
-            Some(both) => {
-                both.split_once(' ').map(|(quota, period)| (parse_number(quota), parse_number(period)))?
-            }
-            None => (number(&file("cpu.cfs_quota_us")), number(&file("cpu.cfs_period_us"))),
+        let Some(both) = text(&file("cpu.max")) else {
+            return ratio(number(&file("cpu.cfs_quota_us"))?, number(&file("cpu.cfs_period_us"))?);
         };
-        ratio(quota?, period?)
+        let (quota, period) = both.split_once(' ')?;
+        ratio(parse_number(quota)?, parse_number(period)?)
     }
 }

@@ -3,17 +3,24 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::path::Path;
 use std::rc::Rc;
 
-use reqwest::{Client, Url, redirect};
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use reqwest::{Certificate, Client, Url, redirect};
 
-use crate::source::access::Authorities;
 use crate::source::address::is_loopback;
+use crate::source::text;
+
+/// All the public authorities together take a quarter of a megabyte.
+const LARGEST_BUNDLE: ByteSize = ByteSize::mib(4);
 
 /// The HTTP clients of a run. Each holds its own copy of the system's certificates, so there is one for each route.
 #[derive(Clone)]
 pub struct Clients {
-    authorities: Rc<Authorities>,
+    /// Trusted beside the system's own.
+    authorities: Rc<[Certificate]>,
     made: Rc<RefCell<BTreeMap<Route, Client>>>,
 }
 
@@ -24,8 +31,12 @@ struct Route {
 }
 
 impl Clients {
-    pub fn new(authorities: Authorities) -> Self {
-        Self { authorities: Rc::new(authorities), made: Rc::default() }
+    pub fn new(ca_cert: Option<&Path>) -> anyhow::Result<Self> {
+        let read = |path: &Path| {
+            read_certificates(path).with_context(|| format!("cannot use --ca-cert {}", path.display()))
+        };
+        let authorities = ca_cert.map(read).transpose()?.unwrap_or_default().into();
+        Ok(Self { authorities, made: Rc::default() })
     }
 
     pub(super) fn to(&self, url: &Url) -> reqwest::Result<Client> {
@@ -50,7 +61,7 @@ impl Clients {
         if route.is_loopback {
             builder = builder.no_proxy();
         }
-        let authorities = self.authorities.0.iter().cloned();
+        let authorities = self.authorities.iter().cloned();
         // Loading the system's certificates costs more CPU and memory than the rest of a run.
         if route.is_secure {
             builder.tls_certs_merge(authorities)
@@ -59,4 +70,11 @@ impl Clients {
         }
         .build()
     }
+}
+
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<Certificate>> {
+    let pem = text::read(path, LARGEST_BUNDLE)?;
+    let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+    ensure!(!certificates.is_empty(), "it holds no certificate in PEM format");
+    Ok(certificates)
 }

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use reqwest::StatusCode;
 
@@ -21,8 +20,12 @@ pub enum Peer {
 
 pub enum HttpFailure {
     Transport(reqwest::Error),
-    TimedOut(Duration),
-    Unfinished(Duration),
+    TimedOut {
+        seconds: u64,
+    },
+    Unfinished {
+        seconds: u64,
+    },
     Refused(StatusCode),
     /// To this host and port.
     RedirectsAway(String),
@@ -53,17 +56,11 @@ impl HttpFailure {
     pub fn explain(self, peer: Peer, path: &str) -> String {
         match self {
             Self::Transport(error) => transport(&error),
-            Self::TimedOut(timeout) => {
-                format!(
-                    "no answer within {} s. If it is still loading, try again when it is up",
-                    timeout.as_secs()
-                )
+            Self::TimedOut { seconds } => {
+                format!("no answer within {seconds} s. If it is still loading, try again when it is up")
             }
-            Self::Unfinished(timeout) => {
-                format!(
-                    "its reply had not ended after {} s. Check the address and the port",
-                    timeout.as_secs()
-                )
+            Self::Unfinished { seconds } => {
+                format!("its reply had not ended after {seconds} s. Check the address and the port")
             }
             Self::Refused(status) => {
                 let next = match status.as_u16() {

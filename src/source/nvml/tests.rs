@@ -1,7 +1,6 @@
 use std::path::Path;
 
 use super::*;
-use crate::serving::{Process, VISIBLE_DEVICES};
 
 fn server(pids: &[u32], environment: &[(&str, &str)]) -> LocalServer {
     let environment = environment.iter().map(|&(name, value)| (name.into(), value.into())).collect();
@@ -82,7 +81,7 @@ fn nvlink_counts_only_if_it_joins_every_pair() {
         Some(true)
     );
     let nvml = library.as_ref().unwrap();
-    let all = [1, 2, 0].map(|index| Gpu::new(NvmlGpu::new(index, nvml.device_by_index(index).unwrap())));
+    let all = [1, 2, 0].map(|index| Gpu::new(index, nvml.device_by_index(index).unwrap()));
     assert_eq!(are_all_linked(&all), Some(false));
 }
 

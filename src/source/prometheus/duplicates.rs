@@ -108,12 +108,9 @@ impl<'a> View<'a> {
     }
 
     fn agrees_with(&self, other: &Self) -> bool {
-        let agree = |(name, one, other): (KeySeries, &Values, &Values)| {
-            if name == KeySeries::OutputTokens {
-                is_one_counter(one, other)
-            } else {
-                is_one_gauge(one, other)
-            }
+        let agree = |(name, one, other)| match name {
+            KeySeries::OutputTokens => is_one_counter(one, other),
+            _ => is_one_gauge(one, other),
         };
         self.beside(other).any(|(name, ..)| name == KeySeries::Running) && self.beside(other).all(agree)
     }

@@ -113,7 +113,7 @@ impl Prometheus {
         engine::metric_names().flat_map(move |kind| {
             // Without a prefix, as NIM gives it, only the label tells the gauge from another program's.
             let of_a_model = self.selector.and(kind.model_label, ".+");
-            prefixes(kind).into_iter().map(move |prefix| {
+            BTreeSet::from_iter(kind.prefixes).into_iter().map(move |prefix| {
                 let selector = if prefix.is_empty() { &of_a_model } else { &self.selector };
                 range(&format!("{prefix}{}", kind.running), selector, duration)
             })
@@ -179,22 +179,11 @@ fn parse(replies: &[String]) -> Result<Vec<StoredSeries<'_>>, String> {
     Ok(all.into_iter().flatten().collect())
 }
 
-/// What may stand before the names of a kind's series.
-fn prefixes(kind: &MetricNames) -> BTreeSet<&'static str> {
-    (kind.all)().into_iter().filter_map(|name| name.strip_suffix(kind.running)).collect()
-}
-
-/// The names to ask for: those with a prefix under which one of the `engines` was found, and those that have none.
+/// The names to ask for: those under each prefix with which one of the `engines` was found.
 fn names_beside(kind: &MetricNames, engines: &[StoredSeries]) -> Vec<&'static str> {
     let in_use: BTreeSet<_> =
         engines.iter().filter_map(|one| one.name().strip_suffix(kind.running)).collect();
-    let known = prefixes(kind);
-    let is_wanted = |name: &&str| {
-        let prefix =
-            known.iter().filter(|prefix| name.starts_with(**prefix)).max_by_key(|prefix| prefix.len());
-        prefix.is_some_and(|prefix| in_use.contains(prefix)) || kind.unprefixed.contains(name)
-    };
-    (kind.all)().into_iter().filter(is_wanted).collect()
+    in_use.into_iter().flat_map(kind.read_under).collect()
 }
 
 /// Gives each series to its replica or exporter, with the labels that it had there.
@@ -243,11 +232,8 @@ fn to_the_millisecond(time: Seconds) -> Seconds {
 
 /// The median, which failed scrapes do not move.
 fn scrape_interval(series: &[StoredSeries]) -> Option<Seconds> {
-    let mut gaps: Vec<_> = series
-        .iter()
-        .flat_map(|one| one.values.windows(2))
-        .map(|pair| (pair[1].0 - pair[0].0).0.round())
-        .collect();
+    let pairs = series.iter().flat_map(|one| one.values.windows(2));
+    let mut gaps: Vec<_> = pairs.map(|pair| (pair[1].0 - pair[0].0).0.round()).collect();
     gaps.sort_by(f64::total_cmp);
     gaps.get(gaps.len() / 2).copied().map(Seconds)
 }

@@ -47,10 +47,8 @@ impl ReplicaIndex {
             let last = seen.entry(target_of(engine)).or_default();
             *last = engine.values.last().map_or(*last, |(time, _)| time.max(*last));
         }
-        let serving = duplicates::distinct(
-            seen.keys(),
-            engines.iter().chain(compared).map(|one| (target_of(one), one)),
-        );
+        let series = engines.iter().chain(compared).map(|one| (target_of(one), one));
+        let serving = duplicates::distinct(seen.keys(), series);
         let dead = down::replicas_beside(&serving, ever_up);
         let names = unique_names(serving.into_iter().chain(&dead));
 
@@ -79,9 +77,8 @@ impl ReplicaIndex {
     /// `None` too for a router's or a collector's own series, which name none of the servers behind it.
     pub fn replica_of(&self, series: &StoredSeries) -> Option<&ScrapedReplica> {
         let place = self.place_of(series)?;
-        place
-            .replicas
-            .get(&Vec::from_iter(place.distinguishing.iter().map(|label| series.label(label).to_owned())))
+        let key: Vec<_> = place.distinguishing.iter().map(|label| series.label(label).to_owned()).collect();
+        place.replicas.get(&key)
     }
 
     /// Those that go unread when this `up` is 0.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use regex_lite::Regex;
 
 use crate::engine;
+use crate::secrets::is_variable;
 
 const EXPECTED: &str =
     r#"expected labels in single quotes, such as '{namespace="llm"}' or '{"k8s.pod.name"="a"}'"#;
@@ -48,15 +49,9 @@ impl FromStr for Selector {
 
 /// Prometheus takes a label in quotes only from version 3.
 fn without_needless_quotes(label: &str) -> &str {
-    let is_plain = |name: &&str| {
-        name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|each| each.is_ascii_alphanumeric() || each == '_')
-    };
-    label
-        .strip_prefix(['"', '\'', '`'])
-        .and_then(|open| open.get(..open.len() - 1))
-        .filter(is_plain)
-        .unwrap_or(label)
+    let quoted = label.strip_prefix(['"', '\'', '`']).and_then(|open| open.get(..open.len() - 1));
+    // A plain label is spelled as a shell's variable is.
+    quoted.filter(|name| is_variable(name)).unwrap_or(label)
 }
 
 impl Selector {

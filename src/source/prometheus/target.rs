@@ -54,9 +54,9 @@ impl ScrapeTarget {
     }
 }
 
-/// The labels that an engine itself puts on a gauge.
+/// The labels that an engine itself puts on a gauge. Any other was added on the way.
 pub fn own_labels() -> impl Iterator<Item = &'static str> {
-    engine::metric_names().flat_map(|kind| kind.own_labels())
+    engine::metric_names().flat_map(|kind| [kind.engine_label, kind.model_label, kind.process_label])
 }
 
 /// An exporter or a collector names the pod that a series is about in `namespace` and `pod`. Unless

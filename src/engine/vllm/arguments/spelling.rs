@@ -1,6 +1,7 @@
 //! The many ways to spell one flag.
 
 use crate::engine::vllm::flag::Flag;
+use crate::words::lists;
 
 const ALIASES: &[(&str, &str)] = &[
     ("--device-memory-utilization", "--gpu-memory-utilization"),
@@ -54,36 +55,17 @@ const OTHER_NAMES: &[&str] = &[
     "--disable-custom-all-reduce",
 ];
 
-const LISTS: &[&str] = &[
-    "--api-key",
-    "--served-model-name",
-    "--lora-modules",
-    "--cudagraph-capture-sizes",
-    "--cuda-graph-sizes",
-];
+const LISTS: &str =
+    "--api-key --served-model-name --lora-modules --cudagraph-capture-sizes --cuda-graph-sizes";
+/// Beside those that start with `--enable-` or `--disable-`.
+const SWITCHES: &str = "--enforce-eager --trust-remote-code --async-scheduling --language-model-only";
 
-/// A flag word, up to any `=`, in normal form.
-pub struct FlagWord {
-    pub name: String,
-    /// The dotted path into a JSON flag.
-    pub key: Option<String>,
-    pub negated: bool,
-}
-
-impl FlagWord {
-    pub fn of(written: &str) -> Self {
-        let (flag, key) = written.split_once('.').map_or((written, None), |(flag, key)| (flag, Some(key)));
-        let flag = flag.replace('_', "-");
-        let (flag, negated) = match flag.strip_prefix("--no-") {
-            Some(positive) => (format!("--{positive}"), true),
-            None => (flag, false),
-        };
-        let name = expand(&flag).unwrap_or(&flag);
-        let (name, key) = match look_up(SPECULATION_KEYS, name) {
-            Some(key) => (Flag::SpeculativeConfig.name(), Some(key)),
-            None => (look_up(ALIASES, name).unwrap_or(name), key),
-        };
-        Self { name: name.to_owned(), key: key.map(str::to_owned), negated }
+/// The long name of a flag as it was written, and the key that the spelling itself stands for.
+pub fn long_name(flag: &str) -> (&str, Option<&'static str>) {
+    let name = expand(flag).unwrap_or(flag);
+    match look_up(SPECULATION_KEYS, name) {
+        Some(key) => (Flag::SpeculativeConfig.name(), Some(key)),
+        None => (look_up(ALIASES, name).unwrap_or(name), None),
     }
 }
 
@@ -93,15 +75,11 @@ pub fn is_known(name: &str) -> bool {
 
 pub fn is_switch(name: &str) -> bool {
     let takes_list = name.ends_with("-for-endpoints");
-    (name.starts_with("--enable-") || name.starts_with("--disable-")) && !takes_list
-        || matches!(
-            name,
-            "--enforce-eager" | "--trust-remote-code" | "--async-scheduling" | "--language-model-only"
-        )
+    (name.starts_with("--enable-") || name.starts_with("--disable-")) && !takes_list || lists(SWITCHES, name)
 }
 
 pub fn is_list(name: &str) -> bool {
-    LISTS.contains(&name)
+    lists(LISTS, name)
 }
 
 /// vLLM refuses an ambiguous abbreviation, so on a server that runs, the first match is the only one.
@@ -113,12 +91,8 @@ fn expand(flag: &str) -> Option<&'static str> {
 fn known_names() -> impl Iterator<Item = &'static str> {
     let flags = Flag::ALL.iter().map(|flag| flag.name());
     let aliases = ALIASES.iter().flat_map(|&(alias, name)| [alias, name]);
-    OTHER_NAMES
-        .iter()
-        .copied()
-        .chain(flags)
-        .chain(aliases)
-        .chain(SPECULATION_KEYS.iter().map(|&(name, _)| name))
+    let speculation = SPECULATION_KEYS.iter().map(|&(name, _)| name);
+    OTHER_NAMES.iter().copied().chain(flags).chain(aliases).chain(speculation)
 }
 
 fn look_up(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::spelling::{self, FlagWord};
+use super::spelling;
 use crate::engine::vllm::flag::Flag;
 use crate::serving::OFF;
 
@@ -18,9 +18,14 @@ pub struct Argument {
 }
 
 impl Argument {
+    /// `written` is the flag's word up to any `=`.
     pub fn new(written: &str, values: Vec<String>) -> Self {
-        let FlagWord { name, key, negated } = FlagWord::of(written);
-        Self { name, key, negated, values, words: 0..0 }
+        let (flag, key) = written.split_once('.').map_or((written, None), |(flag, key)| (flag, Some(key)));
+        let flag = flag.replace('_', "-");
+        let positive = flag.strip_prefix("--no-").map(|positive| format!("--{positive}"));
+        let (name, implied_key) = spelling::long_name(positive.as_ref().unwrap_or(&flag));
+        let key = implied_key.or(key).map(str::to_owned);
+        Self { name: name.to_owned(), key, negated: positive.is_some(), values, words: 0..0 }
     }
 
     pub fn is(&self, flag: Flag) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use indexmap::IndexMap;
 
 use super::node::Node;
 use super::scalar;
@@ -12,21 +13,20 @@ const MOST_VALUES: usize = 20_000;
 const MOST_TEXT: usize = 2 << 20;
 const DEEPEST: usize = 32;
 
-enum Refusal {
-    Malformed,
-    TooLarge,
-}
+/// Why a file is refused. The line's number follows.
+type Refusal = &'static str;
+const MALFORMED: Refusal = "it is not a YAML map of flags";
+const TOO_LARGE: Refusal = "it nests or repeats more than any file of flags";
 
 /// The entries of the one map that `yaml` holds. The error gives a line's number and never its text.
 pub fn load(yaml: &str) -> Result<Vec<(Node, Node)>, String> {
     let events = Parser::new_from_str(yaml.trim_start_matches('\u{feff}'));
     let mut loader = Loader { events, line: 1, anchors: HashMap::new(), size: Size::default() };
-    loader.document().map_err(|refusal| match refusal {
-        Refusal::Malformed => format!("it is not a YAML map of flags at line {}", loader.line),
-        Refusal::TooLarge => {
-            format!("it nests or repeats more than any file of flags at line {}", loader.line)
-        }
-    })
+    let entries = loader.node(0).and_then(|first| match (first, loader.node(0)?) {
+        (Some(Node::Map(entries)), None) => Ok(entries),
+        _ => Err(MALFORMED),
+    });
+    entries.map_err(|refusal| format!("{refusal} at line {}", loader.line))
 }
 
 struct Loader<'a> {
@@ -37,24 +37,17 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    fn document(&mut self) -> Result<Vec<(Node, Node)>, Refusal> {
-        match (self.node(0)?, self.node(0)?) {
-            (Some(Node::Map(entries)), None) => Ok(entries),
-            _ => Err(Refusal::Malformed),
-        }
-    }
-
     /// `None` at the end of a collection or of the file.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Refusal> {
         while let Some(event) = self.events.next() {
             let (event, span) = event.map_err(|error| {
                 self.line = error.marker().line();
-                Refusal::Malformed
+                MALFORMED
             })?;
             self.line = span.start.line();
             let (node, anchor) = match event {
                 Event::Alias { anchor_id, .. } => {
-                    let node = self.anchors.get(&anchor_id).ok_or(Refusal::Malformed)?;
+                    let node = self.anchors.get(&anchor_id).ok_or(MALFORMED)?;
                     self.size.add_whole(node, depth)?;
                     return Ok(Some(node.clone()));
                 }
@@ -72,7 +65,7 @@ impl Loader<'_> {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
                 _ => continue,
             };
-            let node = node.ok_or(Refusal::Malformed)?;
+            let node = node.ok_or(MALFORMED)?;
             // The parser numbers anchors from 1.
             if anchor > 0 {
                 self.anchors.insert(anchor, node.clone());
@@ -99,18 +92,12 @@ fn map(items: Vec<Node>) -> Option<Node> {
             entry => own.push(entry),
         }
     }
-    let (mut entries, mut places) = (Vec::<(Node, Node)>::new(), HashMap::new());
+    let mut entries = IndexMap::new();
     for map in merged.into_iter().chain([Node::Map(own)]) {
         let Node::Map(more) = map else { return None };
-        for (key, value) in more {
-            let place = *places.entry(key.repr()).or_insert(entries.len());
-            match entries.get_mut(place) {
-                Some(entry) => entry.1 = value,
-                None => entries.push((key, value)),
-            }
-        }
+        entries.extend(more.into_iter().map(|(key, value)| (key.repr(), (key, value))));
     }
-    Some(Node::Map(entries))
+    Some(Node::Map(entries.into_values().collect()))
 }
 
 #[derive(Default)]
@@ -123,7 +110,7 @@ impl Size {
     fn add(&mut self, text: usize, depth: usize) -> Result<(), Refusal> {
         (self.values, self.text) = (self.values + 1, self.text + text);
         let fits = self.values <= MOST_VALUES && self.text <= MOST_TEXT && depth <= DEEPEST;
-        fits.then_some(()).ok_or(Refusal::TooLarge)
+        fits.then_some(()).ok_or(TOO_LARGE)
     }
 
     fn add_whole(&mut self, node: &Node, depth: usize) -> Result<(), Refusal> {

@@ -73,15 +73,11 @@ impl MarkedLine<'_> {
             LineKind::KvMemory if self.marker == V0_MEMORY => after("reserved for KV Cache is")?,
             _ => self.detail,
         };
-        let (digits, rest) = text
-            .split_at(text.find(|c: char| !c.is_ascii_digit() && c != ',' && c != '.').unwrap_or(text.len()));
+        let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',' || c == '.');
+        let digits = text.strip_suffix(rest)?;
         let is_whole = !rest.is_empty() || self.kind == LineKind::StepTokens && digits.ends_with('.');
-        digits
-            .trim_end_matches('.')
-            .replace(',', "")
-            .parse()
-            .ok()
-            .filter(|number: &f64| is_whole && number.is_finite())
+        let number: f64 = digits.trim_end_matches('.').replace(',', "").parse().ok()?;
+        (is_whole && number.is_finite()).then_some(number)
     }
 
     /// Whether `row`, which has no prefix, can be more of this line.

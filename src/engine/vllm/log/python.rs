@@ -29,12 +29,8 @@ pub fn without_damage(text: &str) -> String {
     let Listing { fields, is_closed, is_clean } = listing(text);
     let is_dict = text.starts_with('{');
     let field = |(name, value): (&String, &Value)| {
-        let name = Some(name).filter(|name| is_unbroken(name))?;
-        Some(if is_dict {
-            format!("'{name}': {}, ", repr(value)?)
-        } else {
-            format!("{name}={}, ", repr(value)?)
-        })
+        let (name, value) = (Some(name).filter(|name| is_unbroken(name))?, repr(value)?);
+        Some(if is_dict { format!("'{name}': {value}, ") } else { format!("{name}={value}, ") })
     };
     let kept: Vec<_> = fields.iter().filter_map(field).collect();
     let is_whole = is_closed && is_clean && kept.len() == fields.len();
@@ -144,20 +140,17 @@ impl<'a> Reader<'a> {
     fn string(&mut self, quote: char) -> String {
         let mut text = String::new();
         let mut characters = self.rest.chars();
-        loop {
-            match characters.next() {
-                None => {
-                    self.is_cut = true;
-                    break;
+        while let Some(c) = characters.next() {
+            match c {
+                _ if c == quote => {
+                    self.rest = characters.as_str();
+                    return text;
                 }
-                Some(c) if c == quote => break,
-                Some('\\') => {
-                    text.extend(characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped }))
-                }
-                Some(c) => text.push(c),
+                '\\' => text.extend(characters.next().map(|next| if next == 'n' { '\n' } else { next })),
+                _ => text.push(c),
             }
         }
-        self.rest = characters.as_str();
+        (self.rest, self.is_cut) = ("", true);
         text
     }
 

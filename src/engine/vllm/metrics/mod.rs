@@ -1,10 +1,192 @@
-//! vLLM's `/metrics`, under the names of every version.
+//! From the text of `/metrics` to a [`Scrape`] of each server in it, or to the reason that there is none.
 
 mod names;
-mod parse;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use self::names::NAMES;
-pub use self::parse::parse;
+use self::names::{KnownSeries, Meaning, NameRank};
+use crate::engine::servers::{self, MOST_ENGINES, within};
+use crate::engine::vllm::cache;
+use crate::exposition::{self, Labels, Line};
+use crate::serving::{Adapters, Counter, EngineScrape, Scrape};
+
+/// An engine writes 500 series, and a Ray head passes on those of a cluster.
+const MOST_SERIES: usize = 500 * MOST_ENGINES;
+/// The longest in real use holds the cache's settings, in about a kilobyte.
+const LONGEST_LINE: usize = 1 << 20;
+/// vLLM's histograms have about 20.
+const MOST_BUCKETS: usize = 1000;
+
+/// A line that we have a use for.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    series: KnownSeries,
+    labels: Labels<'a>,
+    engine: &'a str,
+    /// `NaN` where there is no reading: none of ours is negative or infinite.
+    value: f64,
+}
+
+pub fn parse(text: &str) -> Result<BTreeMap<String, Scrape>, String> {
+    let split = servers::split(readings(text)?, &NAMES, |reading| (reading.series.key(), reading.labels))?;
+    let mut scrapes = BTreeMap::new();
+    for (name, readings) in split.servers {
+        let scrape = scrape_of(&readings, split.gauges_are_copies)?;
+        if !scrape.engines.is_empty() {
+            scrapes.insert(name, Scrape { ends_in_mid_line: !text.ends_with('\n'), ..scrape });
+        }
+    }
+    if scrapes.is_empty() { Err(why_no_engine(text).into()) } else { Ok(scrapes) }
+}
+
+fn readings(text: &str) -> Result<Vec<Reading<'_>>, String> {
+    let (mut readings, mut seen) = (Vec::new(), HashSet::new());
+    for (index, line) in exposition::lines(text).enumerate() {
+        within(index + 1, MOST_SERIES, "series")?;
+        within(line.length(), LONGEST_LINE, "bytes in one line")?;
+        // Prometheus too takes the first of a series that is repeated.
+        readings.extend(Reading::of(line).filter(|reading| seen.insert((line.name, reading.labels))));
+    }
+    // Names without the prefix are vLLM's only where its gauge of running requests is spelled so alone.
+    let mut running = readings.iter().filter(|reading| reading.series.meaning == Meaning::Running).peekable();
+    if running.peek().is_none() || !running.all(|reading| reading.series.is_bare()) {
+        readings.retain(|reading| !reading.series.is_bare());
+    }
+    Ok(readings)
+}
+
+impl<'a> Reading<'a> {
+    fn of(line: Line<'a>) -> Option<Self> {
+        let (series, mut engine) = (KnownSeries::named(line.name)?, "");
+        let (labels, value) = line.parse_with(|name, value| {
+            if name == NAMES.engine_label {
+                engine = value;
+            }
+        })?;
+        let value = if (0.0..f64::INFINITY).contains(&value) { value } else { f64::NAN };
+        Some(Self { series, labels, engine, value })
+    }
+}
+
+fn scrape_of(readings: &[Reading], gauges_are_copies: bool) -> Result<Scrape, String> {
+    type ByRank = BTreeMap<NameRank, EngineScrape>;
+    let mut scrape = Scrape::default();
+    let (mut engines, mut api_server) = (BTreeMap::<_, ByRank>::new(), ByRank::new());
+    for reading @ &Reading { series, labels, engine, value } in readings {
+        within(engines.len(), MOST_ENGINES, "engines")?;
+        let by_rank = match series.meaning {
+            // With several processes, a restart of any one changes the latest start time.
+            Meaning::StartTime => {
+                scrape.started_at = latest(scrape.started_at, value);
+                continue;
+            }
+            Meaning::CacheConfig => {
+                scrape.settings.get_or_insert_with(|| cache::setting_labels(labels));
+                continue;
+            }
+            _ if series.is_of_api_server() => &mut api_server,
+            _ => engines.entry(engine).or_default(),
+        };
+        add(by_rank.entry(series.rank).or_default(), reading, gauges_are_copies)?;
+        if scrape.model_name.is_none() {
+            scrape.model_name = labels.get(NAMES.model_label).map(String::from);
+        }
+    }
+    for (name, by_rank) in engines {
+        let engine = scrape.engines.entry(name.to_owned()).or_default();
+        by_rank.into_values().for_each(|series| fill(engine, series));
+    }
+    if let Some(first) = scrape.engines.values_mut().next() {
+        api_server.into_values().for_each(|series| fill(first, series));
+    }
+    Ok(scrape)
+}
+
+fn latest(known: Option<f64>, time: f64) -> Option<f64> {
+    known.into_iter().chain([time]).filter(|time| time.is_finite()).reduce(f64::max)
+}
+
+fn why_no_engine(text: &str) -> &'static str {
+    let has = |test: fn(&str) -> bool| exposition::lines(text).any(|line| test(line.name));
+    if has(|name| name.starts_with("sglang")) {
+        "it is an SGLang server, and only vLLM is supported"
+    } else if text.trim_start().starts_with('<') {
+        "it answers with a web page, not metrics. Give --url the address of vLLM itself"
+    } else if has(names::is_of_vllm) {
+        "it has no engine metrics. If this is vLLM, start it without --disable-log-stats"
+    } else {
+        "it has no vLLM metrics. Check --url, and that vLLM runs without --disable-log-stats"
+    }
+}
+
+/// Series that differ in a label of no known meaning are parts of one sum, or copies of one gauge.
+/// A process that has not yet written its copy gives 0, so the highest is the reading.
+fn add(engine: &mut EngineScrape, reading: &Reading, gauges_are_copies: bool) -> Result<(), String> {
+    let &Reading { series: KnownSeries { meaning, .. }, labels, value, .. } = reading;
+    let highest = |known: Option<f64>| Some(known.map_or(value, |known| known.max(value)));
+    let requests = |known: Option<f64>| match gauges_are_copies || labels.get(NAMES.process_label).is_some() {
+        true => highest(known),
+        false => Some(known.unwrap_or(0.0) + value),
+    };
+    let labelled = |name, wanted| labels.get(name).is_some_and(|found| found == wanted);
+    match meaning {
+        Meaning::Reply => {
+            // Probes and scanners ask for other things, and those are not inference requests.
+            let is_request = labelled("method", "POST") && !labelled("handler", "none");
+            let failed = |status| is_request && labelled("status", status);
+            engine.counters.add(Counter::Replies, value, is_request);
+            engine.counters.add(Counter::ServerErrorReplies, value, failed("5xx"));
+            engine.counters.add(Counter::ClientErrorReplies, value, failed("4xx"));
+        }
+        Meaning::Count(Counter::Finished) => {
+            engine.counters.add(Counter::Finished, value, true);
+            engine.counters.add(Counter::Errors, value, labelled("finished_reason", "error"));
+        }
+        Meaning::Count(Counter::ComputedPromptTokens) if !labelled("source", "local_compute") => {}
+        Meaning::Count(counter) => engine.counters.add(counter, value, true),
+        _ if value.is_nan() => {}
+        Meaning::Running => engine.running = requests(engine.running),
+        Meaning::Waiting => engine.waiting = requests(engine.waiting),
+        Meaning::KvUsage => engine.kv_usage = highest(engine.kv_usage).map(|usage| usage.min(1.0)),
+        Meaning::Deferred if labelled("reason", "deferred") => engine.deferred = requests(engine.deferred),
+        Meaning::Deferred | Meaning::StartTime | Meaning::CacheConfig => {}
+        Meaning::Sleep => engine.asleep |= labelled("sleep_state", "awake") && value == 0.0,
+        // Every past set of adapters stays listed, with the time of its last use as the value.
+        Meaning::Adapters if engine.adapters.is_some_and(|known| known.stated_at > value) => {}
+        Meaning::Adapters => engine.adapters = adapters(labels, value),
+        Meaning::Bucket(latency) => {
+            let buckets = engine.latencies.entry(latency).or_default();
+            let edge = labels.get("le").and_then(|edge| edge.parse().ok()).filter(|edge| *edge >= 0.0);
+            match buckets.iter_mut().find(|bucket| Some(bucket.0) == edge) {
+                Some(bucket) => bucket.1 += value,
+                None => buckets.extend(edge.map(|edge| (edge, value))),
+            }
+            within(buckets.len(), MOST_BUCKETS, "buckets in one histogram")?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes from `other` what `engine` lacks.
+fn fill(engine: &mut EngineScrape, other: EngineScrape) {
+    engine.running = engine.running.or(other.running);
+    engine.waiting = engine.waiting.or(other.waiting);
+    engine.deferred = engine.deferred.or(other.deferred);
+    engine.kv_usage = engine.kv_usage.or(other.kv_usage);
+    engine.asleep |= other.asleep;
+    engine.adapters = engine.adapters.or(other.adapters);
+    engine.counters = engine.counters.or(&other.counters.without_unread());
+    for (latency, buckets) in other.latencies {
+        engine.latencies.entry(latency).or_insert(buckets);
+    }
+}
+
+fn adapters(labels: Labels<'_>, stated_at: f64) -> Option<Adapters> {
+    let lists = [labels.get("running_lora_adapters")?, labels.get("waiting_lora_adapters")?];
+    let wanted: BTreeSet<_> = lists.iter().flat_map(|list| list.split_terminator(',')).collect();
+    Some(Adapters { slots: labels.get("max_lora")?.parse().ok()?, wanted: wanted.len() as f64, stated_at })
+}
 
 #[cfg(test)]
 mod tests {

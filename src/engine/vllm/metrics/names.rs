@@ -16,8 +16,12 @@ const UNPREFIXED: [&str; 3] =
     ["process_start_time_seconds", "process_cpu_seconds_total", "http_requests_total"];
 
 pub const NAMES: MetricNames = MetricNames {
-    all: || SERIES.keys().map(String::as_str).collect(),
-    unprefixed: &UNPREFIXED,
+    prefixes: &PREFIXES,
+    read_under: |prefix| {
+        let is_read =
+            |name: &&str| PREFIXES[SERIES[*name].rank.prefix] == prefix || UNPREFIXED.contains(name);
+        SERIES.keys().map(String::as_str).filter(is_read).collect()
+    },
     running: "num_requests_running",
     key_series: |name| KnownSeries::named(name)?.key(),
     model_label: "model_name",

@@ -14,24 +14,16 @@ use crate::model::memory::{Ledger, Pool};
 use crate::serving::{KvSize, SMALLEST_TOKEN_BUDGET, ServerFacts};
 use crate::units::{Bytes, Tokens};
 
-/// The flags that say which ranks run on this host.
-const PLACEMENT: [Flag; 4] =
-    [Flag::DataParallelSizeLocal, Flag::DataParallelRank, Flag::DataParallelStartRank, Flag::Nnodes];
-
 pub struct EngineArgs<'a> {
     pub server: ServerFacts<'a>,
     pub flags: Flags<'a>,
-    /// The flags that get a value and had none.
-    pub added: Vec<Flag>,
     pub scheduler: SchedulerArgs,
-    pub parallel: ParallelArgs,
     pub has_fp8_weights: bool,
     pub cache: AttentionArgs,
     /// Of a model with recurrent layers.
     pub state: Option<RecurrentState>,
     /// `None` where the model or the present pool is not known.
     pub memory: Option<MemoryUse>,
-    pub kv_size: KvSize,
     pub graph_conflict: Option<String>,
 }
 
@@ -44,29 +36,15 @@ pub struct Cap {
 
 pub struct SchedulerArgs {
     pub seats: Cap,
-    pub seats_are_given: bool,
-    pub active_seats: Option<f64>,
     pub budget: Cap,
-    pub budget_is_given: bool,
-    pub scheduled_tokens: Option<f64>,
-    pub threshold: Option<f64>,
     pub longest: Option<f64>,
-    pub chunks: Option<bool>,
     pub drafts: f64,
     /// The tokens that the drafter itself adds to a step, for each seat.
     pub draft_slots: f64,
     pub lora_slots: Option<f64>,
-    pub host_lora_slots: Option<f64>,
 }
 
-pub struct ParallelArgs {
-    pub tensor: u32,
-    pub context: u32,
-    pub data: u32,
-    pub api_servers: Option<f64>,
-    pub placed_by: Option<Flag>,
-}
-
+#[derive(Clone, Copy)]
 pub struct RecurrentState {
     pub caches_prefixes: bool,
     /// With prefix caching, prompts are cut only between blocks.
@@ -97,9 +75,7 @@ impl<'a> EngineArgs<'a> {
         Self {
             server,
             flags,
-            added: flags.assigned().map(|(flag, _)| flag).filter(|flag| !flags.was_given(*flag)).collect(),
             scheduler,
-            parallel: ParallelArgs::resolve(flags),
             has_fp8_weights: match &model {
                 Some(model) => model.has_weights_in(WeightFormat::Fp8),
                 None => flags.text(Flag::Quantization).is_some_and(|method| method.contains(FP8)),
@@ -107,7 +83,6 @@ impl<'a> EngineArgs<'a> {
             cache: AttentionArgs::resolve(server, flags),
             state: RecurrentState::resolve(server, flags, memory),
             memory,
-            kv_size: flags.kv_size(),
             graph_conflict: graphs::conflict(flags),
         }
     }
@@ -129,21 +104,16 @@ fn model_with<'a>(server: ServerFacts<'a>, flags: Flags) -> Option<Cow<'a, Model
 
 fn kv_bytes_with(server: ServerFacts, flags: Flags) -> Option<f64> {
     let changed = |dtype: Option<&str>| cache::kv_type(dtype.unwrap_or("auto"));
-    Some(
-        flags
-            .changed(Flag::KvCacheDtype)
-            .map_or(flags.setup.kv_type, changed)?
-            .bytes_per_element(server.model),
-    )
+    let kv_type = flags.changed(Flag::KvCacheDtype).map_or(flags.setup.kv_type, changed)?;
+    Some(kv_type.bytes_per_element(server.model))
 }
 
 fn ledger<'m>(server: ServerFacts, flags: Flags, model: &'m Model, token_budget: Cap) -> Option<Ledger<'m>> {
-    let parallel = ParallelArgs::resolve(flags);
     let offloaded = flags.setup.offloaded_weights.map(|bytes| bytes / Bytes::GIB);
     Some(Ledger {
         model,
-        tensor_parallel: parallel.tensor,
-        context_parallel: parallel.context,
+        tensor_parallel: flags.tensor_parallel(),
+        context_parallel: flags.context_parallel(),
         kv_bytes_per_element: kv_bytes_with(server, flags)?,
         token_budget: Tokens(token_budget.value),
         offloaded: Bytes::GIB * flags.number_or(Flag::CpuOffloadGb, offloaded).unwrap_or(0.0),
@@ -151,41 +121,26 @@ fn ledger<'m>(server: ServerFacts, flags: Flags, model: &'m Model, token_budget:
     })
 }
 
-impl Cap {
-    fn new(read: Option<f64>, least: f64) -> Self {
-        Self { value: read.unwrap_or(least), is_read: read.is_some() }
-    }
-}
-
 impl SchedulerArgs {
     fn resolve(server: ServerFacts, flags: Flags) -> Self {
         let (setup, defaults) = (flags.setup, defaults::limits_of(server));
         let seats_now = setup.seats.map(|seats| seats.value);
         let budget_now = setup.token_budget.map(|budget| budget.value.0);
-        // A flag that is not among the known ones may be set, unless it is being taken away.
-        let limit = |flag, is_in_force: bool, now: Option<f64>, default: Option<f64>| {
+        let cap = |flag: Flag, now: Option<f64>, default: Option<f64>, least: f64| {
+            // A flag that is not among the known ones may be set, unless it is being taken away.
             let is_unset = flags.moves(flag) || setup.knows_flags;
-            (flags.number(flag).or(now.filter(|_| is_in_force && !flags.moves(flag))))
-                .or(default.filter(|_| is_unset))
+            let is_in_force = [flags.launch.budget_flag(), flags.launch.seat_flag()].contains(&flag);
+            let read = (flags.number(flag).or(now.filter(|_| is_in_force && !flags.moves(flag))))
+                .or(default.filter(|_| is_unset));
+            Cap { value: read.unwrap_or(least), is_read: read.is_some() }
         };
-        let budget = limit(
-            Flag::MaxNumBatchedTokens,
-            flags.launch.budget_flag() == Flag::MaxNumBatchedTokens,
-            budget_now,
-            defaults.and_then(|limits| Some(limits.token_budget?.0)),
-        );
         let least_budget =
             [seats_now, budget_now].into_iter().flatten().fold(SMALLEST_TOKEN_BUDGET.0, f64::max);
-        let budget = Cap::new(budget, least_budget);
-        let seats = limit(
-            Flag::MaxNumSeqs,
-            flags.launch.seat_flag() == Flag::MaxNumSeqs,
-            seats_now,
-            defaults.map(|limits| limits.seats),
-        );
-        let mut seats = Cap::new(seats, FEWEST_SEATS.max(seats_now.unwrap_or(0.0)));
-        let seats_are_given = flags.number(Flag::MaxNumSeqs).is_some();
-        if !seats_are_given {
+        let default_budget = defaults.and_then(|limits| Some(limits.token_budget?.0));
+        let budget = cap(Flag::MaxNumBatchedTokens, budget_now, default_budget, least_budget);
+        let least_seats = FEWEST_SEATS.max(seats_now.unwrap_or(0.0));
+        let mut seats = cap(Flag::MaxNumSeqs, seats_now, defaults.map(|limits| limits.seats), least_seats);
+        if flags.number(Flag::MaxNumSeqs).is_none() {
             seats.value = seats.value.min(budget.value);
         }
 
@@ -198,57 +153,34 @@ impl SchedulerArgs {
         };
         Self {
             seats,
-            seats_are_given,
-            active_seats: flags.number(Flag::MaxNumActiveSeqs),
             budget,
-            budget_is_given: flags.number(Flag::MaxNumBatchedTokens).is_some(),
-            scheduled_tokens: flags.number(Flag::MaxNumScheduledTokens),
-            threshold: flags.number(Flag::LongPrefillTokenThreshold),
             longest: match flags.changed(Flag::MaxModelLen) {
                 Some(None) => server.model.and_then(|model| model.max_context).map(f64::from),
                 _ => flags.number_or(Flag::MaxModelLen, setup.max_context.map(|length| length.value.0)),
             },
-            chunks: flags.switch(Flag::EnableChunkedPrefill),
             drafts,
             draft_slots,
             lora_slots: (flags.switch(Flag::EnableLora).unwrap_or(has_lora(server)))
                 .then(|| flags.number(Flag::MaxLoras).unwrap_or(defaults::LORA_SLOTS.into())),
-            host_lora_slots: flags.number(Flag::MaxCpuLoras),
-        }
-    }
-}
-
-impl ParallelArgs {
-    fn resolve(flags: Flags) -> Self {
-        let size = |flag, present: Option<f64>| flags.number_or(flag, present).map_or(1, |size| size as u32);
-        Self {
-            tensor: size(Flag::TensorParallelSize, flags.setup.tensor_parallel.map(|size| size.value.into())),
-            context: flags.context_parallel(),
-            data: size(Flag::DataParallelSize, Some(flags.setup.data_parallel() as f64)),
-            api_servers: flags.number(Flag::ApiServerCount),
-            placed_by: PLACEMENT.into_iter().find(|flag| match flag {
-                Flag::Nnodes => flags.number(*flag) > Some(1.0),
-                _ => flags.text(*flag).is_some(),
-            }),
         }
     }
 }
 
 impl RecurrentState {
     fn resolve(server: ServerFacts, flags: Flags, memory: Option<MemoryUse>) -> Option<Self> {
-        let (setup, cache) = (flags.setup, &flags.launch.cache);
+        let (setup, cache) = (flags.setup, &flags.launch.stated.cache);
         if !server.model.map_or(cache.shows_recurrent_state(), Model::has_recurrent_state) {
             return None;
         }
         let caches_prefixes = match flags.changed(Flag::EnablePrefixCaching) {
-            Some(_) => flags.switch(Flag::EnablePrefixCaching).unwrap_or(false),
+            Some(_) => flags.is_on(Flag::EnablePrefixCaching),
             None => setup.prefix_caching.is_none_or(|on| on.value),
         };
         // A block grows until it takes as many bytes as one layer's state. Before 0.23 the label may not show it.
         let bytes = kv_bytes_with(server, flags);
         let labelled = cache.enlarged_block_size().zip(server.kv_bytes_per_element().zip(bytes));
         let labelled = labelled.map(|(block, (was, is))| block * (was / is));
-        let by_shape = || server.model?.block_for_state(bytes?, ParallelArgs::resolve(flags).tensor);
+        let by_shape = || server.model?.block_for_state(bytes?, flags.tensor_parallel());
         let block_size =
             if flags.moves(Flag::TensorParallelSize) { by_shape() } else { labelled.or_else(by_shape) };
 
@@ -297,6 +229,7 @@ impl MemoryUse {
         let free =
             whole_gpu(&then).zip(whole_gpu(&now)).map(|(then, now)| then + (bytes - now).max(Bytes(0.0)));
         let state = |ledger: &Ledger| ledger.cache_held(Tokens(0.0)).max(Bytes(1.0));
+        let growth = pool / bytes * (state(&now) / state(&then));
         Some(Self {
             weights: then.weights(),
             pool,
@@ -304,11 +237,7 @@ impl MemoryUse {
             free,
             taken: gpu_memory
                 .map(|memory| ((then.overhead() + pool) / memory, (now.overhead() + bytes) / memory)),
-            state_blocks: if then.kv_size == KvSize::Blocks {
-                1.0
-            } else {
-                pool / bytes * (state(&now) / state(&then))
-            },
+            state_blocks: if then.kv_size == KvSize::Blocks { 1.0 } else { growth },
         })
     }
 }

@@ -61,12 +61,9 @@ pub struct AttentionArgs {
 impl AttentionArgs {
     /// A model that was not read is taken for a plain one.
     pub fn resolve(server: ServerFacts, flags: Flags) -> Self {
-        let given = match flags.changed(Flag::KvCacheDtype) {
-            Some(dtype) => dtype,
-            None => flags.setup.kv_type_name.as_ref().map(|dtype| dtype.value.as_str()),
-        };
-        let (dtype, has) =
-            (given.unwrap_or("auto"), |test: fn(&Model) -> bool| server.model.is_some_and(test));
+        let present = flags.setup.kv_type_name.as_ref().map(|dtype| dtype.value.as_str());
+        let dtype = flags.changed(Flag::KvCacheDtype).unwrap_or(present).unwrap_or("auto");
+        let has = |test: fn(&Model) -> bool| server.model.is_some_and(test);
         let configured = || flags.object(Flag::AttentionConfig)["backend"].as_str().map(String::from);
         Self {
             dtype: dtype.to_owned(),
@@ -77,22 +74,23 @@ impl AttentionArgs {
             is_batch_invariant: (flags.variable(BATCH_INVARIANT))
                 .is_some_and(|value| value.trim().parse().is_ok_and(|number: i64| number != 0)),
             has_sinks: has(|model| model.attention_sinks),
-            sees_whole_images: has(|model| model.sees_whole_images)
-                && flags.switch(Flag::LanguageModelOnly) != Some(true),
+            sees_whole_images: has(|model| model.sees_whole_images) && !flags.is_on(Flag::LanguageModelOnly),
             head_dims: server.model.map(Model::head_dims).unwrap_or_default(),
         }
     }
 
-    pub(super) fn check(&self, gpu: &str, on: Platform) -> Result<(), Obstacle> {
+    pub(super) fn check(&self, gpu: &str, on: Platform) -> Option<Obstacle> {
         if !self.is_fp8 {
-            return Ok(());
+            return None;
         }
         let forced =
             self.by_flag.as_ref().or(self.by_variable.as_ref().filter(|_| on.version < VARIABLE_GONE));
         let capability = match (on.chip, forced) {
             (_, Some((name, Backend::Unlisted))) => {
-                return Err(Severity::Unsure
-                    .because(format!("the backend {name} is not known to read an fp8 KV cache")));
+                return Some(
+                    Severity::Unsure
+                        .because(format!("the backend {name} is not known to read an fp8 KV cache")),
+                );
             }
             (Chip::Nvidia { capability }, _) => capability,
             // No backend asks an AMD GPU for its generation.
@@ -104,7 +102,7 @@ impl AttentionArgs {
                 (false, format!("there is no attention backend for an fp8 KV cache on the {gpu}"))
             }
             // The V0 engine changes to a backend that does.
-            _ if !on.since(8, 0) => return Ok(()),
+            _ if !on.since(8, 0) => return None,
             Some((name, backend)) => (
                 reads(*backend),
                 format!("the backend {name} lacks an fp8 KV cache for this GPU, model or version"),
@@ -123,7 +121,7 @@ impl AttentionArgs {
                 "with latent attention an fp8 KV cache needs Hopper or a B200, or from 0.18 Ada or later"
                     .into(),
             ),
-            None if matches!(on.chip, Chip::Amd { .. }) => return Ok(()),
+            None if matches!(on.chip, Chip::Amd { .. }) => return None,
             None if !on.since(11, 1) => (
                 reads(Backend::FlashAttention) || on.since(10, 2) && is_sm100(capability),
                 "before 0.11.1 vLLM picks a backend for an fp8 KV cache only on Hopper and the B200".into(),

@@ -15,22 +15,18 @@ use crate::engine::vllm::flag::Flag;
 use crate::serving::Obstacle;
 use crate::serving::Severity::{Refused, Unsure};
 
-type Checked = Result<(), Obstacle>;
-pub type Constraint = fn(&EngineArgs, Platform) -> Checked;
+pub type Constraint = fn(&EngineArgs, Platform) -> Option<Obstacle>;
 
-fn within(value: Option<f64>, what: &str, limit: Cap, flag: Flag) -> Checked {
-    let (name, most) = (flag.name(), limit.value);
-    match value.filter(|value| *value > most) {
-        None => Ok(()),
-        Some(value) if limit.is_read => {
-            Err(Refused.because(format!("{what} {value} must not exceed {name}, which is {most}")))
-        }
-        Some(value) => {
-            Err(Unsure.because(format!("{what} {value} must not exceed {name}, which was not read")))
-        }
-    }
+fn within(value: f64, what: &str, limit: Cap, flag: Flag) -> Option<Obstacle> {
+    let (severity, most) = if limit.is_read {
+        (Refused, format!("is {}", limit.value))
+    } else {
+        (Unsure, "was not read".into())
+    };
+    let reason = || format!("{what} {value} must not exceed {}, which {most}", flag.name());
+    (value > limit.value).then(|| severity.because(reason()))
 }
 
-fn fits_a_step(args: &EngineArgs, tokens: Option<f64>, what: &str) -> Checked {
+fn fits_a_step(args: &EngineArgs, tokens: f64, what: &str) -> Option<Obstacle> {
     within(tokens, what, args.scheduler.budget, Flag::MaxNumBatchedTokens)
 }

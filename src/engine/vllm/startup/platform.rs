@@ -3,7 +3,7 @@
 use crate::catalog::{Gpu, Precision};
 use crate::engine::vllm::defaults::{NEWEST, OLDEST};
 use crate::engine::vllm::edited_flags::Flags;
-use crate::serving::{Release, ServerFacts, Version};
+use crate::serving::{Obstacle, ServerFacts, Severity, Version};
 
 pub const LORA_UPDATING: &str = "VLLM_ALLOW_RUNTIME_LORA_UPDATING";
 /// What a GPU that was not read may be: Ampere or later. The report asks to rule out the older ones.
@@ -37,14 +37,22 @@ impl Platform {
         self.version >= Version::new(minor, patch)
     }
 
+    /// Refuses `what` outside the releases that have it.
+    pub fn lacks(self, what: &str, since: Option<Version>, gone: Option<Version>) -> Option<Obstacle> {
+        let reason = match (since, gone) {
+            (Some(since), _) if self.version < since => format!("{what} came with vLLM {since}"),
+            (_, Some(gone)) if self.version >= gone => format!("{what} went with vLLM {gone}"),
+            _ => return None,
+        };
+        Some(Severity::Refused.because(reason))
+    }
+
     /// All that agree with what was read, the newest version first.
     pub fn possible(server: ServerFacts, flags: Flags) -> Vec<Self> {
-        let versions: Vec<_> = match flags.launch.release {
-            Release::Known(version) => vec![version],
-            Release::Unread => {
-                let earliest = flags.earliest_version().unwrap_or(OLDEST);
-                releases().filter(|version| *version >= earliest).collect()
-            }
+        let earliest = flags.earliest_version().unwrap_or(OLDEST);
+        let versions: Vec<_> = match flags.launch.release.version() {
+            Some(version) => vec![version],
+            None => releases().filter(|version| *version >= earliest).collect(),
         };
         let chips = match server.gpu {
             Some(gpu) => vec![Chip::of(gpu)],

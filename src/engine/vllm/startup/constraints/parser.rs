@@ -1,24 +1,61 @@
 //! What vLLM's argument parser takes. From `engine/arg_utils.py`.
 
-use super::{Checked, Constraint};
-use crate::engine::vllm::startup::args::EngineArgs;
-use crate::engine::vllm::startup::platform::Platform;
+use super::{Constraint, EngineArgs, Flag, Platform};
+use crate::engine::vllm::arguments::parse_number;
+use crate::engine::vllm::cache;
 use crate::serving::Severity::Refused;
+use crate::serving::{DTYPES, Obstacle};
 
 pub const ALL: &[Constraint] = &[flags_exist, graph_sizes_agree];
 
-fn flags_exist(args: &EngineArgs, on: Platform) -> Checked {
-    args.added.iter().try_for_each(|flag| match (flag.since(), flag.gone()) {
-        (Some(since), _) if on.version < since => {
-            Err(Refused.because(format!("{} came with vLLM {since}", flag.name())))
-        }
-        (_, Some(gone)) if on.version >= gone => {
-            Err(Refused.because(format!("{} went with vLLM {gone}", flag.name())))
-        }
-        _ => Ok(()),
-    })
+fn flags_exist(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
+    let mut added = args.flags.assigned().filter(|(flag, _)| !args.flags.was_given(*flag));
+    added.find_map(|(flag, _)| on.lacks(flag.name(), flag.since(), flag.gone()))
 }
 
-fn graph_sizes_agree(args: &EngineArgs, _: Platform) -> Checked {
-    args.graph_conflict.as_ref().map_or(Ok(()), |reason| Err(Refused.because(reason)))
+fn graph_sizes_agree(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
+    Some(Refused.because(args.graph_conflict.as_ref()?))
+}
+
+/// Checked before the constraints, which take the values to be valid.
+pub fn invalid_value(flag: Flag, value: &str) -> Option<Obstacle> {
+    let takes = |is_valid, what: &str| {
+        Refused.unless(is_valid, || format!("{} takes {what}, not '{value}'", flag.name()))
+    };
+    let one_of =
+        |choices: &[&str]| takes(choices.contains(&value), &format!("one of {}", choices.join(", ")));
+    match flag {
+        Flag::MaxModelLen if matches!(value, "auto" | "-1") => None,
+        // Sizes take a suffix such as `8k`, and counts of requests or GPUs do not.
+        Flag::MaxModelLen
+        | Flag::MaxNumBatchedTokens
+        | Flag::MaxNumScheduledTokens
+        | Flag::KvCacheMemoryBytes => takes(
+            parse_number(value).is_some_and(|size| size >= 1.0 && size.fract() == 0.0),
+            "a whole number from 1",
+        ),
+        Flag::MaxNumSeqs
+        | Flag::MaxNumActiveSeqs
+        | Flag::TensorParallelSize
+        | Flag::DataParallelSize
+        | Flag::DecodeContextParallelSize
+        | Flag::ApiServerCount
+        | Flag::MaxLoras
+        | Flag::MaxCpuLoras
+        | Flag::MaxCudagraphCaptureSize => {
+            takes(value.parse::<u16>().is_ok_and(|count| count >= 1), "a whole number from 1")
+        }
+        Flag::LongPrefillTokenThreshold => takes(value.parse::<u32>().is_ok(), "a whole number"),
+        Flag::GpuMemoryUtilization => takes(
+            value.parse().is_ok_and(|share: f64| share > 0.0 && share <= 1.0),
+            "a share above 0 and at most 1",
+        ),
+        Flag::OptimizationLevel => takes(matches!(value, "0" | "1" | "2" | "3"), "0 to 3"),
+        Flag::Dtype => one_of(&DTYPES),
+        Flag::PerformanceMode => one_of(&["balanced", "interactivity", "throughput"]),
+        Flag::KvCacheDtype => Refused.unless(cache::type_since(value).is_some(), || {
+            format!("no version that was checked has a KV cache type {value}. Try auto or fp8")
+        }),
+        _ => None,
+    }
 }

@@ -1,14 +1,11 @@
 //! Which formats the weights and the KV cache can have. From `model_executor/layers/quantization/`.
 
-use super::{Checked, Constraint};
+use super::{Constraint, EngineArgs, Flag, Platform};
 use crate::catalog::{WeightFormat, is_float32};
-use crate::engine::vllm::cache;
-use crate::engine::vllm::cache::FP8;
-use crate::engine::vllm::flag::Flag;
-use crate::engine::vllm::startup::args::EngineArgs;
-use crate::engine::vllm::startup::platform::{Chip, Platform};
+use crate::engine::vllm::cache::{self, FP8};
+use crate::engine::vllm::startup::platform::Chip;
 use crate::serving::Severity::{Refused, Unsure};
-use crate::serving::Version;
+use crate::serving::{Obstacle, Version};
 
 /// Values of `--quantization` with the first minor release that has them, and the first that does not.
 const METHODS: &[(&str, u32, Option<u32>)] = &[
@@ -46,23 +43,17 @@ fn runs_in_float32(args: &EngineArgs) -> bool {
     args.flags.text(Flag::Dtype).as_deref().is_some_and(is_float32)
 }
 
-fn the_method_exists(args: &EngineArgs, on: Platform) -> Checked {
-    let method = args.flags.changed(Flag::Quantization).flatten();
-    let Some(&(name, since, gone)) = METHODS.iter().find(|(name, ..)| Some(*name) == method) else {
-        return Ok(());
-    };
-    Refused.unless(on.since(since, 0), || format!("{name} came with vLLM {}", Version::new(since, 0)))?;
-    match gone.filter(|gone| on.since(*gone, 0)) {
-        Some(gone) => Err(Refused.because(format!("{name} went with vLLM {}", Version::new(gone, 0)))),
-        None => Ok(()),
-    }
+fn the_method_exists(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
+    let method = args.flags.changed(Flag::Quantization)??;
+    let &(_, since, gone) = METHODS.iter().find(|(name, ..)| *name == method)?;
+    on.lacks(method, Some(Version::new(since, 0)), gone.map(|minor| Version::new(minor, 0)))
 }
 
-fn the_method_suits_the_checkpoint(args: &EngineArgs, _: Platform) -> Checked {
-    let Some(method) = args.flags.changed(Flag::Quantization).flatten() else { return Ok(()) };
+fn the_method_suits_the_checkpoint(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
+    let method = args.flags.changed(Flag::Quantization)??;
     let Some(checkpoint) = args.server.checkpoint else {
-        return Err(Unsure
-            .because(format!("{method} must agree with the checkpoint, which was not read. Give --model")));
+        let reason = format!("{method} must agree with the checkpoint, which was not read. Give --model");
+        return Some(Unsure.because(reason));
     };
     if let Some((own, others)) =
         LOADERS.iter().find(|(own, _)| Some(*own) == checkpoint.quant_method.as_deref())
@@ -76,10 +67,8 @@ fn the_method_suits_the_checkpoint(args: &EngineArgs, _: Platform) -> Checked {
     let format = WeightFormat::named(method);
     if checkpoint.is_quantized() {
         return Refused.unless(format.is_none_or(|format| checkpoint.has_weights_in(format)), || {
-            format!(
-                "the checkpoint is {} already, and {method} must agree with it",
-                checkpoint.weight_formats()
-            )
+            let formats = checkpoint.weight_formats();
+            format!("the checkpoint is {formats} already, and {method} must agree with it")
         });
     }
     Refused.unless(method.starts_with(FP8) && format.is_some() || method == "bitsandbytes", || {
@@ -88,57 +77,49 @@ fn the_method_suits_the_checkpoint(args: &EngineArgs, _: Platform) -> Checked {
 }
 
 /// With `auto`, vLLM falls back to a type that the GPU has.
-fn the_gpu_has_bfloat16(args: &EngineArgs, on: Platform) -> Checked {
+fn the_gpu_has_bfloat16(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
+    let gpu = args.gpu_name();
     let has_it = !matches!(on.chip, Chip::Nvidia { capability } if capability < 8.0);
     Refused.unless(has_it || args.flags.text(Flag::Dtype).is_none_or(|dtype| dtype != "bfloat16"), || {
-        format!(
-            "bfloat16 needs compute capability 8.0, which the {} lacks. Give --dtype half",
-            args.gpu_name()
-        )
+        format!("bfloat16 needs compute capability 8.0, which the {gpu} lacks. Give --dtype half")
     })
 }
 
 /// Without fp8 units, Marlin runs them: on Ampere in every version, on Turing from 0.14, and never on Volta.
-fn a_kernel_has_fp8_weights(args: &EngineArgs, on: Platform) -> Checked {
+fn a_kernel_has_fp8_weights(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
+    let (gpu, oldest) = (args.gpu_name(), if on.since(14, 0) { 7.5 } else { 8.0 });
     match on.chip {
-        _ if !args.has_fp8_weights => Ok(()),
-        Chip::Nvidia { capability } => {
-            Refused.unless(capability >= if on.since(14, 0) { 7.5 } else { 8.0 }, || {
-                format!(
-                    "there is no kernel for fp8 weights on the {}: they need Ampere, or from 0.14 Turing",
-                    args.gpu_name()
-                )
-            })
-        }
+        _ if !args.has_fp8_weights => None,
+        Chip::Nvidia { capability } => Refused.unless(capability >= oldest, || {
+            format!("there is no kernel for fp8 weights on the {gpu}: they need Ampere, or from 0.14 Turing")
+        }),
         Chip::Amd { has_fp8 } => {
             Unsure.unless(has_fp8, || "this GPU has no fp8 units, and ROCm no Marlin kernel".into())
         }
     }
 }
 
-fn fp8_weights_have_16_bit_inputs(args: &EngineArgs, _: Platform) -> Checked {
+fn fp8_weights_have_16_bit_inputs(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     let quantizes = args.flags.text(Flag::Quantization).is_some_and(|method| method.starts_with(FP8));
     Refused.unless(!quantizes || !runs_in_float32(args), || "fp8 weights need a 16-bit --dtype".into())
 }
 
-fn the_cache_type_suits(args: &EngineArgs, on: Platform) -> Checked {
+fn the_cache_type_suits(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
     let dtype = args.cache.dtype.as_str();
-    if let Some(since) = cache::type_since(dtype).filter(|since| on.version < *since) {
-        return Err(Refused.because(format!("the KV cache type {dtype} came with vLLM {since}")));
-    }
-    Refused.unless(dtype != "nvfp4" || !args.cache.is_latent, || {
-        "latent attention has no nvfp4 KV cache".into()
-    })?;
-    Refused.unless(dtype != "fp8_e5m2" || !args.has_fp8_weights, || {
-        "fp8 weights take no fp8_e5m2 KV cache".into()
-    })
+    let conflict = match dtype {
+        "nvfp4" if args.cache.is_latent => Some("latent attention has no nvfp4 KV cache"),
+        "fp8_e5m2" if args.has_fp8_weights => Some("fp8 weights take no fp8_e5m2 KV cache"),
+        _ => None,
+    };
+    on.lacks(&format!("the KV cache type {dtype}"), cache::type_since(dtype), None)
+        .or_else(|| Some(Refused.because(conflict?)))
 }
 
-fn a_backend_reads_the_cache(args: &EngineArgs, on: Platform) -> Checked {
+fn a_backend_reads_the_cache(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
     args.cache.check(args.gpu_name(), on)
 }
 
-fn an_fp8_cache_has_16_bit_inputs(args: &EngineArgs, _: Platform) -> Checked {
+fn an_fp8_cache_has_16_bit_inputs(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     Unsure.unless(!args.cache.dtype.starts_with(FP8) || !runs_in_float32(args), || {
         "FlashAttention and FlashInfer, which have an fp8 KV cache, need a 16-bit --dtype".into()
     })
