@@ -73,15 +73,13 @@ impl TimeShares {
         let plain = TokenCosts::new(config, &useful).step(batch, Tokens(0.0));
         let reading = StepWork { weights: plain.weights, cache: plain.cache, ..StepWork::default() };
         let steps = load.steps(config);
+        let first_time = TokenCosts::new(config, &requests).steps(batch, requests.prefill_for(batch));
         let stages = [
             (TimeUse::Weights, kernels(&StepWork { cache: Seconds(0.0), ..reading })),
             (TimeUse::KvReads, kernels(&reading)),
             (TimeUse::Arithmetic, kernels(&plain)),
             (TimeUse::RejectedDrafts, kernels(&steps.plain)),
-            (
-                TimeUse::Prefill,
-                TokenCosts::new(config, &requests).steps(batch, requests.prefill_for(batch)).mean(kernels),
-            ),
+            (TimeUse::Prefill, first_time.mean(kernels)),
             (TimeUse::Recomputation, steps.mean(kernels)),
             (TimeUse::Interconnect, steps.mean(|step| kernels(step) + times.all_reduce(step))),
         ];

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::rules::{self, Rule};
 
+/// A fault or an advice that a rule can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
@@ -48,6 +49,7 @@ pub enum Layer {
     Tuning,
 }
 
+/// A cause's row in the table.
 pub struct Entry {
     pub layer: Layer,
     /// The causes that are only this one's symptoms when it fires.

@@ -6,6 +6,7 @@ use super::evidence::Evidence;
 use super::proposals::SEAT_MARGIN;
 use crate::ceiling::time_shares::{TimeShares, TimeUse};
 
+/// What caps the throughput of a server with no fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]

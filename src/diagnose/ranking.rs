@@ -7,6 +7,7 @@ use super::choice::Choice;
 use super::rules::Finding;
 use crate::observe::queue_period::QueuePeriod;
 
+/// A cause whose rule fired, with its finding and its fixes.
 #[derive(Clone, Debug)]
 pub struct FoundCause {
     pub cause: Cause,

@@ -101,7 +101,7 @@ impl<'a> Forecaster<'a> {
     pub fn preview(&self, edits: &[Edit]) -> Result<Preview, NoForecast> {
         let scenario = self.knowable(edits)?;
         let (before, after) = self.states(&scenario, &self.model.factors.mean, 1.0);
-        let missed = self.missed(&before, &after, self.more_gpus(&scenario)).cloned().collect();
+        let missed = self.missed(&before, &after, self.more_gpus(&scenario));
         Ok(Preview { gain: self.gain(&before, &after), missed })
     }
 
@@ -122,6 +122,11 @@ impl<'a> Forecaster<'a> {
         Ok(scenario)
     }
 
+    /// Requests come at their own rate, and do not wait for earlier ones to end.
+    fn has_open_arrivals(&self) -> bool {
+        matches!(self.traffic.kind, TrafficPattern::Arrivals | TrafficPattern::Overload)
+    }
+
     fn more_gpus(&self, scenario: &Scenario) -> f64 {
         f64::from(scenario.config.gpus()) / f64::from(self.present.config.gpus())
     }
@@ -138,13 +143,11 @@ impl<'a> Forecaster<'a> {
         ) else {
             return Err(NoForecast::Unknowable("the step model has no answer for these flags".into()));
         };
-        if matches!(self.traffic.kind, TrafficPattern::Arrivals | TrafficPattern::Overload)
-            && after.delay < 1.0
-        {
-            // The count of arrivals is chance, in the window that was measured and in the next.
+        if self.has_open_arrivals() && after.delay < 1.0 {
+            // The number of arrivals is random, in the window that was measured and in the next.
             throughput = throughput.widened((2.0 / self.traffic.arrivals.unwrap_or(1.0).max(1.0)).sqrt());
         }
-        // A wait in a queue and a wait for one's own prefill have nothing in common to cancel.
+        // The measurement is no guide if a queue comes or goes: the model's errors then do not cancel.
         let queues = |state: &Prediction| state.delay >= NOTABLE_WAIT;
         let like_wait = measured.mean(Latency::FirstToken).filter(|_| queues(&before) == queues(&after));
         let first_token = range(like_wait, |state| state.first_token.map(|time| time.0));
@@ -164,7 +167,7 @@ impl<'a> Forecaster<'a> {
             gain: self.gain(&before, &after),
             loss: self.gain(&after, &before),
             gpus_needed: (more_gpus > 1.0).then(|| scenario.config.gpus()),
-            missed: self.missed(&before, &after, more_gpus).cloned().collect(),
+            missed: self.missed(&before, &after, more_gpus),
         })
     }
 
@@ -179,18 +182,13 @@ impl<'a> Forecaster<'a> {
         (after.throughput / before.throughput).max(shorter.unwrap_or(0.0))
     }
 
-    /// The targets that `state` misses. Quantiles take the shape that queues and stalls usually give.
-    pub(super) fn missed(
-        &self,
-        before: &Prediction,
-        state: &Prediction,
-        more_gpus: f64,
-    ) -> impl Iterator<Item = &'a Target> {
+    /// The targets that `state` misses. Quantiles are estimated from the means.
+    pub(super) fn missed(&self, before: &Prediction, state: &Prediction, more_gpus: f64) -> Vec<Target> {
         let measured = &self.observation.measured;
         let faster = state.throughput / before.throughput;
         let slower =
             measured.mean(Latency::BetweenTokens).map_or(1.0, |mean| mean.value / before.between_tokens.0);
-        let figure = move |target: &Target| {
+        let figure = |target: &Target| {
             let streaming =
                 self.load.requests.output.map(|output| state.between_tokens.0 * slower * output.0);
             let mean = |latency| match latency {
@@ -211,12 +209,8 @@ impl<'a> Forecaster<'a> {
                 Figure::Quantile(latency, share) => Some(mean(latency)? * (-(1.0 - share).ln()).max(1.0)),
             }
         };
-        let missed: Vec<_> = self
-            .targets
-            .iter()
-            .filter(|target| figure(target).is_some_and(|value| !target.is_met_by(value)))
-            .collect();
-        missed.into_iter()
+        let is_missed = |target: &&Target| figure(target).is_some_and(|value| !target.is_met_by(value));
+        self.targets.iter().filter(is_missed).cloned().collect()
     }
 
     /// The present server as it is, and `scenario` under `growth` times its traffic.
@@ -231,7 +225,7 @@ impl<'a> Forecaster<'a> {
             predict(&scenario.config, &workload, &Calibration::Measured(*factors, &self.reference))
         };
         let before = under(&self.present, 1.0);
-        // Open demand is put in the model's own scale, so that a rate that is met now is met in it too.
+        // In an overload the demand is scaled by the model's error, so that it exceeds capacity as much as it does now.
         let scale = match self.traffic.kind {
             TrafficPattern::Overload => {
                 before.throughput.0 / self.observation.measured.throughput.map_or(1.0, |rate| rate.value)
@@ -250,7 +244,7 @@ impl<'a> Forecaster<'a> {
     /// `growth` times what each engine was asked for.
     fn demand(&self, growth: f64) -> Demand {
         let engines = self.observation.engines.iter().map(|engine| &engine.total);
-        if matches!(self.traffic.kind, TrafficPattern::Arrivals | TrafficPattern::Overload) {
+        if self.has_open_arrivals() {
             let finished =
                 self.observation.server.total.counts[Counter::Finished].filter(|count| *count > 0.0);
             let unmet =

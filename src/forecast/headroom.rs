@@ -38,8 +38,9 @@ impl Forecaster<'_> {
         let limit = |growth: f64| {
             let (before, state) = self.states(&scenario, &self.model.factors.mean, growth);
             // More traffic only helps throughput and cost.
-            let is_latency = |target: &&Target| !matches!(target.subject, Figure::Throughput | Figure::Cost);
-            let missed = self.missed(&before, &state, 1.0).find(is_latency).cloned().map(HeadroomEnd::Missed);
+            let is_latency = |target: &Target| !matches!(target.subject, Figure::Throughput | Figure::Cost);
+            let missed =
+                self.missed(&before, &state, 1.0).into_iter().find(is_latency).map(HeadroomEnd::Missed);
             missed.or((state.delay >= QUEUEING).then_some(HeadroomEnd::Queue(state.bound)))
         };
         if limit(1.0).is_some() {

@@ -57,7 +57,7 @@ pub fn predict(config: &Config, workload: &Workload, calibration: &Calibration) 
     };
     let (amounts, demand): (Vec<_>, fn(f64) -> _) = match &workload.demand {
         Demand::Batch(batch) => {
-            return unlimited.decoding(&requests, &TokenCosts::new(config, &requests), *batch);
+            return unlimited.decoding(&TokenCosts::new(config, &requests), *batch);
         }
         Demand::Clients(clients) => (clients.clone(), EngineDemand::Clients),
         Demand::Arrivals(rates) => {

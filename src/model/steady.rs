@@ -61,25 +61,26 @@ pub struct Prediction {
 
 impl Scheduler<'_> {
     pub fn settle(&self, demand: EngineDemand) -> Prediction {
-        let open = self.settle_with(self.requests, demand);
-        if open.bound != Bound::KvCache || open.delay == 0.0 {
-            return open;
+        let first = self.without_preemption(demand);
+        if first.bound != Bound::KvCache || first.delay == 0.0 {
+            return first;
         }
         // In a full pool each new token displaces one of another request's, which is computed again.
         // With few requests waiting the pool is full only part of the time.
-        let displaced = (open.delay / (1.0 - open.delay) * open.running.sqrt()).min(1.0);
+        let displaced = (first.delay / (1.0 - first.delay) * first.running.sqrt()).min(1.0);
         let prefill_per_token = self.requests.prefill_per_token + displaced;
-        self.settle_with(Requests { prefill_per_token, ..self.requests }, demand)
+        Self { requests: Requests { prefill_per_token, ..self.requests }, ..*self }.without_preemption(demand)
     }
 
-    fn settle_with(&self, requests: Requests, demand: EngineDemand) -> Prediction {
+    fn without_preemption(&self, demand: EngineDemand) -> Prediction {
+        let requests = &self.requests;
         // On average, half a request's worth of the pool is too little for the next one.
         let fit = self.capacity.map_or(f64::MAX, |capacity| (capacity - 0.5).max(1.0));
         let seats = self.config.seats.unwrap_or(f64::MAX);
         let (places, mut bound) = if fit < seats { (fit, Bound::KvCache) } else { (seats, Bound::Seats) };
         let by_budget = self.config.token_budget.0 / (1.0 + requests.drafts + requests.prefill_for(1.0).0);
-        let costs = TokenCosts::new(self.config, &requests);
-        let at = |batch| self.decoding(&requests, &costs, batch);
+        let costs = TokenCosts::new(self.config, requests);
+        let at = |batch| self.decoding(&costs, batch);
         let batch_for = |running: f64| solve(running.min(by_budget), |batch| at(batch).running >= running);
         let most = batch_for(places);
         if most >= by_budget {
@@ -89,12 +90,8 @@ impl Scheduler<'_> {
         let (state, waiting) = match demand {
             EngineDemand::Clients(clients) => {
                 let state = at(if clients < places { batch_for(clients) } else { most });
-                (
-                    state,
-                    Some(clients - state.running)
-                        .filter(|waiting| *waiting > clients * LEAST_SHARE_WAITING)
-                        .unwrap_or(0.0),
-                )
+                let waiting = clients - state.running;
+                (state, if waiting > clients * LEAST_SHARE_WAITING { waiting } else { 0.0 })
             }
             EngineDemand::Arrivals(rate) => {
                 let state = at(solve(most, |batch| at(batch).throughput >= rate));
@@ -111,7 +108,8 @@ impl Scheduler<'_> {
     }
 
     /// The engine with `batch` requests decoding on average, and none waiting for a place.
-    pub fn decoding(&self, requests: &Requests, costs: &TokenCosts, batch: f64) -> Prediction {
+    pub fn decoding(&self, costs: &TokenCosts, batch: f64) -> Prediction {
+        let requests = &self.requests;
         let time = |step: &StepWork| (self.step_time)(step).max(self.host_floor) + self.host_gap;
         // Under one request, the engine is idle for part of the time.
         let together = batch.max(1.0);

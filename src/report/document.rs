@@ -25,6 +25,7 @@ pub enum Block {
     Command(ShellCommand),
 }
 
+/// A label, and the parts of its text.
 #[derive(Clone, Debug)]
 pub struct Row {
     pub label: String,
@@ -43,6 +44,7 @@ pub enum RowStyle {
     Gauge(f64),
 }
 
+/// One text in a table.
 #[derive(Clone, Debug, Default)]
 pub struct Cell {
     pub text: String,
