@@ -1,5 +1,7 @@
 //! The rules of ARCHITECTURE.md on who may import and spell what, checked against the source.
 
+#![cfg(test)]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
