@@ -1,6 +1,10 @@
-//! vLLM's flags from wherever they are read, through to the command that starts it again.
+//! Command lines: this program's, and vLLM's from wherever it is read through to the restart command.
+
+use clap::Parser;
 
 use super::{sections, words};
+use crate::catalog;
+use crate::cli::args::Cli;
 use crate::engine::vllm::config_file::ConfigFile;
 use crate::engine::vllm::statements::Statements;
 use crate::engine::vllm::{self, arguments, environment, secrets, setup};
@@ -59,5 +63,16 @@ fn restart(said: Statements) {
         [setup.restart_command(&edits), rollback].into_iter().flatten().map(|words| words.to_string())
     {
         assert!(!command.contains(char::is_control) && shlex::split(&command).is_some(), "{command:?}");
+    }
+}
+
+/// This program's own arguments, one word a line. They are parsed and never acted on.
+pub fn command_line(input: &[u8]) {
+    let words = words(&String::from_utf8_lossy(input));
+    if let Err(error) = Cli::try_parse_from(&words) {
+        std::hint::black_box(error.to_string());
+    }
+    if let Some(name) = words.last() {
+        std::hint::black_box((catalog::gpu_named(name).ok(), catalog::similar_models(name)));
     }
 }

@@ -19,7 +19,7 @@ pub type Harness = fn(&[u8]);
 
 pub const HARNESSES: &[(&str, Harness)] = &[
     ("arguments", flags::arguments),
-    ("command-line", crate::cli::fuzzing::command_line),
+    ("command-line", flags::command_line),
     ("host", crate::source::fuzzing::host),
     ("log", files::log),
     ("model", files::model),

@@ -1,8 +1,6 @@
 //! The command line.
 
 mod moment;
-#[cfg(test)]
-mod tests;
 
 use std::ffi::OsStr;
 use std::ops::RangeBounds;
@@ -348,5 +346,19 @@ impl<T: Clone + Send + Sync + 'static> TypedValueParser for Secret<T> {
         let flag = arg.and_then(clap::Arg::get_long).unwrap_or_default();
         let refuse = |reason| clap::Error::raw(ErrorKind::InvalidValue, format!("bad --{flag}: {reason}\n"));
         self.0(&value.to_string_lossy()).map_err(refuse)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_without_a_unit_is_in_seconds() {
+        for (typed, seconds) in
+            [("30", 30.0), ("7.5", 7.5), ("1,500", 1500.0), ("1,500s", 1500.0), ("1d", 86_400.0)]
+        {
+            assert_eq!(duration(typed), Ok(Seconds(seconds)), "{typed}");
+        }
     }
 }

@@ -87,12 +87,8 @@ impl UserInputs {
     pub fn samples(&self, time: Seconds) -> impl Iterator<Item = Sample> {
         let hints = (self.hints != Hints::default())
             .then(|| (Source::Hints, serde_json::to_string(&self.hints).map_err(|error| error.to_string())));
-        let model = self
-            .model
-            .clone()
-            .into_iter()
-            .flat_map(ModelConfigs::into_bodies)
-            .map(|(source, body)| (source, Ok(body)));
+        let files = self.model.clone().into_iter().flat_map(ModelConfigs::into_bodies);
+        let model = files.map(|(source, body)| (source, Ok(body)));
         let log = self.log.as_ref().map(|log| (Source::ServerLog, log.essentials.clone()));
         (hints.into_iter().chain(model).chain(log)).map(move |(source, reply)| Sample {
             time,

@@ -1,13 +1,11 @@
 //! Arguments in, a report and an exit code out.
 
-mod args;
+pub mod args;
 mod commands;
 mod console;
-mod exit;
+pub mod exit;
 mod feeds;
 mod files;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
 mod inputs;
 mod measure;
 mod output;

@@ -18,11 +18,8 @@ pub fn parse() -> Cli {
         // A value's own parser may repeat it too, so the whole message is cleaned.
         let message = without_stray_secret(error).render().to_string();
         let lines: Vec<_> = message.lines().map(|line| harmless(&redact_line(line))).collect();
-        clap::Error::raw(
-            ErrorKind::InvalidValue,
-            lines.join("\n").trim_start_matches("error: ").to_owned() + "\n",
-        )
-        .exit()
+        let cleaned = lines.join("\n").trim_start_matches("error: ").to_owned() + "\n";
+        clap::Error::raw(ErrorKind::InvalidValue, cleaned).exit()
     })
 }
 

@@ -14,9 +14,9 @@ pub fn document(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> 
     let size = format!("{}B parameters", figure(model.text_parameters() / 1e9));
     let streamed = format!("{} GB read per step at batch 1", figure(model.streamed_bytes(1.0).0 / 1e9));
     let (room, answer) = match plan.fit {
-        Fit::Fits(outlook @ PlannedFit { capacity, kv_pool, .. }) => {
+        Fit::Fits(fit @ PlannedFit { capacity, kv_pool, .. }) => {
             let room = format!("room for {} in {} (est)", counted(capacity, "request"), gib(kv_pool));
-            (Some(room), points(plan, outlook, price))
+            (Some(room), points(plan, fit, price))
         }
         Fit::TooLarge(shortage) => (None, too_large(gpu, shortage)),
     };
@@ -46,7 +46,7 @@ fn too_large(gpu: &Gpu, shortage: Shortage) -> Document {
     ))
 }
 
-fn points(plan: &PlannedCeiling, outlook: PlannedFit, price: Option<Known<DollarsPerHour>>) -> Document {
+fn points(plan: &PlannedCeiling, fit: PlannedFit, price: Option<Known<DollarsPerHour>>) -> Document {
     let speed = |rate: TokensPerSecond| count(rounded(rate.0, 3));
     let row = |point: &BatchPoint| {
         let cost = or_unread(price, |price| figure(point.cost(price.value)));
@@ -61,9 +61,9 @@ fn points(plan: &PlannedCeiling, outlook: PlannedFit, price: Option<Known<Dollar
         ]
     };
     let head = ["At once", "Floor/token", "Likely (est)", "Ceiling tok/s", "Likely (est)", "$/1M (est)"];
-    let fullest = Some(&outlook.fullest).filter(|fullest| fullest.batch > outlook.asked.batch);
-    let table = Block::table(head, [&outlook.asked].into_iter().chain(fullest).map(row));
-    let (clients, capacity) = (plan.load.concurrency, outlook.capacity);
+    let fullest = Some(&fit.fullest).filter(|fullest| fullest.batch > fit.asked.batch);
+    let table = Block::table(head, [&fit.asked].into_iter().chain(fullest).map(row));
+    let (clients, capacity) = (plan.load.concurrency, fit.capacity);
     let waiting = (capacity < clients)
         .then(|| format!("Of {} clients, those beyond {} would wait.", count(clients), count(capacity)));
     let priced = price

@@ -52,8 +52,8 @@ pub fn verdict(verdict: DeltaVerdict) -> (Tone, &'static str) {
 pub fn caveat(delta: &Delta) -> Option<String> {
     let side = |side| if side == Side::Before { "earlier" } else { "later" };
     let shift = match delta.confounder {
-        Some(Confounder::DataProblem(which, doubt)) => {
-            return Some(format!("In the {} run: {}", side(which), status::doubt(doubt)));
+        Some(Confounder::DataProblem(which, problem)) => {
+            return Some(format!("In the {} run: {}", side(which), status::data_problem(problem)));
         }
         Some(Confounder::Traffic(shift)) => shift,
         None if !delta.broken.is_empty() => {
@@ -83,8 +83,7 @@ pub fn caveat(delta: &Delta) -> Option<String> {
 }
 
 fn row(line: &FigureChange, price_mark: &str) -> [Cell; 5] {
-    let label =
-        figures::label(line.figure).to_owned() + if line.figure == Figure::Cost { price_mark } else { "" };
+    let label = figures::label(line.figure) + if line.figure == Figure::Cost { price_mark } else { "" };
     let show = |value| or_unread(value, |value| figures::value(line.figure, value));
     let size = match (line.before, line.after) {
         (Some(FigureValue::Estimate(old)), Some(FigureValue::Estimate(new))) if old.value > 0.0 => {

@@ -1,20 +1,16 @@
 //! The report of one round: what was measured, the one cause, and its fix.
 
 use super::document::{Document, Row};
-use super::figures::{self, or_unread};
-use super::{changes, delta, fix, notes, readings, status};
-use crate::catalog::Model;
-use crate::diagnose::confidence::Confidence;
+use super::{changes, delta, figures, fix, notes, status, verbose};
 use crate::diagnose::limit::Limit;
 use crate::diagnose::{Diagnosis, FoundCause, Verdict};
+use crate::observe::DataProblem;
 use crate::observe::figure::{Figure, FigureValue};
-use crate::observe::{DataProblem, Observation};
-use crate::serving::{Counter, Profiling, Spelling};
+use crate::serving::{Counter, Profiling};
 use crate::session::status::Status;
 use crate::session::{NextStep, Round};
 use crate::targets::{TargetOutcome, TargetReading, TargetResult};
-use crate::units::{Known, Origin};
-use crate::words::{UNREAD, count, figure, round_duration, some_of};
+use crate::words::{UNREAD, round_duration, some_of};
 
 /// A later round first says what the restart did, and then what is next.
 pub fn round(round: &Round, verbose: bool) -> Document {
@@ -25,8 +21,7 @@ pub fn round(round: &Round, verbose: bool) -> Document {
     }
     document = document.rows(round.targets.iter().map(target)).rows(notes::rows(observation, diagnosis));
     if verbose {
-        let quiet = diagnosis.quiet.iter().map(|(cause, why)| Row::new(&cause.id(), format!("quiet: {why}")));
-        document = document.rows(readings::gpu_details(observation)).rows(origins(observation)).rows(quiet);
+        document = document.then(verbose::details(observation, diagnosis));
     }
     // A report has one command to paste: the fix or the way back.
     let rollback = round.rollback_command().filter(|_| round.next() != NextStep::Restart);
@@ -66,11 +61,7 @@ fn no_finding(round: &Round) -> Document {
 fn finding(found: &FoundCause, round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
     let finding = &found.finding;
-    let confidence = match finding.confidence {
-        Confidence::Low => "low",
-        Confidence::Medium => "medium",
-        Confidence::High => "high",
-    };
+    let confidence = status::name(finding.confidence);
     let aside =
         format!("{} of {} windows · {confidence} confidence", finding.windows.held, finding.windows.of);
     let text = Vec::from_iter([evidence(found)].into_iter().chain(status::reason(round))).join(" ");
@@ -91,13 +82,13 @@ fn finding(found: &FoundCause, round: &Round, verbose: bool) -> Document {
 
 pub fn evidence(found: &FoundCause) -> String {
     let place = (!found.places.is_empty()).then(|| format!("in {}", some_of(&found.places)));
-    let time = found.during.map(|spell| match spell.is_ongoing() {
-        true => format!("for the last {}", round_duration(spell.duration)),
-        false => format!(
-            "for {}, until {} before the end",
-            round_duration(spell.duration),
-            round_duration(spell.ago)
-        ),
+    let time = found.during.map(|period| {
+        let [length, ago] = [period.duration, period.ago].map(round_duration);
+        if period.is_ongoing() {
+            format!("for the last {length}")
+        } else {
+            format!("for {length}, until {ago} before the end")
+        }
     });
     let mut scope = place.into_iter().chain(time).collect::<Vec<_>>().join(", ");
     let Some(first) = scope.get_mut(..1) else { return found.finding.evidence.clone() };
@@ -163,63 +154,4 @@ pub(super) fn target(judged: &TargetResult) -> Row {
         (TargetOutcome::Inconclusive, _) => "cannot be told",
     };
     Row::new("Target", format!("{} {outcome}: {reading}", judged.target))
-}
-
-/// Each setting, with where it was read.
-fn origins(observation: &Observation) -> Vec<Row> {
-    let (setup, deployment) = (&observation.setup, &observation.deployment);
-    let spelling = setup.launch.spelling();
-    let row = |label, known: Option<(String, Origin)>| {
-        Row::new(label, or_unread(known, |(value, from)| format!("{value}, {}", origin(from, spelling))))
-    };
-    let is_listed = deployment.price.is_some_and(|price| price.origin == Origin::Catalog);
-    let listed = deployment.gpu().and_then(|gpu| gpu.price.as_ref()).filter(|_| is_listed);
-    let dated = listed.map(|price| format!(" ({})", price.date)).unwrap_or_default();
-    let memory_share = match shown(&setup.memory_share, f64::to_string) {
-        None if setup.takes_free_memory => Some(("all that is free".into(), Origin::Default)),
-        share => share,
-    };
-    let weights = |model: &Model| format!("{}, {} weights", model.kind(), model.weight_formats());
-    let always = [
-        row("GPU", shown(&deployment.gpu, |gpu| gpu.name.clone())),
-        row("Model", shown(&deployment.model, weights)),
-        row("Tensor parallel", shown(&setup.tensor_parallel, u32::to_string)),
-        row("Seats", shown(&setup.seats, |seats| count(*seats))),
-        row("Token budget", shown(&setup.token_budget, |budget| count(budget.0))),
-        row("KV pool", shown(&setup.kv_pool, |pool| format!("{} tokens", count(pool.0)))),
-        row("KV type", shown(&setup.kv_type_name, String::clone)),
-        row("Memory share", memory_share),
-        row("Prefix caching", shown(&setup.prefix_caching, |on| if *on { "on" } else { "off" }.into())),
-        row("Price", shown(&deployment.price, |price| format!("${} an hour{dated}", figure(price.0)))),
-    ];
-    let where_set = [
-        ("Long prefill", shown(&setup.prefill_chunk, |limit| count(limit.0))),
-        ("LoRA slots", shown(&setup.lora_slots, u32::to_string)),
-        ("API servers", shown(&setup.api_servers.filter(|servers| servers.value > 1), u32::to_string)),
-    ];
-    let where_set = where_set.into_iter().filter(|(_, known)| known.is_some());
-    always.into_iter().chain(where_set.map(|(label, known)| row(label, known))).collect()
-}
-
-fn shown<'a, T: 'a>(
-    known: impl IntoIterator<Item = &'a Known<T>>,
-    show: impl Fn(&T) -> String,
-) -> Option<(String, Origin)> {
-    known.into_iter().next().map(|known| (show(&known.value), known.origin))
-}
-
-fn origin(origin: Origin, Spelling { engine, config_file, server_info_path, .. }: Spelling) -> String {
-    match origin {
-        Origin::Typed => "as you gave it".into(),
-        Origin::CommandLine => format!("from {engine}'s command line"),
-        Origin::ConfigFile => format!("from {engine}'s {config_file} file"),
-        Origin::ServerInfo => format!("from {server_info_path}"),
-        Origin::Log => format!("from {engine}'s log"),
-        Origin::Metrics => "from the server".into(),
-        Origin::Driver => "from the driver".into(),
-        Origin::ModelConfig => "from its config.json".into(),
-        Origin::Catalog => "from the catalog".into(),
-        Origin::Default => format!("{engine}'s default"),
-        Origin::Inferred => "inferred".into(),
-    }
 }

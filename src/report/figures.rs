@@ -1,12 +1,12 @@
 //! The rows of what was measured. Unread is `-`, modelled is `(est)`, and `~` comes from the ceiling.
 
 use super::document::{Row, RowStyle, SEPARATOR};
-use super::readings;
 use crate::ceiling::Ceiling;
 use crate::ceiling::time_shares::{TimeShares, TimeUse};
 use crate::observe::Observation;
 use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::gpu::Slowdown;
+use crate::observe::host::HostLoad;
 use crate::serving::{Counter, Latency};
 use crate::stats::Estimate;
 use crate::units::{Bytes, Known, Seconds, TokensPerSecond};
@@ -14,17 +14,15 @@ use crate::words::{
     LEAST_SHOWN, UNREAD, count, counted, duration, figure, percent, rate, round_duration, rounded, span,
 };
 
-const BUDGET_CELLS: f64 = 50.0;
+const BAR_CELLS: f64 = 50.0;
 
 /// What was measured, and for how long.
 pub fn title(observation: &Observation) -> String {
     let (setup, deployment) = (&observation.setup, &observation.deployment);
-    let several = deployment
-        .gpu_count
-        .filter(|count| *count > 1)
-        .map(|count| format!("{count} × "))
-        .unwrap_or_default();
+    let several = deployment.gpu_count.filter(|count| *count > 1);
+    let several = several.map(|count| format!("{count} × ")).unwrap_or_default();
     let gpu = deployment.gpu_name.as_ref().map(|name| format!(" on {several}{name}")).unwrap_or_default();
+    let release = setup.release_name.as_deref().unwrap_or(UNREAD);
     let parts = [
         Some(format!("{}{gpu}", observation.model())),
         match observation.replicas.len() {
@@ -33,11 +31,7 @@ pub fn title(observation: &Observation) -> String {
             all => Some(format!("{} of {all} replicas judged", setup.replicas)),
         },
         (setup.engines > setup.replicas).then(|| format!("{} engines", setup.engines)),
-        Some(format!(
-            "{} {}",
-            setup.launch.spelling().engine,
-            setup.release_name.as_deref().unwrap_or(UNREAD)
-        )),
+        Some(format!("{} {release}", setup.launch.spelling().engine)),
         Some(format!("{:.0} s", observation.server.total.duration.0)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(SEPARATOR)
@@ -51,9 +45,9 @@ pub fn rows(observation: &Observation, ceiling: Option<&Ceiling>) -> Vec<Row> {
         cache(observation),
         gpu(observation),
     ];
-    rows.extend(observation.host.map(readings::cpu));
+    rows.extend(observation.host.map(cpu));
     rows.push(cost(observation));
-    rows.extend(ceiling.into_iter().flat_map(|ceiling| budget(&ceiling.time_shares)));
+    rows.extend(ceiling.into_iter().flat_map(|ceiling| time_bar(&ceiling.time_shares)));
     rows.extend(super::timeline::rows(observation));
     rows
 }
@@ -66,16 +60,17 @@ pub fn estimate_mark<T>(known: &Known<T>) -> &'static str {
     if known.origin.is_estimate() { " (est)" } else { "" }
 }
 
-pub fn label(figure: Figure) -> &'static str {
-    match figure {
+pub fn label(figure: Figure) -> String {
+    String::from(match figure {
         Figure::Throughput => "Throughput",
         Figure::Mean(Latency::FirstToken) => "First token",
         Figure::Mean(Latency::BetweenTokens) => "Between tokens",
         Figure::Mean(Latency::EndToEnd) => "End to end",
-        Figure::Quantile(..) => "  p95",
+        // Indented, as it stands under its mean.
+        Figure::Quantile(_, share) => return format!("  p{:.0}", share * 100.0),
         Figure::Cost => "$/1M tokens",
         Figure::Energy => "J/token",
-    }
+    })
 }
 
 /// With its unit, unless that is in its label.
@@ -156,22 +151,34 @@ fn cache(observation: &Observation) -> Row {
 }
 
 fn gpu(observation: &Observation) -> Row {
-    let Some((telemetry, own)) =
-        observation.telemetry.as_ref().and_then(|all| Some((all, all.own.as_ref()?)))
-    else {
-        return Row::new("GPU", UNREAD);
-    };
+    let Some(own) = observation.gpu_usage() else { return Row::new("GPU", UNREAD) };
+    let memory = observation.telemetry.as_ref().and_then(|telemetry| telemetry.memory);
     let whole = |bytes: Bytes| format!("{:.0}", bytes / Bytes::GIB);
-    let slowdown = own.throttle_reasons.and_then(Slowdown::among);
     let parts = [
         format!("{} busy", or_unread(own.busy, percent)),
-        format!("{}/{} GiB", or_unread(own.memory_used, whole), or_unread(telemetry.memory, whole)),
+        format!("{}/{} GiB", or_unread(own.memory_used, whole), or_unread(memory, whole)),
         format!("{} W", or_unread(own.power, |power| count(power.0))),
         format!("{} MHz", or_unread(own.sm_clock, |clock| count(clock.0))),
     ];
-    let remarks =
-        slowdown.map(|slowdown| slowdown.words().to_owned()).into_iter().chain(readings::gpu_remarks(own));
-    Row::of("GPU", parts.into_iter().chain(remarks))
+    let remarks = [
+        own.throttle_reasons.and_then(Slowdown::among).map(Slowdown::words),
+        (own.fabric == Some(false)).then_some("no NVLink"),
+        (own.readings == 1).then_some("one reading, perhaps from before the window"),
+    ];
+    Row::of("GPU", parts.into_iter().chain(remarks.into_iter().flatten().map(String::from)))
+}
+
+fn cpu(host: HostLoad) -> Row {
+    let of_a_core = |name, cores: Option<f64>| Some(format!("{name} {}", percent(cores?)));
+    let quota = host.quota_cores.map(|cores| (cores * 100.0).round() / 100.0).map(|cores| {
+        match host.throttled_periods.filter(|share| *share > 0.0) {
+            Some(share) => format!("quota {cores} cores, spent in {} of periods", percent(share)),
+            None => format!("quota {cores} cores"),
+        }
+    });
+    let parts =
+        [of_a_core("API server", host.api_server_cores), of_a_core("engine", host.engine_cores), quota];
+    Row::of("CPU", parts.into_iter().flatten())
 }
 
 fn cost(observation: &Observation) -> Row {
@@ -181,21 +188,18 @@ fn cost(observation: &Observation) -> Row {
         format!("${} per 1M output tokens{}", figure(cost.value), estimate_mark(&price))
     });
     let energy = measured.joules_per_token.map(|energy| format!("{} J/token", figure(energy.value)));
-    match (dollars, energy) {
-        (None, None) => Row::new("Cost", UNREAD),
-        (dollars, energy) => Row::of(
-            "Cost",
-            [dollars.unwrap_or(format!("$ {UNREAD}")), energy.unwrap_or(format!("{UNREAD} J/token"))],
-        ),
+    if dollars.is_none() && energy.is_none() {
+        return Row::new("Cost", UNREAD);
     }
+    Row::of("Cost", [dollars.unwrap_or(format!("$ {UNREAD}")), energy.unwrap_or(format!("{UNREAD} J/token"))])
 }
 
-fn budget(budget: &TimeShares) -> [Row; 2] {
+fn time_bar(shares: &TimeShares) -> [Row; 2] {
     let (mut bar, mut legend, mut so_far) = (String::new(), Vec::new(), 0.0);
-    for (part, share) in budget.parts() {
+    for (part, share) in shares.parts() {
         let (glyph, name) = glyph_and_name(part);
         so_far += share;
-        let cells = ((so_far * BUDGET_CELLS).round() as usize).saturating_sub(bar.chars().count());
+        let cells = ((so_far * BAR_CELLS).round() as usize).saturating_sub(bar.chars().count());
         bar.extend(std::iter::repeat_n(glyph, cells));
         if cells > 0 && share >= LEAST_SHOWN {
             legend.push(format!("{glyph} {name} {}", percent(share)));

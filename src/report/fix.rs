@@ -33,11 +33,8 @@ pub fn rows(found: &FoundCause, diagnosis: &Diagnosis, verbose: bool) -> Vec<Row
     };
     let Some((fix, others)) = found.choice.fixes.split_first() else {
         let rejected = found.choice.rejected.as_ref().map(|fix| described("Not advised", fix));
-        return headroom(diagnosis)
-            .into_iter()
-            .chain(rejected)
-            .chain([Row::new("Next", &found.finding.advice)])
-            .collect();
+        let next = Row::new("Next", &found.finding.advice);
+        return [headroom(diagnosis), rejected, Some(next)].into_iter().flatten().collect();
     };
     let mut rows = vec![Row::of("Fix", edits(&fix.edits))];
     if fix.candidate.benefit != Benefit::Later {

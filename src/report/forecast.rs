@@ -103,7 +103,7 @@ pub fn document(round: &Round, answer: &WhatIf) -> Document {
             FIRST_TOKEN if forecast.overloaded => GROWING_QUEUE.into(),
             _ => or_unread(range, |range| band(figure, range)),
         };
-        [figures::label(figure).into(), figures::measured(figure, observation), expected]
+        [figures::label(figure), figures::measured(figure, observation), expected]
     };
     let kv_now = observation.server.total.kv_usage.mean();
     let kv = ["KV cache".into(), or_unread(kv_now, percent), or_unread(forecast.kv_usage, percent)];

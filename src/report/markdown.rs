@@ -12,11 +12,9 @@ impl Document {
 fn block(block: &Block) -> String {
     match block {
         Block::Title(title) => format!("## {}", escape(title)),
-        Block::Verdict { tone, title, aside } if aside.is_empty() => {
-            format!("### {} {}", tone.mark(), escape(title))
-        }
         Block::Verdict { tone, title, aside } => {
-            format!("### {} {} ({})", tone.mark(), escape(title), escape(aside))
+            let aside = if aside.is_empty() { "" } else { &format!(" ({})", escape(aside)) };
+            format!("### {} {}{aside}", tone.mark(), escape(title))
         }
         Block::Text(text) | Block::Remark(text) => paragraph(text),
         Block::Rows(rows) => {

@@ -2,7 +2,6 @@
 //!
 //! It decides nothing: every judgement and every choice of advice is made in the folders below.
 
-pub mod catalog;
 pub mod ceiling;
 mod changes;
 mod delta;
@@ -14,14 +13,14 @@ pub mod fleet;
 pub mod forecast;
 pub mod html;
 pub mod json;
+pub mod lookups;
 mod markdown;
 mod notes;
-mod readings;
 mod replicas;
 pub mod rounds;
-pub mod rules;
 pub mod status;
 mod text;
 mod timeline;
 pub mod trace;
+mod verbose;
 pub mod watch;

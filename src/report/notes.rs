@@ -17,6 +17,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
     let ceiling = diagnosis.ceiling.as_ref().err().and_then(|reason| no_ceiling(reason, observation));
     let conflicts = observation.deployment.conflicts.iter().map(|each| conflict(each, observation));
     let others = [
+        other_log(&observation.setup.log_mismatches),
         failed_scrapes(observation),
         histograms(observation),
         sleep(observation),
@@ -26,10 +27,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
         flags(observation),
         version(observation),
     ];
-    conflicts
-        .chain(other_log(&observation.setup.log_mismatches))
-        .chain(others.into_iter().flatten())
-        .collect()
+    conflicts.chain(others.into_iter().flatten()).collect()
 }
 
 fn other_log(mismatches: &[Mismatch]) -> Option<String> {
@@ -76,39 +74,38 @@ fn sleep(observation: &Observation) -> Option<String> {
 
 fn traffic(observation: &Observation) -> Option<String> {
     let traffic = observation.traffic.filter(|_| observation.data_problem().is_none())?;
-    Some(match traffic.kind {
+    Some(String::from(match traffic.kind {
         TrafficPattern::Overload => {
-            "Requests arrive faster than they end, so the queue and the wait keep growing.".into()
+            "Requests arrive faster than they end, so the queue and the wait keep growing."
         }
         TrafficPattern::Shifted => {
-            "The load changed during the measurement. Measure again under a steady one.".into()
+            "The load changed during the measurement. Measure again under a steady one."
         }
         _ if traffic.has_too_few_cycles() => {
-            "The load cycles about as slowly as this window. Use a longer --duration.".into()
+            "The load cycles about as slowly as this window. Use a longer --duration."
         }
         _ => return None,
-    })
+    }))
 }
 
 pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<String> {
+    use Unidentified::*;
     let why = match reason {
-        NotModelled::Unidentified(Unidentified::GpuUnread) => {
+        NotModelled::Unidentified(GpuUnread) => {
             let gpu = "no GPU was read. Give its dcgm-exporter with --gpu-url, or its name with --gpu";
             match observation.deployment.model {
-                Err(Unidentified::ModelUnread) => &format!("{gpu}, and the model's config.json with --model"),
+                Err(ModelUnread) => &format!("{gpu}, and the model's config.json with --model"),
                 _ => gpu,
             }
         }
-        NotModelled::Unidentified(Unidentified::GpuUnlisted(name)) => {
+        NotModelled::Unidentified(GpuUnlisted(name)) => {
             &format!("{name} is not in the catalog. If a listed GPU is the same, name it with --gpu")
         }
-        NotModelled::Unidentified(Unidentified::GpuSliced) => {
-            "the server has only a slice of its GPU (MIG or a partition)"
-        }
-        NotModelled::Unidentified(Unidentified::ModelUnread) => {
+        NotModelled::Unidentified(GpuSliced) => "the server has only a slice of its GPU (MIG or a partition)",
+        NotModelled::Unidentified(ModelUnread) => {
             "the model is not in the catalog or on this host. Give its config.json with --model"
         }
-        NotModelled::Unidentified(Unidentified::ModelNotUnderstood(reason)) => {
+        NotModelled::Unidentified(ModelNotUnderstood(reason)) => {
             &format!("the model is not understood: {reason}")
         }
         NotModelled::TensorParallelUnread => "the number of GPUs was not read. Give --tensor-parallel-size",

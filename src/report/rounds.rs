@@ -14,17 +14,12 @@ use crate::words::{count, rate};
 pub fn measuring(elapsed: Seconds, duration: Seconds, load: Option<CurrentLoad>) -> String {
     let clock = format!("Measuring {:.0}/{:.0} s", elapsed.min(duration).0, duration.0);
     let Some(load) = load else { return format!("{clock}{SEPARATOR}no answer") };
-    let parts = [
-        clock,
-        or_unread(load.throughput, rate),
-        count(load.running) + " running",
-        count(load.waiting) + " waiting",
-    ];
-    parts.join(SEPARATOR)
+    let (running, waiting) = (count(load.running) + " running", count(load.waiting) + " waiting");
+    [clock, or_unread(load.throughput, rate), running, waiting].join(SEPARATOR)
 }
 
 pub fn waiting(group: &GroupWait) -> String {
-    let Some((name, wait)) = group.laggard() else { return String::new() };
+    let Some((name, wait)) = group.awaited() else { return String::new() };
     if let (ready @ 1.., all) = group.ready() {
         return format!("{ready} of {all} ready; waiting for {name}. Enter measures now, q quits.");
     }
@@ -51,7 +46,7 @@ pub fn table(rounds: &[&Round]) -> Document {
     let head = ["Round", "tok/s", "First token", "Per token", "Change, result and cause"];
     let row = |(round, number): (&&Round, usize)| {
         let cause = round.diagnosis.primary().map(|found| found.cause.id());
-        let found = cause.unwrap_or_else(|| status::name(round.status()).to_owned());
+        let found = cause.unwrap_or_else(|| status::name(round.status()));
         let summary = round.delta.as_ref().map_or(found.clone(), |delta| {
             let changed = changes::made(&delta.settings);
             let result = delta::verdict(delta.verdict).1.to_lowercase();

@@ -9,15 +9,9 @@ use crate::session::Round;
 use crate::session::status::{Check, EvidenceGap, FailReason, PassReason, Status, UndecidedReason};
 use crate::words::{counted, round_duration, some_of};
 
-/// As in the JSON.
-pub fn name(status: Status) -> &'static str {
-    match status {
-        Status::Bottleneck => "bottleneck",
-        Status::Inconclusive => "inconclusive",
-        Status::Tuning => "tuning",
-        Status::Healthy => "healthy",
-        Status::Idle => "idle",
-    }
+/// An enum's variant, as the JSON spells it.
+pub fn name(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
 pub fn tone(status: Status) -> Tone {
@@ -48,20 +42,15 @@ pub fn reason(round: &Round) -> Option<String> {
     let text = match round.diagnosis.unclear.as_ref().unwrap_or(&round.diagnosis.verdict) {
         Verdict::Found(_) => return None,
         Verdict::NoFault => {
-            return Some(format!(
-                "No rule finds a fault in these figures, but {}.",
-                gap(round.gap.as_ref()?)
-            ));
+            &format!("No rule finds a fault in these figures, but {}.", gap(round.gap.as_ref()?))
         }
-        Verdict::LateQueue(spell) => {
-            return Some(format!(
-                "A queue formed in the last {}, and still stands: {} waiting. That is too short to tell \
-                 overload from a burst. Measure again now.",
-                round_duration(spell.duration),
-                counted(spell.waiting, "request"),
-            ));
-        }
-        Verdict::BadData(reason) => doubt(*reason),
+        Verdict::LateQueue(queue) => &format!(
+            "A queue formed in the last {}, and still stands: {} waiting. That is too short to tell overload \
+             from a burst. Measure again now.",
+            round_duration(queue.duration),
+            counted(queue.waiting, "request"),
+        ),
+        Verdict::BadData(reason) => data_problem(*reason),
         Verdict::UnexplainedQueue => {
             "Requests wait, but not for seats, KV cache or prefill. LoRA slots, KV transfers and grammars also \
              hold requests back; `diagnose -v` shows what each rule saw."
@@ -82,8 +71,8 @@ pub fn reason(round: &Round) -> Option<String> {
     Some(text.into())
 }
 
-pub fn doubt(doubt: DataProblem) -> &'static str {
-    match doubt {
+pub fn data_problem(problem: DataProblem) -> &'static str {
+    match problem {
         DataProblem::Restarted => {
             "vLLM restarted during the measurement, so the figures mix two servers. Measure again. If \
              this address is a load balancer's, give each replica's own with --url."
@@ -115,30 +104,23 @@ fn gap(gap: &EvidenceGap) -> String {
 
 /// `model` names the group that decided it, in a fleet of several.
 pub fn check(check: &Check, model: Option<&str>) -> String {
+    use {Check::*, FailReason::*, PassReason::*, UndecidedReason::*};
     let (outcome, reason) = match check {
-        Check::Passed(PassReason::NoBottleneck) => ("passed", "there is no bottleneck".into()),
-        Check::Passed(PassReason::TargetsMet) => ("passed", "every target was met".into()),
-        Check::Passed(PassReason::NoRegression) => ("passed", "it did not fall behind the baseline".into()),
-        Check::Passed(PassReason::NoRegressionDespiteBottleneck) => {
-            ("passed", "it has a bottleneck, but did not fall behind the baseline".into())
+        Passed(NoBottleneck) => ("passed", "there is no bottleneck"),
+        Passed(TargetsMet) => ("passed", "every target was met"),
+        Passed(NoRegression) => ("passed", "it did not fall behind the baseline"),
+        Passed(NoRegressionDespiteBottleneck) => {
+            ("passed", "it has a bottleneck, but did not fall behind the baseline")
         }
-        Check::Failed(FailReason::Outage) => ("failed", "requests get no answer".into()),
-        Check::Failed(FailReason::Bottleneck) => ("failed", "there is a bottleneck".into()),
-        Check::Failed(FailReason::Missed) => ("failed", "a target was missed".into()),
-        Check::Failed(FailReason::Regressed) => ("failed", "it fell behind the baseline".into()),
-        Check::Undecided(UndecidedReason::Gap(reason)) => ("undecided", gap(reason)),
-        Check::Undecided(UndecidedReason::Interrupted) => {
-            ("undecided", "it was stopped before its end".into())
-        }
-        Check::Undecided(UndecidedReason::NotUnderLoad) => {
-            ("undecided", "the server was not measured under load".into())
-        }
-        Check::Undecided(UndecidedReason::WaitAtEnd) => {
-            ("undecided", "requests are held up at the end".into())
-        }
-        Check::Undecided(UndecidedReason::NoCause) => {
-            ("undecided", "no cause can be named; give --slo or --baseline to decide by".into())
-        }
+        Failed(Outage) => ("failed", "requests get no answer"),
+        Failed(Bottleneck) => ("failed", "there is a bottleneck"),
+        Failed(Missed) => ("failed", "a target was missed"),
+        Failed(Regressed) => ("failed", "it fell behind the baseline"),
+        Undecided(Gap(reason)) => ("undecided", &*gap(reason)),
+        Undecided(Interrupted) => ("undecided", "it was stopped before its end"),
+        Undecided(NotUnderLoad) => ("undecided", "the server was not measured under load"),
+        Undecided(WaitAtEnd) => ("undecided", "requests are held up at the end"),
+        Undecided(NoCause) => ("undecided", "no cause can be named; give --slo or --baseline to decide by"),
     };
     let whose = model.map(|model| format!("for {model}, ")).unwrap_or_default();
     format!("Check {outcome}: {whose}{reason}.")

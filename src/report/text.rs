@@ -126,13 +126,8 @@ fn continued(words: &[String]) -> Vec<String> {
         wants_value = word.starts_with('-');
     }
     let lines = pack(pieces.into_iter(), " ", WIDTH - 2 * INDENT.len() - CONTINUATION.len());
-    let count = lines.len();
-    let finish = |(index, line): (usize, String)| {
-        let (before, after) =
-            (if index > 0 { INDENT } else { "" }, if index + 1 < count { CONTINUATION } else { "" });
-        format!("{before}{}{after}", paint(BOLD, &line))
-    };
-    lines.into_iter().enumerate().map(finish).collect()
+    let painted: Vec<_> = lines.iter().map(|line| paint(BOLD, line)).collect();
+    painted.join(&format!("{CONTINUATION}\n{INDENT}")).lines().map(String::from).collect()
 }
 
 #[cfg(test)]

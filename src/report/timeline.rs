@@ -3,7 +3,7 @@
 use super::document::Row;
 use crate::observe::Observation;
 use crate::observe::application::{AppTask, Application};
-use crate::observe::gaps::{GapReason, Gaps};
+use crate::observe::gaps::{GapReason, Gaps, WindowLoad};
 use crate::span::SpanKind;
 use crate::units::Seconds;
 use crate::words::{LEAST_SHOWN, count, counted, percent, round_duration, rounded};
@@ -37,21 +37,15 @@ pub fn rows(observation: &Observation) -> Vec<Row> {
 }
 
 fn sparkline(gaps: &Gaps) -> String {
-    let cells = gaps.moments.chunks(gaps.moments.len().div_ceil(MOST_CELLS).max(1));
-    cells
-        .map(|moments| {
-            let busy = moments.iter().map(|moment| moment.busy).sum::<f64>() / moments.len() as f64;
-            let fills_it = |reason| moments.iter().all(|moment| moment.reason == Some(reason));
-            // A cell that is mostly busy shows its level, even if each of its windows has a gap between bursts.
-            let gap = REASONS
-                .iter()
-                .find(|(reason, ..)| fills_it(*reason) && (*reason != GapReason::NoRequest || busy < 0.5));
-            gap.map_or(
-                LEVELS[((busy * LEVELS.len() as f64) as usize).min(LEVELS.len() - 1)],
-                |(_, glyph, _)| *glyph,
-            )
-        })
-        .collect()
+    let cell = |moments: &[WindowLoad]| {
+        let busy = moments.iter().map(|moment| moment.busy).sum::<f64>() / moments.len() as f64;
+        let level = LEVELS[((busy * LEVELS.len() as f64) as usize).min(LEVELS.len() - 1)];
+        let fills_it = |reason| moments.iter().all(|moment| moment.reason == Some(reason));
+        // A cell that is mostly busy shows its level, even if each of its windows has a gap between bursts.
+        let shows = |reason| fills_it(reason) && (reason != GapReason::NoRequest || busy < 0.5);
+        REASONS.iter().find(|(reason, ..)| shows(*reason)).map_or(level, |(_, glyph, _)| *glyph)
+    };
+    gaps.moments.chunks(gaps.moments.len().div_ceil(MOST_CELLS).max(1)).map(cell).collect()
 }
 
 fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {

@@ -49,13 +49,8 @@ fn time_rows(device: &TracedGpu) -> Vec<Row> {
     let classes = (device.time_by_class().into_iter())
         .filter(|(_, time)| *time / work >= LEAST_SHOWN)
         .map(|(class, time)| format!("{} {}", class_name(class), percent(time / work)));
-    let mut rows = vec![
-        Row::of(
-            "Time",
-            [time(device.span), of_span("busy", device.busy()), of_span("idle", device.idle_time())],
-        ),
-        Row::of("Work", classes),
-    ];
+    let times = [time(device.span), of_span("busy", device.busy()), of_span("idle", device.idle_time())];
+    let mut rows = vec![Row::of("Time", times), Row::of("Work", classes)];
     if device.idle_time() / device.span >= LEAST_SHOWN {
         rows.push(Row::of("Gaps", gaps(device)));
     }
@@ -66,14 +61,11 @@ fn time_rows(device: &TracedGpu) -> Vec<Row> {
 fn gaps(device: &TracedGpu) -> Vec<String> {
     const MOST_SHOWN: usize = 5;
     let ranges = device.idle.iter().filter(|idle| idle.cause == IdleCause::Range);
+    let ranges = ranges
+        .map(|idle| (format!("in {}", clipped(idle.name.as_deref().unwrap_or_default(), 48)), idle.time));
+    let others = device.idle_by_cause().into_iter().filter(|(cause, _)| *cause != IdleCause::Range);
     let mut parts: Vec<_> =
-        (device.idle_by_cause().into_iter())
-            .filter(|(cause, _)| *cause != IdleCause::Range)
-            .map(|(cause, time)| (cause_name(cause).to_owned(), time))
-            .chain(ranges.map(|idle| {
-                (format!("in {}", clipped(idle.name.as_deref().unwrap_or_default(), 48)), idle.time)
-            }))
-            .collect();
+        others.map(|(cause, time)| (cause_name(cause).to_owned(), time)).chain(ranges).collect();
     parts.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
     if parts.len() > MOST_SHOWN {
         let rest = parts.drain(MOST_SHOWN - 1..).map(|(_, time)| time).sum();

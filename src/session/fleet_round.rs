@@ -69,11 +69,11 @@ impl FleetRound {
             return (Check::Undecided(UndecidedReason::Interrupted), None);
         }
         let first = |wanted: fn(&Check) -> bool| self.deciding().find(|round| wanted(&round.check()));
-        let is_own_doubt = |check: &Check| match check {
+        let is_undecided_itself = |check: &Check| match check {
             Check::Undecided(UndecidedReason::Gap(gap)) => !gap.is_of_fleet(),
             other => matches!(other, Check::Undecided(_)),
         };
-        let worst = first(|check| matches!(check, Check::Failed(_))).or_else(|| first(is_own_doubt));
+        let worst = first(|check| matches!(check, Check::Failed(_))).or_else(|| first(is_undecided_itself));
         let model = worst.filter(|_| self.rounds.len() > 1).map(|round| round.observation.model());
         (worst.unwrap_or(self.lead()).check(), model)
     }
@@ -110,14 +110,12 @@ impl FleetRound {
             (replicas.iter().filter(|replica| is_in_group(&replica.name)).count(), replicas.len())
         };
         let only_pair = groups == 1 && self.rounds.len() == 1;
-        self.rounds
-            .iter()
-            .filter(|round| only_pair || round.observation.model() == group.model())
-            .max_by_key(overlap)
+        let is_comparable = |round: &&Round| only_pair || round.observation.model() == group.model();
+        self.rounds.iter().filter(is_comparable).max_by_key(overlap)
     }
 }
 
-/// Lower needs attention sooner. Replicas that are gone need none, and a known fault goes before a doubt.
+/// Lower needs attention sooner. Replicas that are gone need none, and a known fault goes before an unclear verdict.
 fn urgency(round: &Round) -> (bool, u8) {
     let rank = match (&round.diagnosis.verdict, round.status()) {
         _ if round.has_regressed() => 0,

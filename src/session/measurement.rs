@@ -53,7 +53,7 @@ impl LiveMeasurement {
         let was_answering = self.servers.is_answering(target);
         let is_new_process = samples.into_iter().fold(false, |is_new, sample| self.push(sample) | is_new);
         let task =
-            if is_new_process && !was_answering { self.servers.introduction(target) } else { FeedTask::Poll };
+            if is_new_process && !was_answering { self.servers.setup_task(target) } else { FeedTask::Poll };
         let Some(started) = self.started else {
             self.started = self.servers.any_has_answered().then_some(now);
             let is_lost = self.servers.are_unreachable(self.unfinished.len());
@@ -115,7 +115,7 @@ mod tests {
             tokens.map(|count| format!("vllm:generation_tokens_total {count}\n")).ok_or("refused".into());
         let sample = Sample { time: Seconds(second), source: Source::Metrics, target: target.into(), reply };
         match measurement.take(target, vec![sample], Seconds(second)) {
-            AfterRead::Run(FeedTask::ReadSetup { .. }) => "introduce",
+            AfterRead::Run(FeedTask::ReadSetup { .. }) => "setup",
             AfterRead::Run(_) => "poll",
             AfterRead::FeedDone => "done",
             AfterRead::Lost => "lost",
@@ -126,7 +126,7 @@ mod tests {
     fn it_runs_from_the_first_answer_and_waits_only_briefly_for_a_server_that_hangs() {
         let mut both = measurement(&["a", "b"], false);
         assert_eq!((read(&mut both, "b", 0.0, None), both.started), ("poll", None));
-        assert_eq!(read(&mut both, "a", 3.0, Some(0)), "introduce");
+        assert_eq!(read(&mut both, "a", 3.0, Some(0)), "setup");
         assert_eq!((read(&mut both, "a", 12.0, Some(900)), both.deadline), ("poll", None));
         assert_eq!((read(&mut both, "a", 12.9, Some(990)), both.deadline), ("done", Some(Seconds(13.5))));
     }
@@ -148,7 +148,7 @@ mod tests {
             read(&mut one, "a", 1.0, between);
             read(&mut one, "a", 2.0, Some(7))
         };
-        assert_eq!(after_restart(false, None), "introduce");
+        assert_eq!(after_restart(false, None), "setup");
         assert_eq!(after_restart(false, Some(600)), "poll");
         assert_eq!(after_restart(true, None), "lost");
     }

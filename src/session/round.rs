@@ -68,7 +68,7 @@ impl Round {
     }
 
     /// With targets or a baseline, those decide. The only cause that then fails a check is an outage, as
-    /// unanswered requests are in no latency histogram. A certain failure outranks a doubt.
+    /// unanswered requests are in no latency histogram. A certain failure outranks missing evidence.
     pub fn check(&self) -> Check {
         let cause = self.diagnosis.primary();
         let is_judged_by_cause = self.targets.is_empty() && self.delta.is_none();
@@ -76,7 +76,7 @@ impl Round {
         let ends_badly = matches!(
             self.diagnosis.verdict,
             Verdict::LateQueue(_) | Verdict::BadData(DataProblem::NoProgress)
-        ) || cause.and_then(|found| found.during).is_some_and(|spell| spell.is_ongoing());
+        ) || cause.and_then(|found| found.during).is_some_and(|period| period.is_ongoing());
         match (&self.gap, self.status()) {
             (Some(gap @ (EvidenceGap::ServerGone | EvidenceGap::NotInBaseline)), _) => {
                 Check::Undecided(UndecidedReason::Gap(gap.clone()))
@@ -119,10 +119,8 @@ impl Round {
         } else if is_against_baseline && self.delta.iter().any(|delta| delta.confounder.is_some()) {
             Some(EvidenceGap::NotComparable)
         } else {
-            self.targets
-                .iter()
-                .any(|judged| judged.outcome == TargetOutcome::Inconclusive)
-                .then_some(EvidenceGap::TargetUndecided)
+            let is_undecided = |judged: &TargetResult| judged.outcome == TargetOutcome::Inconclusive;
+            self.targets.iter().any(is_undecided).then_some(EvidenceGap::TargetUndecided)
         }
     }
 

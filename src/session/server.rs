@@ -30,7 +30,7 @@ pub(super) struct ScrapeEffect {
     /// It is up and not warming up, so its scrapes can be judged. One that has had no request yet counts.
     pub is_settled: bool,
     /// The time of the good scrape before this one.
-    pub heard_before: Seconds,
+    pub answered_before: Seconds,
 }
 
 /// What is known of one server from its scrapes so far.
@@ -38,7 +38,7 @@ pub(super) struct ScrapeEffect {
 pub struct TrackedServer {
     latest: Option<Scrape>,
     /// The time of `latest`, or else of the first attempt.
-    heard_at: Seconds,
+    answered_at: Seconds,
     pub(super) throughput: Option<TokensPerSecond>,
     /// How many scrapes failed since, and why the last did.
     failures: Option<(u32, String)>,
@@ -50,7 +50,7 @@ pub struct TrackedServer {
 
 impl TrackedServer {
     pub(super) fn new(time: Seconds) -> Self {
-        Self { heard_at: time, ..Self::default() }
+        Self { answered_at: time, ..Self::default() }
     }
 
     pub(super) fn push(
@@ -59,20 +59,20 @@ impl TrackedServer {
         scrape: Result<Scrape, ReadError>,
         window: Seconds,
     ) -> ScrapeEffect {
-        let (heard_before, is_first) = (self.heard_at, self.latest.is_none() && scrape.is_ok());
+        let (answered_before, is_first) = (self.answered_at, self.latest.is_none() && scrape.is_ok());
         let event = match scrape {
             Ok(scrape) => self.answer(time, scrape, window),
             Err(reason) => self.fail(time, &reason.0, window),
         };
         let is_new_process = is_first || event == Some(ServerEvent::Restarted);
-        ScrapeEffect { event, is_new_process, is_settled: self.is_settled(), heard_before }
+        ScrapeEffect { event, is_new_process, is_settled: self.is_settled(), answered_before }
     }
 
     fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Option<ServerEvent> {
         let earlier = self.failures.take().map_or(0, |(count, _)| count);
         self.failures = Some((earlier.saturating_add(1), reason.to_owned()));
         // Two failures at least, as one scrape that hangs can take most of that time by itself.
-        let goes_down = !self.is_down && earlier > 0 && time - self.heard_at >= OUTAGE.min(window);
+        let goes_down = !self.is_down && earlier > 0 && time - self.answered_at >= OUTAGE.min(window);
         self.is_down |= goes_down;
         goes_down.then(|| ServerEvent::Down { reason: reason.to_owned() })
     }
@@ -83,12 +83,12 @@ impl TrackedServer {
         if self.failures.take().is_some() || self.warm_up == Wait::Over {
             self.restarts = 0;
         }
-        self.throughput = (self.latest.as_ref().filter(|_| !state.restarted && time > self.heard_at))
+        self.throughput = (self.latest.as_ref().filter(|_| !state.restarted && time > self.answered_at))
             .filter(|earlier| scrape.ends_like(earlier))
             .and_then(|earlier| {
-                Some((scrape.output_tokens()? - earlier.output_tokens()?) / (time - self.heard_at))
+                Some((scrape.output_tokens()? - earlier.output_tokens()?) / (time - self.answered_at))
             });
-        (self.latest, self.heard_at) = (Some(scrape), time);
+        (self.latest, self.answered_at) = (Some(scrape), time);
 
         // One that was there at the first scrape is taken to be warm.
         let has_started = state.restarted && (was_down || !is_first);

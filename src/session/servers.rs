@@ -68,7 +68,7 @@ impl Servers {
     }
 
     /// The task that reads the flags, the model and the GPUs of a new process at `target`.
-    pub fn introduction(&self, target: &str) -> FeedTask {
+    pub fn setup_task(&self, target: &str) -> FeedTask {
         let mut scrapes = servers_at(&self.by_name, target).filter_map(|(_, server)| server.latest());
         FeedTask::ReadSetup { model_label: scrapes.find_map(|scrape| scrape.model_name.clone()) }
     }

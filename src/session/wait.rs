@@ -179,7 +179,7 @@ impl GroupWait {
     }
 
     /// One that is not ready, preferably one whose restart has begun.
-    pub fn laggard(&self) -> Option<(&str, Wait)> {
+    pub fn awaited(&self) -> Option<(&str, Wait)> {
         let unready = self.replicas.iter().filter(|(_, wait)| **wait != Wait::Over);
         unready.map(|(name, wait)| (name.as_str(), *wait)).min_by_key(|(_, wait)| *wait == Wait::ForRestart)
     }

@@ -1,4 +1,6 @@
-//! Helpers for the unit tests.
+//! Helpers for the unit tests, and the generator of the manual.
+
+mod manual;
 
 use std::fs;
 use std::io::Write;

@@ -35,7 +35,6 @@ pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
         output: Tokens(args.output_tokens),
     };
     let plan = PlannedCeiling::new(config, load);
-    Ok(args
-        .output
-        .print(|| report::ceiling::document(&plan, price), || report::json::ceiling(&plan, price))?)
+    args.output.print(|| report::ceiling::document(&plan, price), || report::json::ceiling(&plan, price))?;
+    Ok(())
 }

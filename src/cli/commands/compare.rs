@@ -5,8 +5,7 @@ use anyhow::anyhow;
 use crate::cli::args::CompareArgs;
 use crate::cli::exit::RunError;
 use crate::cli::inputs::UserInputs;
-use crate::cli::measure::replay;
-use crate::report::document::Document;
+use crate::cli::measure::past;
 use crate::report::html::Page;
 use crate::report::{fleet, json, rounds};
 use crate::session::Session;
@@ -14,9 +13,9 @@ use crate::session::Session;
 pub fn run(args: &CompareArgs) -> Result<(), RunError> {
     let inputs = UserInputs::read(&args.hints, None)?;
     let mut session = Session::new(args.targets.all());
-    session.keep(session.judge(replay::file(&args.before, &inputs)?));
+    session.keep(session.judge(past::from_file(&args.before, &inputs)?));
     for path in [&args.after].into_iter().chain(&args.more) {
-        let judged = session.judge(replay::file(path, &inputs)?);
+        let judged = session.judge(past::from_file(path, &inputs)?);
         if !judged.is_compared() {
             let path = path.display();
             return Err(anyhow!("{path} and the recording before it have no model in common").into());
@@ -27,9 +26,7 @@ pub fn run(args: &CompareArgs) -> Result<(), RunError> {
     let (kept, is_loop) = (session.kept(), !args.more.is_empty());
     let document = || {
         let steps = kept.iter().skip(1).map(fleet::comparison);
-        steps
-            .chain(is_loop.then(|| rounds::table(&session.rounds())))
-            .fold(Document::default(), Document::then)
+        steps.chain(is_loop.then(|| rounds::table(&session.rounds()))).collect()
     };
     Ok(args.output.print_with_page(document, || json::compare(kept), || Page::of_session(&session, false))?)
 }

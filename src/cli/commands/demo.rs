@@ -2,7 +2,7 @@
 
 use crate::cli::args::OutputArgs;
 use crate::cli::inputs::UserInputs;
-use crate::cli::measure::replay;
+use crate::cli::measure::past;
 use crate::report::document::Document;
 use crate::report::html::Page;
 use crate::report::{self, rounds};
@@ -18,10 +18,10 @@ const CLOSING: &str = "Now try `profile diagnose` on a host that runs vLLM.";
 
 pub fn run(output: OutputArgs) -> anyhow::Result<()> {
     let mut session = Session::default();
-    let before = session.judge(replay::observe(BEFORE, &UserInputs::default())?);
+    let before = session.judge(past::from_recording(BEFORE, &UserInputs::default())?);
     let first = Document::remark(OPENING).then(report::fleet::diagnosis(&before, false));
     session.keep(before);
-    let after = session.judge(replay::observe(AFTER, &UserInputs::default())?);
+    let after = session.judge(past::from_recording(AFTER, &UserInputs::default())?);
     session.keep(after.clone());
     let story = [
         Document::remark(RESTART),

@@ -7,7 +7,7 @@ use crate::cli::args::{Format, RoundArgs};
 use crate::cli::exit::RunError;
 use crate::cli::files::clashes;
 use crate::cli::files::page::PageFile;
-use crate::cli::measure::live::{NotMeasured, Poller};
+use crate::cli::measure::live::Poller;
 use crate::cli::runtime::block_on;
 use crate::cli::{files, measure, output};
 use crate::report::document::Document;
@@ -34,10 +34,8 @@ pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Ru
         return Ok(file.map_or(Ok(()), |file| file.write(&page()))?);
     }
     let resumes = clashes::resumes(args);
-    let record = args
-        .record
-        .as_deref()
-        .map(|first| if resumes { files::rounds::next(first) } else { first.to_owned() });
+    let name = |first: &Path| if resumes { files::rounds::next(first) } else { first.to_owned() };
+    let record = args.record.as_deref().map(name);
     let (mut session, inputs) = measure::prepare(args, record.as_deref())?;
     let outcome = block_on(async {
         repeat(args, &mut session, Poller::new(&args.server, inputs, true)?, record, file.as_mut()).await
@@ -65,21 +63,14 @@ async fn repeat(
     }
     let mut first_contact = true;
     loop {
-        let measured = match poller.measure(record.as_deref(), true).await {
-            Ok(measured) => Some(measured).filter(|(_, ending)| *ending != Ending::Lost),
-            Err(error) => match error.downcast_ref().filter(|_| !first_contact) {
-                Some(NotMeasured::Unreadable(_)) => None,
-                Some(NotMeasured::Quit) => return Ok(()),
-                None => return Err(error),
-            },
-        };
-        first_contact = false;
-        let wait = match measured {
-            None => {
+        let wait = match poller.measure(record.as_deref(), true).await? {
+            (Err(error), _) if first_contact => return Err(error),
+            (Err(_), Ending::Quit) => return Ok(()),
+            (Err(_), _) | (_, Ending::Lost) => {
                 output::note("vLLM restarted or went away in mid-measurement, so this round begins again.");
                 GroupWait::after_loss(poller.servers(), args.server.window())
             }
-            Some((mut fleet, ending)) => {
+            (Ok(mut fleet), ending) => {
                 measure::add_spans(&mut fleet, args)?;
                 let judged = session.judge(fleet);
                 show(&judged, args, record.as_deref(), ending)?;
@@ -96,6 +87,7 @@ async fn repeat(
                 wait
             }
         };
+        first_contact = false;
         if !poller.wait(wait).await {
             return Ok(());
         }
@@ -107,7 +99,6 @@ async fn repeat(
 fn show(judged: &FleetRound, args: &RoundArgs, record: Option<&Path>, ending: Ending) -> anyhow::Result<()> {
     let saved = record.map(|path| format!("Saved as {}.", path.display()));
     let prompt = (ending == Ending::Complete).then(|| rounds::prompt(judged.lead().next()).to_owned());
-    let closing =
-        saved.into_iter().chain(prompt).map(Document::remark).fold(Document::default(), Document::then);
+    let closing = saved.into_iter().chain(prompt).map(Document::remark).collect();
     output::text(&report::fleet::diagnosis(judged, args.verbose).then(closing))
 }

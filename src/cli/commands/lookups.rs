@@ -9,11 +9,11 @@ use crate::report;
 
 pub fn catalog(output: OutputArgs) -> anyhow::Result<()> {
     let (gpus, models) = (crate::catalog::gpus(), crate::catalog::models());
-    output.print(|| report::catalog::document(&gpus, &models), || report::json::catalog(&gpus, &models))
+    output.print(|| report::lookups::catalog(&gpus, &models), || report::json::catalog(&gpus, &models))
 }
 
 pub fn explain(cause: Option<Cause>) -> anyhow::Result<()> {
-    output::text(&cause.map_or_else(report::rules::list, report::rules::explanation))
+    output::text(&cause.map_or_else(report::lookups::causes, report::lookups::explanation))
 }
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {

@@ -16,7 +16,6 @@ pub fn run(args: &TraceArgs) -> Result<(), RunError> {
         let ids: Vec<_> = trace.devices.iter().map(|device| device.id.to_string()).collect();
         RunError::Usage(anyhow!("no such --device in this trace. It has {}", ids.join(", ")))
     })?;
-    Ok(args
-        .output
-        .print(|| report::trace::document(&trace, judged), || report::json::trace(&trace, judged))?)
+    args.output.print(|| report::trace::document(&trace, judged), || report::json::trace(&trace, judged))?;
+    Ok(())
 }

@@ -12,13 +12,14 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use self::screen::Screen;
 use self::watcher::Watcher;
 use crate::cli::args::{WatchArgs, WatchFormat};
 use crate::cli::console::{Console, REDRAW};
 use crate::cli::exit::RunError;
 use crate::cli::files::clashes;
 use crate::cli::inputs::UserInputs;
-use crate::cli::measure::replay;
+use crate::cli::measure::past;
 use crate::cli::{feeds, output, runtime};
 use crate::source::live::FeedTask;
 use crate::source::recording;
@@ -66,7 +67,7 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
         let mut task = FeedTask::Poll;
         for sample in &samples {
             if watcher.take(sample) {
-                task = watcher.watch.servers.introduction(&sample.target);
+                task = watcher.watch.servers.setup_task(&sample.target);
             }
         }
         reads.push(feed.run(task));
@@ -77,7 +78,7 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
         } else if !had_answer && servers.any_has_answered() {
             console.clear_status();
             if has_view {
-                watcher.open_screen();
+                watcher.screen = Some(Screen::open());
             } else {
                 output::note(format!("Watching {whom} in windows of {:.0} s.", watcher.watch.duration.0));
             }
@@ -110,7 +111,7 @@ async fn follow_recording(path: &Path, watcher: &mut Watcher) -> anyhow::Result<
         let servers = &watcher.watch.servers;
         anyhow::ensure!(servers.any_has_answered(), "{}", servers.failure());
         watcher.end_replay();
-        replay::mention_damage(damaged);
+        past::mention_damage(damaged);
         Ok(())
     };
     tokio::select! {

@@ -34,8 +34,7 @@ pub fn check_record(record: &Path, args: &RoundArgs) -> Result<(), RunError> {
 }
 
 pub fn check_page(page: &Path, args: &RoundArgs) -> Result<(), RunError> {
-    let recorded =
-        args.record.iter().flat_map(|record| recordings(record)).map(|path| ("the --record", path));
+    let recorded = named("the --record", args.record.iter().flat_map(|record| recordings(record)));
     let earlier = if recording::is_recording(page) {
         Some(("a recording", page.to_owned()))
     } else {
@@ -77,24 +76,21 @@ fn recordings(first: &Path) -> Vec<PathBuf> {
 }
 
 fn round_inputs(args: &RoundArgs) -> impl Iterator<Item = Named> {
-    present([("the --baseline", args.baseline.clone()), ("the --spans", args.spans.clone())])
-        .chain(inputs(&args.server, &args.hints))
+    let (baseline, spans) = (named("the --baseline", &args.baseline), named("the --spans", &args.spans));
+    baseline.chain(spans).chain(inputs(&args.server, &args.hints))
 }
 
 fn inputs(server: &ServerArgs, hints: &HintArgs) -> impl Iterator<Item = Named> {
-    let log =
-        server.server_log.clone().map(|log| if log == Path::new("-") { "/dev/stdin".into() } else { log });
+    let log = server.server_log.iter().map(|log| if log == "-" { Path::new("/dev/stdin") } else { log });
     let model = hints.model.iter().flat_map(|model| model_files::paths(Path::new(model)));
-    present([
-        ("the --from", server.from.clone()),
-        ("the --server-log", log),
-        ("the --ca-cert", server.ca_cert.clone()),
-    ])
-    .chain(model.filter(|path| path.exists()).map(|path| ("the --model", path)))
+    named("the --from", &server.from)
+        .chain(named("the --server-log", log))
+        .chain(named("the --ca-cert", &server.ca_cert))
+        .chain(named("the --model", model.filter(|path| path.exists())))
 }
 
-fn present<const N: usize>(flags: [(&'static str, Option<PathBuf>); N]) -> impl Iterator<Item = Named> {
-    flags.into_iter().filter_map(|(what, path)| Some((what, path?)))
+fn named(what: &'static str, paths: impl IntoIterator<Item: Into<PathBuf>>) -> impl Iterator<Item = Named> {
+    paths.into_iter().map(move |path| (what, path.into()))
 }
 
 /// Two names of one regular file, or of one that is still to be made. A device or a pipe cannot be overwritten.

@@ -1,11 +1,10 @@
 //! Polling live servers: one measurement, and the wait before the next.
 
-use std::fmt;
 use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::anyhow;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -31,25 +30,6 @@ pub struct Poller {
     last_scrapes: LastScrapes,
 }
 
-/// Why a measurement gave nothing, where the loop can go on or end quietly.
-#[derive(Debug)]
-pub enum NotMeasured {
-    Quit,
-    Unreadable(String),
-}
-
-impl fmt::Display for NotMeasured {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if let Self::Unreadable(why) = self {
-            why
-        } else {
-            "stopped before anything was measured"
-        })
-    }
-}
-
-impl std::error::Error for NotMeasured {}
-
 impl Poller {
     pub fn new(args: &ServerArgs, inputs: UserInputs, interactive: bool) -> anyhow::Result<Self> {
         let (feeds, console) = (feeds::all(args)?, Console::open(interactive)?);
@@ -60,11 +40,12 @@ impl Poller {
         self.feeds.iter().filter(|feed| feed.is_server()).map(Feed::target)
     }
 
+    /// The inner error says why no server was read, after which a loop can go on.
     pub async fn measure(
         &mut self,
         record: Option<&Path>,
         ends_if_lost: bool,
-    ) -> anyhow::Result<(Fleet, Ending)> {
+    ) -> anyhow::Result<(anyhow::Result<Fleet>, Ending)> {
         let (first, count) = (self.servers().min().unwrap_or_default(), self.servers().count());
         let whom = if count == 1 { first.clone() } else { counted(count as f64, "replica") };
         self.console.status(&format!("Reading {whom}"));
@@ -74,7 +55,7 @@ impl Poller {
         self.console.clear_status();
         let ending = ending?;
         if ending == Ending::Quit && measurement.started.is_none() {
-            bail!(NotMeasured::Quit);
+            return Ok((Err(anyhow!("stopped before anything was measured")), ending));
         }
         for failure in self.feeds.iter().filter_map(Feed::overdue).filter(|_| ending == Ending::Complete) {
             measurement.push(recording.pass(failure));
@@ -83,12 +64,7 @@ impl Poller {
         let fleet;
         (self.last_scrapes, fleet) = measurement.finish(ending);
         let others = if count == 1 { String::new() } else { format!(" or the {} more", count - 1) };
-        Ok((
-            fleet.map_err(|reason| {
-                NotMeasured::Unreadable(format!("cannot read vLLM at {first}{others}: {reason}"))
-            })?,
-            ending,
-        ))
+        Ok((fleet.map_err(|reason| anyhow!("cannot read vLLM at {first}{others}: {reason}")), ending))
     }
 
     /// Each feed keeps its own pace, so that one that hangs holds up no other.
@@ -128,11 +104,8 @@ impl Poller {
                 }
             } else if let Some(started) = started.filter(|_| shown.elapsed() >= REDRAW) {
                 shown = Instant::now();
-                self.console.status(&rounds::measuring(
-                    now - started,
-                    self.duration,
-                    measurement.servers.load(),
-                ));
+                let load = measurement.servers.load();
+                self.console.status(&rounds::measuring(now - started, self.duration, load));
             }
         }
         Ok(Ending::Complete)

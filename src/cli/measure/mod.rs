@@ -1,8 +1,7 @@
 //! One round, from a live server, a recording or Prometheus.
 
 pub mod live;
-pub mod replay;
-mod stored;
+pub mod past;
 
 use std::path::Path;
 
@@ -23,10 +22,12 @@ use crate::units::Seconds;
 pub fn one_round(args: &RoundArgs) -> Result<(FleetRound, Ending), RunError> {
     let (session, inputs) = prepare(args, args.record.as_deref())?;
     let (mut fleet, ending) = match (&args.server.from, &args.prometheus) {
-        (Some(path), _) => (replay::file(path, &inputs)?, Ending::Complete),
-        (_, Some(address)) => (block_on(stored::measure(address, args, &inputs))?, Ending::Complete),
+        (Some(path), _) => (past::from_file(path, &inputs)?, Ending::Complete),
+        (_, Some(address)) => (block_on(past::from_prometheus(address, args, &inputs))?, Ending::Complete),
         _ => block_on(async {
-            Poller::new(&args.server, inputs, false)?.measure(args.record.as_deref(), false).await
+            let mut poller = Poller::new(&args.server, inputs, false)?;
+            let (fleet, ending) = poller.measure(args.record.as_deref(), false).await?;
+            Ok((fleet?, ending))
         })?,
     };
     add_spans(&mut fleet, args)?;
@@ -43,7 +44,7 @@ pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, User
     let inputs = UserInputs::read(&args.hints, args.server.server_log.as_deref())?;
     let mut session = Session::new(args.targets.all());
     if let Some(path) = &args.baseline {
-        session.keep_baseline(replay::file(path, &inputs.for_baseline())?);
+        session.keep_baseline(past::from_file(path, &inputs.for_baseline())?);
     }
     Ok((session, if args.at.is_some() { inputs.marked_as_past() } else { inputs }))
 }

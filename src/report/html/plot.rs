@@ -22,7 +22,7 @@ pub struct Spot {
 /// Both ends are above zero.
 #[derive(Clone, Copy, Debug)]
 pub struct LogAxis {
-    low: f64,
+    pub low: f64,
     high: f64,
 }
 
@@ -51,10 +51,6 @@ impl LogAxis {
         let values = values.filter(|value| value.is_normal() && *value > 0.0);
         let (least, most) = (values.clone().reduce(f64::min)?, values.reduce(f64::max)?);
         Some(Self { low: least / margin, high: (most * margin).min(f64::MAX) })
-    }
-
-    pub fn low(self) -> f64 {
-        self.low
     }
 
     pub fn share(self, value: f64) -> Share {
@@ -94,10 +90,8 @@ pub fn line(class: &str, spots: impl IntoIterator<Item = Spot>) -> Markup {
 /// The area between `spots` and the foot of the plot.
 pub fn area(spots: &[Spot]) -> Markup {
     let foot = |spot: &Spot| Spot { y: Share(1.0), ..*spot };
-    line(
-        "area",
-        spots.first().map(foot).into_iter().chain(spots.iter().copied()).chain(spots.last().map(foot)),
-    )
+    let (first, last) = (spots.first().map(foot), spots.last().map(foot));
+    line("area", first.into_iter().chain(spots.iter().copied()).chain(last))
 }
 
 pub fn upright(class: &str, x: Share) -> Markup {

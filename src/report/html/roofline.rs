@@ -8,7 +8,6 @@ use crate::calibrate::NotModelled;
 use crate::ceiling::Roof;
 use crate::forecast::Forecast;
 use crate::forecast::range::Range;
-use crate::observe::Observation;
 use crate::observe::figure::Figure;
 use crate::report::{changes, figures, forecast, notes};
 use crate::session::Round;
@@ -56,8 +55,6 @@ struct Chart {
     seats: Option<(f64, String)>,
     /// The latest round, the earlier ones, then the forecast.
     marks: Vec<Mark>,
-    /// The rounds, oldest first.
-    trail: Vec<Point>,
     across: LogAxis,
     up: LogAxis,
 }
@@ -93,29 +90,21 @@ fn roughly(throughput: TokensPerSecond) -> String {
     format!("~{} tok/s", count(rounded(throughput.0, 2)))
 }
 
-impl Point {
-    fn measured(observation: &Observation) -> Option<Self> {
-        let running = observation.server.total.mean_running()?;
-        let throughput = observation.measured.throughput.filter(|throughput| throughput.value > 0.0)?;
-        (running > 0.0).then_some(Self { running, throughput: TokensPerSecond(throughput.value) })
-    }
-}
-
 impl Mark {
-    fn measured(shape: Shape, round: &Round) -> Option<Self> {
-        let point = Point::measured(&round.observation)?;
+    fn measured(shape: Shape, Round { observation, .. }: &Round) -> Option<Self> {
+        let running = observation.server.total.mean_running().filter(|running| *running > 0.0)?;
+        let throughput = observation.measured.throughput.filter(|throughput| throughput.value > 0.0)?;
+        let point = Point { running, throughput: TokensPerSecond(throughput.value) };
         let detail = format!("{} with {} running", rate(point.throughput), count(point.running));
         Some(Self { shape, point, detail })
     }
 
     fn forecast(from: &Round, forecast: &Forecast, of_what: &str) -> Option<Self> {
+        let (range, running) = (forecast.throughput, forecast.running(&from.observation)?);
         Some(Self {
-            shape: Shape::Forecast(forecast.throughput),
-            point: Point {
-                running: forecast.running(&from.observation)?,
-                throughput: TokensPerSecond(forecast.throughput.mid),
-            },
-            detail: format!("{} (est) {of_what}", forecast::band(Figure::Throughput, forecast.throughput)),
+            shape: Shape::Forecast(range),
+            point: Point { running, throughput: TokensPerSecond(range.mid) },
+            detail: format!("{} (est) {of_what}", forecast::band(Figure::Throughput, range)),
         })
     }
 
@@ -132,12 +121,8 @@ impl Mark {
         let before = (earlier.iter().enumerate().rev()).map(|(index, round)| {
             Self::measured(Shape::Round { number: index + 1, is_latest: false }, round)
         });
-        [Self::measured(latest, last)]
-            .into_iter()
-            .chain(before)
-            .chain([next.or_else(tested)])
-            .flatten()
-            .collect()
+        let measured = [Self::measured(latest, last)].into_iter().chain(before).flatten();
+        measured.chain(next.or_else(tested)).collect()
     }
 
     fn throughputs(&self) -> [f64; 2] {
@@ -193,18 +178,19 @@ impl Chart {
         let fewest = (running().fold(present.most_running, f64::min) * FEWEST_SHOWN).max(engines);
         let most = roofs().map(|roof| roof.most_running);
         let across = LogAxis::around(running().chain(most).chain([fewest]), MARGIN.sqrt())?;
-        let ends = roofs().flat_map(|roof| [roof.at(across.low()).0, roof.at(roof.most_running).0]);
+        let ends = roofs().flat_map(|roof| [roof.at(across.low).0, roof.at(roof.most_running).0]);
         let up = LogAxis::around(marks.iter().flat_map(Mark::throughputs).chain(ends), MARGIN)?;
-        let trail = earlier.iter().chain([&last]).filter_map(|round| Point::measured(&round.observation));
-        Some(Self {
-            seats: seats.filter(|(seats, _)| (across.low()..present.most_running).contains(seats)),
-            roof: present,
-            earlier_roofs,
-            marks,
-            trail: trail.collect(),
-            across,
-            up,
-        })
+        let seats = seats.filter(|(seats, _)| (across.low..present.most_running).contains(seats));
+        Some(Self { roof: present, earlier_roofs, seats, marks, across, up })
+    }
+
+    /// The rounds, oldest first.
+    fn trail(&self) -> impl Iterator<Item = Point> {
+        self.marks
+            .iter()
+            .rev()
+            .filter(|mark| !matches!(mark.shape, Shape::Forecast(_)))
+            .map(|mark| mark.point)
     }
 
     fn spot(&self, point: Point) -> Spot {
@@ -216,8 +202,8 @@ impl Chart {
     }
 
     fn curve(&self, roof: &Roof) -> Vec<Spot> {
-        let step = (roof.most_running / self.across.low()).powf(1.0 / f64::from(SEGMENTS));
-        let running = (0..=SEGMENTS).map(|index| self.across.low() * step.powi(index));
+        let step = (roof.most_running / self.across.low).powf(1.0 / f64::from(SEGMENTS));
+        let running = (0..=SEGMENTS).map(|index| self.across.low * step.powi(index));
         running.map(|running| self.spot(Point { running, throughput: roof.at(running) })).collect()
     }
 
@@ -247,7 +233,7 @@ impl Chart {
                 text.label.end[top.x.0 > 0.5] x=(top.x) y=(top.y) dy="-8" {
                     "Ceiling " (roughly(self.ceiling().throughput))
                 }
-                (plot::line("trail", self.trail.iter().map(|point| self.spot(*point))))
+                (plot::line("trail", self.trail().map(|point| self.spot(point))))
                 @for mark in self.marks.iter().rev() { (self.mark(mark)) }
                 @for mark in &self.marks { (self.label(mark)) }
             }
@@ -298,7 +284,7 @@ impl Chart {
         };
         let stroke = |class| plot::line(class, [0.0, 1.0].map(|x| Spot { x: Share(x), ..centre }));
         let ceiling = self.ceiling();
-        let at_present = self.trail.last().map(|now| {
+        let at_present = self.trail().last().map(|now| {
             format!("{} with {} running, and ", roughly(self.roof.at(now.running)), count(now.running))
         });
         let outgrows_roof = |mark: &Mark| {

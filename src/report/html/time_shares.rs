@@ -10,27 +10,27 @@ use crate::words::{LEAST_SHOWN, percent};
 
 /// Empty without a ceiling. The roofline section then says why there is none.
 pub fn section(rounds: &[&Round]) -> Markup {
-    let budgets: Vec<(usize, &TimeShares)> = (rounds.iter().zip(1..))
+    let columns: Vec<(usize, &TimeShares)> = (rounds.iter().zip(1..))
         .filter_map(|(round, number)| Some((number, &round.diagnosis.ceiling.as_ref().ok()?.time_shares)))
         .collect();
-    let is_shown = |part: &TimeUse| budgets.iter().any(|(_, budget)| budget.share(*part) >= LEAST_SHOWN);
+    let is_shown = |part: &TimeUse| columns.iter().any(|(_, shares)| shares.share(*part) >= LEAST_SHOWN);
     html! {
-        @if let Some((_, any)) = budgets.first() {
-            section.budget.wide[budgets.len() > 2] {
+        @if let Some((_, any)) = columns.first() {
+            section.budget.wide[columns.len() > 2] {
                 h2 { "Where the time went (est)" }
                 div.table {
                     table {
                         @if rounds.len() > 1 {
                             thead { tr {
                                 td {}
-                                @for (number, _) in &budgets { th scope="col" { "Round " (number) } }
+                                @for (number, _) in &columns { th scope="col" { "Round " (number) } }
                             } }
                         }
                         tbody {
                             @for part in any.parts().map(|(part, _)| part).filter(is_shown) {
                                 tr {
                                     th scope="row" { (figures::glyph_and_name(part).1) }
-                                    @for (_, budget) in &budgets { (bar(budget.share(part))) }
+                                    @for (_, shares) in &columns { (bar(shares.share(part))) }
                                 }
                             }
                         }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::common::{SCHEMA, SchemaVersion};
 use crate::catalog::{Gpu, Model, Precision};
 use crate::ceiling::planned::{Fit, PlannedCeiling};
-use crate::report::catalog::BYTES_OF_16_BITS;
+use crate::report::lookups::BYTES_OF_16_BITS;
 use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Known, Seconds, TokensPerSecond};
 
 /// The output of `catalog`.
@@ -126,11 +126,11 @@ pub struct CeilingJson {
 }
 
 pub fn ceiling(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> Value {
-    let (outlook, least_tensor_parallel_size) = match plan.fit {
-        Fit::Fits(outlook) => (Some(outlook), None),
+    let (fit, least_tensor_parallel_size) = match plan.fit {
+        Fit::Fits(fit) => (Some(fit), None),
         Fit::TooLarge(shortage) => (None, shortage.gpus_needed),
     };
-    let asked = outlook.map(|outlook| outlook.asked);
+    let asked = fit.map(|fit| fit.asked);
     json!(CeilingJson {
         schema: SCHEMA,
         tpot_floor_s: asked.map(|point| point.tpot_floor),
@@ -139,8 +139,8 @@ pub fn ceiling(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> V
         ceiling_output_tokens_per_s: asked.map(|point| point.ceiling),
         expected_output_tokens_per_s: asked.map(|point| point.expected),
         usd_per_million_output_tokens: asked.zip(price).map(|(point, price)| point.cost(price.value)),
-        fits: outlook.is_some(),
-        requests_that_fit: outlook.map(|outlook| outlook.capacity),
+        fits: fit.is_some(),
+        requests_that_fit: fit.map(|fit| fit.capacity),
         least_tensor_parallel_size,
         gpu: plan.config.gpu.name.clone(),
         model: model(&plan.config.model, plan.config.kv_bytes_per_element),

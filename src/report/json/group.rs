@@ -1,6 +1,7 @@
 //! The diagnosis of one group of replicas.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::common::{ChangeJson, Keyed, SCHEMA, SchemaVersion, change};
 use super::delta::{DeltaJson, delta};
@@ -15,7 +16,6 @@ use crate::diagnose::choice::Fix;
 use crate::diagnose::confidence::Confidence;
 use crate::diagnose::limit::Limit;
 use crate::forecast::headroom::HeadroomEnd;
-use crate::model::Bound;
 use crate::observe::Observation;
 use crate::report::{diagnosis, fix, notes, replicas, status};
 use crate::session::Round;
@@ -72,17 +72,9 @@ struct HeadroomJson {
     /// What is reached first: `seats`, `kv-cache`, `token-budget` or an `--slo`. Null if nothing is, up to
     /// `traffic_factor`.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
-    until: UntilJson,
+    until: Value,
     /// If false, the seat cap was not read and may bind sooner.
     seat_cap_known: bool,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum UntilJson {
-    Queue(Bound),
-    Missed(String),
-    Unseen,
 }
 
 /// What the GPU's datasheet allows. Each field is null where the GPU or the model is not known.
@@ -132,9 +124,9 @@ pub fn group(round: &Round) -> GroupJson {
         headroom: diagnosis.headroom.as_ref().map(|headroom| HeadroomJson {
             traffic_factor: headroom.factor,
             until: match &headroom.until {
-                HeadroomEnd::Queue(bound) => UntilJson::Queue(*bound),
-                HeadroomEnd::Missed(target) => UntilJson::Missed(target.to_string()),
-                HeadroomEnd::Unseen => UntilJson::Unseen,
+                HeadroomEnd::Queue(bound) => json!(bound),
+                HeadroomEnd::Missed(target) => json!(target.to_string()),
+                HeadroomEnd::Unseen => Value::Null,
             },
             seat_cap_known: headroom.knows_seats,
         }),

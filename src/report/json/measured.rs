@@ -254,6 +254,7 @@ pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
         Presence::Left => ("left", None),
         Presence::Silent(error) => ("silent", Some(error.to_string())),
     };
+    let command = round.diagnosis.fix().and_then(|fix| setup.restart_command(&fix.edits));
     ReplicaJson {
         name: engine.name.to_owned(),
         presence,
@@ -267,10 +268,6 @@ pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
         kv_usage_share: engine.activity.kv_usage.mean(),
         preemptions: engine.activity.counts[Counter::Preemptions],
         pid: setup.process.as_ref().map(|process| process.pid),
-        command: round
-            .diagnosis
-            .fix()
-            .and_then(|fix| setup.restart_command(&fix.edits))
-            .map(|command| command.to_string()),
+        command: command.as_ref().map(ToString::to_string),
     }
 }

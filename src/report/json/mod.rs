@@ -3,17 +3,15 @@
 //! docs/schema.json is generated from these structs, and their doc comments are its descriptions. Scripts
 //! rely on the fields' names and types. A new field is marked `optional`, so that older outputs stay valid.
 
-mod catalog;
-mod common;
+pub mod catalog;
+pub mod common;
 mod delta;
-mod fleet_round;
-mod forecast;
+pub mod fleet_round;
+pub mod forecast;
 mod group;
 mod measured;
-#[cfg(test)]
-mod schema;
 mod timeline;
-mod trace;
+pub mod trace;
 
 pub use self::catalog::{catalog, ceiling};
 pub use self::fleet_round::{compare, diagnose, watch};

@@ -102,7 +102,7 @@ fn body(watch: &Watch, detail: Detail) -> Document {
         rows.extend(notes::rows(observation, diagnosis));
     }
     Document::default()
-        .verdict(status::tone(basis.status()), title(basis), doubt(lead))
+        .verdict(status::tone(basis.status()), title(basis), disagreement(lead))
         .with(summary(basis).map(Block::Text))
         .rows(rows)
         .then(remedy(basis, detail))
@@ -124,7 +124,7 @@ fn title(round: &Round) -> String {
 }
 
 /// The figures shown are always the last window's. This says so where it disagrees with the verdict.
-fn doubt(verdict: &ModelVerdict) -> String {
+fn disagreement(verdict: &ModelVerdict) -> String {
     if verdict.is_confirmed() {
         return String::new();
     }

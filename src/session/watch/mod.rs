@@ -27,12 +27,13 @@ pub struct Watch {
     /// What is read once and holds for as long as its server runs.
     static_samples: BTreeMap<(String, Source), Sample>,
     /// These override what was read.
-    user_inputs: Vec<Sample>,
+    pub user_inputs: Vec<Sample>,
     window: OpenWindow,
     /// By model.
     verdicts: BTreeMap<String, ModelVerdict>,
     has_judged: bool,
-    now: Seconds,
+    /// The time of the last scrape.
+    pub now: Seconds,
 }
 
 /// A change that a watch reports.
@@ -60,10 +61,6 @@ impl Watch {
         Self { targets, duration, ..Self::default() }
     }
 
-    pub fn set_user_inputs(&mut self, user_inputs: impl Iterator<Item = Sample>) {
-        self.user_inputs = user_inputs.collect();
-    }
-
     pub fn push(&mut self, sample: &Sample) -> WatchUpdate {
         let is_left_out = self.window.is_empty()
             || (self.servers.by_name.contains_key(&sample.target) && !self.window.has(&sample.target));
@@ -74,7 +71,7 @@ impl Watch {
             // A driver that fails does so once, when it is opened, so its error is static.
             (Source::Dcgm | Source::Host, _) | (Source::Nvml | Source::Amdgpu, Ok(_)) => {
                 if !is_left_out {
-                    self.window.push(sample);
+                    self.window.observer.push(sample.clone());
                 }
             }
             _ => drop(self.static_samples.insert((sample.target.clone(), sample.source), sample.clone())),
@@ -105,14 +102,14 @@ impl Watch {
         effect: ScrapeEffect,
         update: &mut WatchUpdate,
     ) {
-        let ScrapeEffect { event, is_new_process, is_settled, heard_before } = effect;
+        let ScrapeEffect { event, is_new_process, is_settled, answered_before } = effect;
         let has_restarted = event == Some(ServerEvent::Restarted);
         update.is_new_process |= is_new_process;
         update.events.extend(event.map(|event| WatchEvent::Server { name: name.to_owned(), event }));
 
         if has_restarted {
             self.static_samples
-                .retain(|(target, _), sample| target != target_of(name) || sample.time > heard_before);
+                .retain(|(target, _), sample| target != target_of(name) || sample.time > answered_before);
         }
         if (has_restarted || !is_settled) && self.window.has(name) {
             self.window.dismiss(name);
@@ -124,7 +121,9 @@ impl Watch {
         }
         match scrape {
             Ok(scrape) if is_settled => self.window.admit(name, self.now, scrape),
-            Err(error) if self.window.has(name) => self.window.fail(name, self.now, error),
+            Err(error) if self.window.has(name) => {
+                self.window.observer.push_scrape(name, self.now, Err(error))
+            }
             _ => {}
         }
     }
@@ -155,14 +154,9 @@ impl Watch {
         events
     }
 
-    /// The time of the last scrape.
-    pub fn now(&self) -> Seconds {
-        self.now
-    }
-
     /// Of the window under way. There is none while every server is down or warming up.
     pub fn elapsed(&self) -> Option<Seconds> {
-        self.window.start().map(|start| self.now - start)
+        self.window.start.map(|start| self.now - start)
     }
 
     /// By need of attention.

@@ -27,28 +27,12 @@ struct RoundSummary {
     missed: Vec<Target>,
 }
 
-/// A problem that a new verdict has and the one before did not. It starts a capture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Incident {
-    Bottleneck(Cause),
-    MissedTarget,
-}
-
-impl Incident {
-    /// For the name of its capture.
-    pub fn label(self) -> String {
-        match self {
-            Self::Bottleneck(cause) => cause.id(),
-            Self::MissedTarget => "slo".to_owned(),
-        }
-    }
-}
-
 /// A new verdict, with the round that confirmed it.
 #[derive(Debug)]
 pub struct VerdictChange {
     pub round: Rc<Round>,
-    pub incident: Option<Incident>,
+    /// The name of a problem that the verdict before did not have. It starts a capture, and names its file.
+    pub incident: Option<String>,
 }
 
 impl ModelVerdict {
@@ -86,12 +70,12 @@ impl RoundSummary {
         }
     }
 
-    fn incident_since(&self, former: Option<&Self>) -> Option<Incident> {
+    fn incident_since(&self, former: Option<&Self>) -> Option<String> {
         let is_new_cause = former.is_none_or(|former| former.cause != self.cause);
         let is_new_miss = |target| former.is_none_or(|former| !former.missed.contains(target));
         let bottleneck = self.cause.filter(|cause| cause.is_bottleneck() && is_new_cause);
         let has_new_miss = self.missed.iter().any(is_new_miss);
-        bottleneck.map(Incident::Bottleneck).or(has_new_miss.then_some(Incident::MissedTarget))
+        bottleneck.map(Cause::id).or(has_new_miss.then(|| "slo".into()))
     }
 }
 

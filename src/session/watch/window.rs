@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::observe::fleet::{Fleet, Observer};
-use crate::sample::{ReadError, Sample};
+use crate::sample::Sample;
 use crate::serving::Scrape;
 use crate::units::Seconds;
 
 /// The window that is still open.
 #[derive(Debug, Default)]
 pub struct OpenWindow {
-    observer: Observer,
-    start: Option<Seconds>,
+    pub observer: Observer,
+    pub start: Option<Seconds>,
     /// Each with its last good scrape, from which the next window starts so that no second is lost.
     members: BTreeMap<String, (Seconds, Scrape)>,
     /// These rejoin in the next window, as their counters would add their warm-up or outage to this one.
@@ -19,10 +19,6 @@ pub struct OpenWindow {
 }
 
 impl OpenWindow {
-    pub fn start(&self) -> Option<Seconds> {
-        self.start
-    }
-
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
@@ -38,14 +34,6 @@ impl OpenWindow {
             self.members.insert(server.to_owned(), (time, scrape.clone()));
             self.observer.push_scrape(server, time, Ok(scrape));
         }
-    }
-
-    pub fn fail(&mut self, server: &str, time: Seconds, error: ReadError) {
-        self.observer.push_scrape(server, time, Err(error));
-    }
-
-    pub fn push(&mut self, sample: &Sample) {
-        self.observer.push(sample.clone());
     }
 
     pub fn dismiss(&mut self, server: &str) {

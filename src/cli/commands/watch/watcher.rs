@@ -25,7 +25,8 @@ pub struct Watcher {
     inputs: UserInputs,
     recorder: Option<Recorder>,
     format: WatchFormat,
-    screen: Option<Screen>,
+    /// Where there is one, changes are shown on it and not printed.
+    pub screen: Option<Screen>,
     zone: TimeZone,
     /// Why the last line could not be written.
     write_error: Option<io::Error>,
@@ -37,7 +38,7 @@ impl Watcher {
         let recorder =
             args.capture_dir.as_ref().map(|path| Recorder::new(path, args.capture_limit, duration));
         let mut watch = Watch::new(duration, args.targets.all());
-        watch.set_user_inputs(inputs.samples(Seconds::default()));
+        watch.user_inputs = inputs.samples(Seconds::default()).collect();
         Ok(Self {
             watch,
             inputs,
@@ -47,11 +48,6 @@ impl Watcher {
             zone: TimeZone::system(),
             write_error: None,
         })
-    }
-
-    /// Changes are shown on it from now on, and no longer printed.
-    pub fn open_screen(&mut self) {
-        self.screen = Some(Screen::open());
     }
 
     pub fn draw(&mut self) {
@@ -94,13 +90,13 @@ impl Watcher {
     }
 
     fn publish(&mut self, event: WatchEvent) {
-        let now = self.watch.now();
+        let now = self.watch.now;
         let capture = match &event {
             WatchEvent::Verdict(VerdictChange { incident: Some(incident), .. }) => (self.recorder.as_mut())
-                .map(|recorder| recorder.capture(now, &incident.label(), self.watch.static_samples())),
+                .map(|recorder| recorder.capture(now, incident, self.watch.static_samples())),
             WatchEvent::Server { event: ServerEvent::Restarted, .. } => {
                 self.inputs.server_restarted();
-                self.watch.set_user_inputs(self.inputs.samples(now));
+                self.watch.user_inputs = self.inputs.samples(now).collect();
                 None
             }
             _ => None,

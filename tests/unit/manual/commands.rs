@@ -2,9 +2,8 @@
 
 use clap::{Arg, Command, CommandFactory, ValueEnum};
 
-use super::{Cli, duration};
+use crate::cli::args::Cli;
 use crate::cli::exit::Exit;
-use crate::units::Seconds;
 
 const HEAD: &str = "# Commands\n\n<!-- Generated from src/cli: UPDATE_DOCS=1 cargo test manual -->\n";
 /// A longer list, as of the causes, has a page of its own.
@@ -83,19 +82,5 @@ fn exit_codes() -> String {
 
 #[test]
 fn the_manual_holds_the_commands_own_help() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, manual()).unwrap();
-    } else {
-        assert_eq!(std::fs::read_to_string(path).unwrap(), manual(), "docs/commands.md is stale");
-    }
-}
-
-#[test]
-fn a_duration_without_a_unit_is_in_seconds() {
-    for (typed, seconds) in
-        [("30", 30.0), ("7.5", 7.5), ("1,500", 1500.0), ("1,500s", 1500.0), ("1d", 86_400.0)]
-    {
-        assert_eq!(duration(typed), Ok(Seconds(seconds)), "{typed}");
-    }
+    super::update_or_compare("commands.md", &manual());
 }

@@ -1,6 +1,10 @@
-//! One measurement out of what Prometheus has stored.
+//! One measurement out of what was stored: a recording, or Prometheus.
 
-use anyhow::anyhow;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
 use jiff::Timestamp;
 
 use crate::cli::args::RoundArgs;
@@ -11,10 +15,37 @@ use crate::observe::fleet::{Fleet, Observer};
 use crate::observe::gpu::dcgm;
 use crate::source::address::Address;
 use crate::source::prometheus::Prometheus;
+use crate::source::recording;
 use crate::units::Seconds;
-use crate::words::exact_duration;
+use crate::words::{counted, exact_duration};
 
-pub async fn measure(address: &Address, args: &RoundArgs, inputs: &UserInputs) -> anyhow::Result<Fleet> {
+pub fn from_file(path: &Path, inputs: &UserInputs) -> anyhow::Result<Fleet> {
+    let file = File::open(path).map_err(anyhow::Error::from);
+    file.and_then(|file| from_recording(file, inputs))
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn from_recording(recording: impl Read, inputs: &UserInputs) -> anyhow::Result<Fleet> {
+    let mut observer = Observer::default();
+    let damaged = recording::read(recording, |sample| observer.push(sample))?;
+    inputs.samples(Seconds::default()).for_each(|sample| observer.push(sample));
+    let fleet = observer.finish().map_err(anyhow::Error::msg)?;
+    mention_damage(damaged);
+    Ok(fleet)
+}
+
+pub fn mention_damage(damaged: usize) {
+    if damaged > 0 {
+        let lines = counted(damaged as f64, "line");
+        output::note(format!("The recording is damaged or cut off: {lines} left out."));
+    }
+}
+
+pub async fn from_prometheus(
+    address: &Address,
+    args: &RoundArgs,
+    inputs: &UserInputs,
+) -> anyhow::Result<Fleet> {
     let prometheus = Prometheus {
         http: feeds::prometheus(address, &args.server)?,
         selector: args.selector.clone().unwrap_or_default(),

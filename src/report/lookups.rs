@@ -1,14 +1,17 @@
-//! The GPUs and models that are built in.
+//! What is built in: the GPUs, the models and the rules.
 
-use super::document::{Block, Document};
+use super::document::{Block, Document, Row};
 use super::figures::or_unread;
 use crate::catalog::{Gpu, Model, Precision};
+use crate::diagnose::cause::Cause;
+use crate::diagnose::rules::Rule;
+use crate::engine;
 use crate::units::Bytes;
 use crate::words::{count, figure};
 
 pub(super) const BYTES_OF_16_BITS: f64 = 2.0;
 
-pub fn document(gpus: &[Gpu], models: &[Model]) -> Document {
+pub fn catalog(gpus: &[Gpu], models: &[Model]) -> Document {
     let gpu = |gpu: &Gpu| {
         [
             gpu.name.clone(),
@@ -32,4 +35,20 @@ pub fn document(gpus: &[Gpu], models: &[Model]) -> Document {
     Document::of(Block::table(["GPU", "GiB", "GB/s", "16-bit TFLOPS", "$/hour"], gpus.iter().map(gpu)))
         .with(Block::table(["Model", "Size", "GiB", "KV KiB/token"], models.iter().map(model)))
         .then(Document::remark(remark))
+}
+
+pub fn explanation(cause: Cause) -> Document {
+    let entry = cause.entry();
+    let kind = if cause.is_bottleneck() { "a bottleneck" } else { "tuning advice" };
+    let Rule { meaning, fires, remedy, .. } = *entry.rule;
+    let [meaning, fires, remedy] = [meaning, fires, remedy].map(|text| engine::DEFAULT.spelling().fill(text));
+    let mut rows = vec![Row::new("Fires", fires), Row::new("Fix", remedy)];
+    if !entry.silences.is_empty() {
+        rows.push(Row::of("Silences", entry.silences.iter().map(|cause| format!("`{}`", cause.id()))));
+    }
+    Document::titled(format!("`{}`: {} ({kind})", cause.id(), cause.title())).text(meaning).rows(rows)
+}
+
+pub fn causes() -> Document {
+    Document::default().rows(Cause::all().map(|cause| Row::new(&cause.id(), cause.title())))
 }

@@ -1,4 +1,4 @@
-//! Generates docs/schema.json: `UPDATE_DOCS=1 cargo test manual`.
+//! Generates docs/schema.json from the structs in src/report/json.
 //!
 //! Two marks on a field, set with `schemars(extend(..))`, say what later releases may change:
 //! - `closed`: its enum never gains a value. Any other enum is a string with `examples`.
@@ -11,11 +11,11 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::catalog::{CatalogJson, CeilingJson};
-use super::common::Keyed;
-use super::fleet_round::{CompareJson, DiagnoseJson, WatchJson};
-use super::forecast::ForecastJson;
-use super::trace::TraceJson;
+use crate::report::json::catalog::{CatalogJson, CeilingJson};
+use crate::report::json::common::Keyed;
+use crate::report::json::fleet_round::{CompareJson, DiagnoseJson, WatchJson};
+use crate::report::json::forecast::ForecastJson;
+use crate::report::json::trace::TraceJson;
 
 /// Units are in the names, a share runs from 0 to 1, and what was not read is null. Later releases may add
 /// fields. A change that breaks documented use has its upgrade step in CHANGELOG.md. A string with
@@ -100,15 +100,8 @@ fn requirements<'a>(node: &'a Value, place: &str) -> Vec<(String, &'a Value)> {
 fn the_manual_holds_the_schema_of_these_structs() {
     let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(RecursiveTransform(publish));
     let schema = settings.into_generator().into_root_schema_for::<Output>();
-    let generated = serde_json::to_string_pretty(&schema).unwrap() + "\n";
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/schema.json");
-    let committed = std::fs::read_to_string(path).unwrap();
-    for (place, list) in requirements(&serde_json::from_str(&committed).unwrap(), "") {
+    for (place, list) in requirements(&serde_json::from_str(&super::committed("schema.json")).unwrap(), "") {
         assert_eq!(schema.pointer(&place), Some(list), "{place} is released. Mark a new field `optional`");
     }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, generated).unwrap();
-    } else {
-        assert!(committed == generated, "docs/schema.json is stale: run `UPDATE_DOCS=1 cargo test manual`");
-    }
+    super::update_or_compare("schema.json", &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
 }
