@@ -47,7 +47,7 @@ impl Scenario {
         for edit in edits {
             for change in server.setup.launch.changes(server, edit, edits).map_err(NoForecast::Unknowable)? {
                 let needs_size = format!("{} needs the model's size. Give --model", edit.flag);
-                require(model.knows_model || !moves_bytes(change, &model.config), &needs_size)?;
+                require(model.knows_model || !needs_model_size(change, &model.config), &needs_size)?;
                 self.apply(change, observation, model)?;
             }
         }
@@ -103,7 +103,7 @@ impl Scenario {
 }
 
 /// Whether its effect depends on the model's size in bytes, which a stand-in gets wrong.
-fn moves_bytes(change: Change, present: &Config) -> bool {
+fn needs_model_size(change: Change, present: &Config) -> bool {
     match change {
         Change::KvSize(size) => !size.is_fixed() || size != present.kv_size,
         Change::Quantization(_) | Change::TensorParallel(_) => true,

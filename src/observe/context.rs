@@ -89,7 +89,7 @@ impl ServerContext {
         let mut setup = engine::KINDS[latest.kind].setup(self.raw, latest, engines.len() / peers.replicas);
         (setup.engines, setup.replicas) = (setup.engines * peers.replicas, peers.replicas);
         if peers.replicas > 1 {
-            setup.share();
+            setup.stand_for_several();
         }
         inference::add_hints(&mut setup, &hints);
         setup.tensor_parallel = setup.tensor_parallel.or(peers.tensor_parallel);

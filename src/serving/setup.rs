@@ -249,7 +249,7 @@ impl Setup {
         given.unwrap_or_else(|| self.launch.visible_flags(self, other))
     }
 
-    pub fn share(&mut self) {
+    pub fn stand_for_several(&mut self) {
         (self.is_shared, self.process) = (true, None);
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::arguments::syntax::arguments_start;
 use super::arguments::{OFF, parse_number, parse_object};
 use super::flag::Flag;
-use super::launch::VllmLaunch;
+use super::sources::VllmLaunch;
 use crate::serving::{Edit, FlagValue, KvSize, Setup, Version};
 use crate::units::Bytes;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::arguments::Arguments;
 use super::config_file::{self, ConfigFile};
 use super::flag::Flag;
-use super::interface::SPELLING;
+use super::launch::SPELLING;
 use super::statements::Statements;
 use super::{endpoints, environment, log, metrics, planned, profiler, roles, secrets, server_info, setup};
 use crate::catalog::{Gpu, Model};

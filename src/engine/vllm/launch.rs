@@ -1,104 +1,132 @@
-//! The flags that one server was started with, from whichever of its command line, file, log and endpoints
-//! could be read.
+//! vLLM's side of [`Launch`].
 
-use std::any::Any;
+use std::collections::BTreeMap;
 
-use super::arguments::Arguments;
-use super::config_file::Configured;
-use super::defaults::EXTENSIBLE_CACHE_SINCE;
+use super::arguments::{self, Arguments};
+use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::statements::Statements;
-use crate::serving::{Release, Setup, Version};
-use crate::units::{Known, Origin};
+use super::secrets::redact_command;
+use super::sources::VllmLaunch;
+use super::{bench, defaults, profiler, restart, startup, translate};
+use crate::serving::{
+    Change, ConfigFileEdits, DefaultLimits, Edit, FlagValue, Launch, Obstacle, ServerFacts, Setup,
+    ShellCommand, Spelling, TraceCapture,
+};
+use crate::units::{Bytes, Tokens};
 
-#[derive(Debug)]
-pub struct VllmLaunch {
-    pub release: Release,
-    pub stated: Statements,
-    /// The flags that the operator gave.
-    pub arguments: Option<Known<Arguments>>,
-    pub configured: Option<Configured>,
-    command_line: Arguments,
-}
+pub const SPELLING: Spelling = Spelling {
+    engine: "vLLM",
+    server_info_path: "/server_info",
+    wake_path: "/wake_up",
+    config_file: Flag::Config.name(),
+    model: Flag::Model.name(),
+    seats: Flag::MaxNumSeqs.name(),
+    token_budget: Flag::MaxNumBatchedTokens.name(),
+    prefill_chunk: Flag::LongPrefillTokenThreshold.name(),
+    max_context: Flag::MaxModelLen.name(),
+    queue_limits: "--max-num-queued-reqs or --max-num-queued-tokens",
+    memory_share: Flag::GpuMemoryUtilization.name(),
+    kv_type: Flag::KvCacheDtype.name(),
+    kv_offload: "--kv-offloading-size",
+    kv_metrics: "--kv-cache-metrics",
+    prefix_caching: Flag::EnablePrefixCaching.name(),
+    prefix_retention: Flag::PrefixCacheRetentionInterval.name(),
+    quantization: Flag::Quantization.name(),
+    weight_offload: Flag::CpuOffloadGb.name(),
+    speculation: Flag::SpeculativeConfig.name(),
+    eager: Flag::EnforceEager.name(),
+    optimization_level: Flag::OptimizationLevel.name(),
+    no_optimization: "-O0",
+    compilation: Flag::CompilationConfig.name(),
+    graph_mode: "cudagraph_mode",
+    tensor_parallel: Flag::TensorParallelSize.name(),
+    data_parallel: Flag::DataParallelSize.name(),
+    api_servers: Flag::ApiServerCount.name(),
+    api_servers_condition: "which only `vllm serve` takes, and not with the Rust front end or with LoRA updates at \
+        run time",
+    lora_slots: Flag::MaxLoras.name(),
+    slow_quantizations: "`awq` before 0.24, or `gptq` before 0.22",
+    async_scheduling_since: "0.14",
+    rank_header: "X-data-parallel-rank",
+};
 
-impl VllmLaunch {
-    pub fn new(stated: Statements) -> Self {
-        let Statements { version, command, config_file, log, .. } = &stated;
-        let release = Release::from(version.as_deref().and_then(Version::parse).or(log.version));
-        let configured = config_file.as_ref().and_then(|file| file.with_command(command.as_ref()?, release));
-        let command_line = command.as_deref().and_then(Arguments::from_command);
-        // Beside a file that was not read the command line is only a part, and the log has the whole.
-        let arguments = (Origin::ConfigFile
-            .of(configured.as_ref().and_then(|both| Arguments::from_command(&both.spelled_out()))))
-        .or_else(|| {
-            Origin::CommandLine.of(command_line.clone().filter(|given| given.text(Flag::Config).is_none()))
-        })
-        .or_else(|| Origin::Log.of(log.arguments.clone()))
-        .or_else(|| Origin::CommandLine.of(command_line.clone()));
-        Self { release, stated, arguments, configured, command_line: command_line.unwrap_or_default() }
+/// The flags whose values the metrics or `/v1/models` show.
+const VISIBLE: [Flag; 6] = [
+    Flag::KvCacheDtype,
+    Flag::GpuMemoryUtilization,
+    Flag::KvCacheMemoryBytes,
+    Flag::NumGpuBlocksOverride,
+    Flag::MaxModelLen,
+    Flag::EnablePrefixCaching,
+];
+
+impl Launch for VllmLaunch {
+    fn spelling(&self) -> Spelling {
+        Spelling { seats: self.seat_flag().name(), token_budget: self.budget_flag().name(), ..SPELLING }
     }
 
-    /// `None` for a server of another engine.
-    pub fn of(setup: &Setup) -> Option<&Self> {
-        (&*setup.launch as &dyn Any).downcast_ref()
+    fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits> {
+        let version = self.release.version().filter(|_| self.unset_means_default())?;
+        let DefaultLimits { seats, token_budget } = defaults::limits(version, gpu_name, memory);
+        let for_throughput = self.text(Flag::PerformanceMode).is_some_and(|mode| mode.value == "throughput");
+        let factor = if for_throughput { 2.0 } else { 1.0 };
+        Some(DefaultLimits { seats: seats * factor, token_budget: token_budget.map(|most| most * factor) })
     }
 
-    /// A `--config` file that was not read may set anything.
-    pub fn unset_means_default(&self) -> bool {
-        self.arguments.is_some() && self.unread_config_file().is_none()
+    fn edits(&self, server: ServerFacts, changes: &[Change]) -> Vec<Edit> {
+        translate::to_edits(server, Flags::of(server.setup, self), changes)
     }
 
-    /// Its path, unless it was read or the log lists what it set.
-    pub fn unread_config_file(&self) -> Option<&str> {
-        self.arguments.as_ref()?.value.text(Flag::Config)
+    fn parse_edits(&self, setup: &Setup, words: Vec<String>) -> Vec<Edit> {
+        let edit = |(flag, to): (String, Option<String>)| {
+            let from = Flag::named(&flag).and_then(|flag| Flags::of(setup, self).in_force(flag));
+            Edit { flag, from: from.map(FlagValue::new), to: to.map(FlagValue::new) }
+        };
+        arguments::overrides(&redact_command(words)).into_iter().map(edit).collect()
     }
 
-    /// Whether the flags that no metric shows are known, as the operator gave them or as the engine runs.
-    pub fn knows_flags(&self) -> bool {
-        self.unset_means_default()
-            || self.stated.reported.as_ref().is_some_and(|all| all.text(Flag::MaxNumSeqs).is_some())
+    fn changes(&self, server: ServerFacts, edit: &Edit, among: &[Edit]) -> Result<Vec<Change>, String> {
+        translate::to_changes(server, Flags::of(server.setup, self).with(among), edit)
     }
 
-    /// What the operator gave, then what the engine settled on.
-    pub fn sources(&self) -> impl Iterator<Item = Known<&Arguments>> {
-        let sources = [
-            Origin::CommandLine.of(Some(&self.command_line)),
-            self.arguments.as_ref().and_then(|given| given.origin.of(Some(&given.value))),
-            Origin::ServerInfo.of(self.stated.reported.as_ref()),
-            Origin::Log.of(Some(&self.stated.log.resolved)),
-        ];
-        sources.into_iter().flatten()
+    fn obstacle(&self, server: ServerFacts, edits: &[Edit]) -> Option<Obstacle> {
+        startup::obstacle(server, Flags::of(server.setup, self).with(edits))
     }
 
-    pub fn given<T>(&self, read: impl Fn(&Arguments) -> Option<T>) -> Option<Known<T>> {
-        self.sources().find_map(|source| source.origin.of(read(source.value)))
+    fn smallest_prefill_chunk(&self, server: ServerFacts) -> Option<Tokens> {
+        startup::state_block_size(server, Flags::of(server.setup, self))
     }
 
-    pub fn positive<T>(&self, flag: Flag, unit: impl Fn(f64) -> T) -> Option<Known<T>> {
-        self.given(|arguments| arguments.number(flag).filter(|number| *number > 0.0).map(&unit))
+    fn restart_command(&self, setup: &Setup, edits: &[Edit]) -> Option<ShellCommand> {
+        restart::command(Flags::of(setup, self).with(edits))
     }
 
-    pub fn text(&self, flag: Flag) -> Option<Known<String>> {
-        self.given(|arguments| arguments.text(flag).map(String::from))
+    fn rollback_command(&self, setup: &Setup, later: &Setup) -> Option<ShellCommand> {
+        restart::rollback(Flags::of(setup, self), Self::of(later).filter(|_| !later.is_shared))
     }
 
-    /// The flag that caps the running requests: the lower cap, where one is set.
-    pub fn seat_flag(&self) -> Flag {
-        self.text(Flag::MaxNumActiveSeqs).map_or(Flag::MaxNumSeqs, |_| Flag::MaxNumActiveSeqs)
+    fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand> {
+        bench::load_command(setup, url)
     }
 
-    pub fn budget_flag(&self) -> Flag {
-        self.text(Flag::MaxNumScheduledTokens)
-            .map_or(Flag::MaxNumBatchedTokens, |_| Flag::MaxNumScheduledTokens)
+    fn trace_capture(&self, address: &str) -> TraceCapture {
+        profiler::capture(self.release, address)
     }
 
-    /// Whether the pool would take all free memory if no flag sized it.
-    pub fn can_extend_cache(&self) -> bool {
-        let cache = &self.stated.cache;
-        let sized_by_flag = cache.fixed_bytes.is_some() || cache.fixed_blocks.is_some();
-        match cache.extensible {
-            Some(extensible) if !sized_by_flag => extensible,
-            _ => self.release.is_from(EXTENSIBLE_CACHE_SINCE),
-        }
+    fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits> {
+        restart::config_file_edits(Flags::of(setup, self).with(edits))
+    }
+
+    fn visible_flags(&self, setup: &Setup, other: &Setup) -> BTreeMap<String, String> {
+        let Some(launch) = Self::of(other) else { return BTreeMap::new() };
+        let (own, others) = (Flags::of(setup, self), Flags::of(other, launch));
+        let both_export_cache = setup.kv_block.is_some() && other.kv_block.is_some();
+        let read_in_both = |flag| own.in_force(flag).is_some() && others.in_force(flag).is_some();
+        let reported = launch.stated.reported.as_ref().and(self.stated.reported.as_ref());
+        let shown = (VISIBLE.into_iter())
+            .filter(|flag| read_in_both(*flag) || (both_export_cache && *flag != Flag::MaxModelLen))
+            .chain(Some(Flag::MaxNumSeqs).filter(|flag| read_in_both(*flag)))
+            .filter_map(|flag| Some((flag.name().to_owned(), own.in_force(flag)?)));
+        reported.into_iter().flat_map(Arguments::settings).chain(shown).collect()
     }
 }

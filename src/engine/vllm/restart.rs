@@ -4,7 +4,7 @@ use super::command::restart_command;
 use super::config_file::Configured;
 use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::launch::VllmLaunch;
+use super::sources::VllmLaunch;
 use crate::serving::{ConfigFileEdits, Edit, FlagValue, ShellCommand, Version};
 
 /// From here on the command line can take back the file's `enforce-eager`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::defaults::{self, ASYNC_SCHEDULING_SINCE, NEWEST, OLDEST};
 use super::edited_flags::Flags;
 use super::flag::Flag;
-use super::launch::VllmLaunch;
+use super::sources::VllmLaunch;
 use super::statements::Statements;
 use super::{cache, graphs, mismatch};
 use crate::serving::{KvSize, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};

@@ -70,7 +70,7 @@ pub fn join(
     let scraped =
         ScrapedMetrics { latest: &best_known.record.latest, end, server, engines, histograms, read_status };
     let mut group = context.observe(scraped, peers);
-    group.setup.share();
+    group.setup.stand_for_several();
     let host = least_loaded_host(&judged);
     let replicas = members.into_iter().flat_map(|member| member.alone.replicas).collect();
     Observation { host, new_engines, replicas, ..group }
