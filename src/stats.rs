@@ -1,5 +1,9 @@
 //! Summaries of gauges, estimates with their standard error, and linear trends.
 
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
 use crate::units::ratio;
 
 /// Two starts of the same server differ by a few percent: memory layout, kernel tuning, the GPU's
@@ -125,7 +129,7 @@ impl Estimate {
 }
 
 /// A least-squares line through `(x, y)` points.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Trend {
     pub slope: f64,
     /// The share of the variance that the line explains.
@@ -142,6 +146,17 @@ impl Trend {
         let (xx, xy, yy) = (sum(|x, _| x * x), sum(|x, y| x * y), sum(|_, y| y * y));
         Some(Self { slope: ratio(xy, xx)?, fit: ratio(xy * xy, xx * yy)? })
     }
+}
+
+/// The sum of the amounts for each key, the largest first.
+pub fn totals_by_key<Key: Ord, Amount: Default + AddAssign + PartialOrd>(
+    amounts: impl Iterator<Item = (Key, Amount)>,
+) -> Vec<(Key, Amount)> {
+    let mut totals = BTreeMap::<Key, Amount>::new();
+    amounts.for_each(|(key, amount)| *totals.entry(key).or_default() += amount);
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by(|(_, one), (_, other)| other.partial_cmp(one).unwrap_or(Ordering::Equal));
+    totals
 }
 
 #[cfg(test)]

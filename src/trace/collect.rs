@@ -6,14 +6,13 @@ use std::hash::Hash;
 use anyhow::ensure;
 use indexmap::IndexMap;
 
-use super::call::Call;
 use super::class::{KernelClass, WorkKind};
 use super::event::{Action, Correlation, Interval, Slot, TraceEvent};
 use super::index::{Thread, TraceIndex};
 use super::kernel;
 use super::names::{self, NameId};
 use super::sort::Sorter;
-use super::summary::{Profiler, Trace, Vendor};
+use super::summary::{IdleCause, Profiler, Trace, Vendor};
 use super::sweep::Sweep;
 use crate::engine;
 use crate::units::Bytes;
@@ -34,17 +33,12 @@ pub struct Work<'a> {
 
 pub enum Operation<'a> {
     Kernel { signature: &'a str },
-    Copy { direction: Direction, bytes: Option<Bytes> },
+    CopyFromHost(Option<Bytes>),
+    CopyToHost(Option<Bytes>),
+    CopyWithinGpu,
+    CopyBetweenGpus,
     Fill,
     Graph,
-}
-
-#[derive(Clone, Copy)]
-pub enum Direction {
-    FromHost,
-    ToHost,
-    WithinGpu,
-    BetweenGpus,
 }
 
 #[derive(Default)]
@@ -72,19 +66,14 @@ impl Collector {
             Operation::Kernel { signature } => self.kernel(signature),
             Operation::Fill => id("memset", KernelClass::Copies, false),
             Operation::Graph => id("CUDA graph", KernelClass::Graphs, false),
-            Operation::Copy { direction, bytes } => {
-                let (name, class, is_host_copy) = match direction {
-                    Direction::FromHost => ("memcpy from host", KernelClass::Copies, true),
-                    Direction::ToHost => ("memcpy to host", KernelClass::Copies, true),
-                    Direction::WithinGpu => ("memcpy within GPU", KernelClass::Copies, false),
-                    Direction::BetweenGpus => ("memcpy between GPUs", KernelClass::Communication, false),
-                };
-                if let Some(bytes) = bytes.filter(|_| is_host_copy) {
-                    *self.index.gpus[usize::from(gpu)].get_or_insert_default() += bytes;
-                }
-                id(name, class, is_host_copy)
-            }
+            Operation::CopyFromHost(_) => id("memcpy from host", KernelClass::Copies, true),
+            Operation::CopyToHost(_) => id("memcpy to host", KernelClass::Copies, true),
+            Operation::CopyWithinGpu => id("memcpy within GPU", KernelClass::Copies, false),
+            Operation::CopyBetweenGpus => id("memcpy between GPUs", KernelClass::Communication, false),
         };
+        if let Operation::CopyFromHost(Some(bytes)) | Operation::CopyToHost(Some(bytes)) = work.operation {
+            *self.index.gpus[usize::from(gpu)].get_or_insert_default() += bytes;
+        }
         let action = Action::Work { gpu, name, correlation: work.correlation };
         self.events.push(TraceEvent { interval: work.interval, process, action })
     }
@@ -96,19 +85,20 @@ impl Collector {
         function: &str,
         correlation: Correlation,
     ) -> anyhow::Result<()> {
-        let Some(call) = Call::of(function) else { return Ok(()) };
+        let Some(cause) = idle_cause_of(function) else { return Ok(()) };
         if function.starts_with("hip") {
             self.vendor = Vendor::Amd;
         }
         let (process, thread) = (self.process(thread.process)?, self.thread(thread)?);
-        self.index.thread_launches[usize::from(thread)] |= call.is_launch();
+        self.index.thread_launches[usize::from(thread)] |= cause == IdleCause::Launch;
         let known = &mut self.index.processes[usize::from(process)];
-        known.launches |= call.is_launch();
-        known.launches_graphs |= call == Call::GraphLaunch;
+        known.launches |= cause == IdleCause::Launch;
+        known.launches_graphs |= function.contains("GraphLaunch");
         known.first_correlation = known.first_correlation.into_iter().chain(correlation).min();
         // Nsight Systems appends the version of the function: `cudaLaunchKernel_v7000`.
-        let name = self.index.calls.id(function.split('_').next().unwrap_or(function), call);
-        self.events.push(TraceEvent { interval, process, action: Action::Call { thread, name, correlation } })
+        let name = self.index.calls.id(function.split('_').next().unwrap_or(function), ());
+        let action = Action::Host { cause, thread, name, correlation };
+        self.events.push(TraceEvent { interval, process, action })
     }
 
     pub fn range(&mut self, interval: Interval, thread: Thread, text: &str) -> anyhow::Result<()> {
@@ -120,7 +110,8 @@ impl Collector {
             self.events.push(TraceEvent { interval, process, action: Action::Step(step) })?;
         }
         let name = self.index.ranges.id(&names::without_numbers(text), ());
-        self.events.push(TraceEvent { interval, process, action: Action::Range { thread, name } })
+        let action = Action::Host { cause: IdleCause::Range, thread, name, correlation: None };
+        self.events.push(TraceEvent { interval, process, action })
     }
 
     /// `None` if no GPU did any work.
@@ -175,4 +166,33 @@ fn slot<Key: Eq + Hash, Entry: Default>(
     entry.or_default();
     ensure!(position < limit.into(), "it names more than {limit} {plural}");
     Ok(position as Slot)
+}
+
+/// How a call into CUDA or HIP can keep a GPU waiting. `None` for queries and settings, which return at once.
+fn idle_cause_of(function: &str) -> Option<IdleCause> {
+    let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
+    if has(&["Synchronize"]) || has(&["Memcpy"]) && !has(&["Async"]) {
+        Some(IdleCause::Synchronisation)
+    } else if has(&["Launch", "Memcpy", "Memset"]) {
+        Some(IdleCause::Launch)
+    } else if has(&["Malloc", "Alloc", "Free", "HostRegister", "HostUnregister"])
+        || has(&["MemCreate", "MemRelease", "MemMap", "MemUnmap", "MemSetAccess"])
+    {
+        Some(IdleCause::Allocation)
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_blocks_unless_it_is_asynchronous() {
+        assert_eq!(idle_cause_of("cudaMemcpyAsync"), Some(IdleCause::Launch));
+        assert_eq!(idle_cause_of("hipMemcpyWithStream"), Some(IdleCause::Synchronisation));
+        assert_eq!(idle_cause_of("cudaMallocAsync"), Some(IdleCause::Allocation));
+        assert_eq!(["cudaStreamWaitEvent", "cudaEventQuery"].map(idle_cause_of), [None, None]);
+    }
 }

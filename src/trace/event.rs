@@ -6,6 +6,7 @@ use std::ops::{AddAssign, Sub};
 use serde::{Deserialize, Serialize};
 
 use super::names::NameId;
+use super::summary::IdleCause;
 use crate::serving::StepTokens;
 use crate::units::Seconds;
 
@@ -37,11 +38,9 @@ pub struct TraceEvent {
 pub enum Action {
     /// The engine begins a step.
     Step(StepTokens),
-    Range {
-        thread: Slot,
-        name: NameId,
-    },
-    Call {
+    /// A thread is in a call or a range.
+    Host {
+        cause: IdleCause,
         thread: Slot,
         name: NameId,
         correlation: Correlation,

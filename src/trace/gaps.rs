@@ -73,7 +73,6 @@ impl GapTotals {
 }
 
 fn name((cause, id): HostActivity, index: &TraceIndex) -> Option<String> {
-    id.map(|id| {
-        if cause == IdleCause::Range { &index.ranges[id].name } else { &index.calls[id].name }.clone()
-    })
+    let names = if cause == IdleCause::Range { &index.ranges } else { &index.calls };
+    Some(names[id?].name.clone())
 }

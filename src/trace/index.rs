@@ -2,7 +2,6 @@
 
 use indexmap::IndexMap;
 
-use super::call::Call;
 use super::class::WorkKind;
 use super::event::Correlation;
 use super::names::Names;
@@ -12,7 +11,7 @@ use crate::units::Bytes;
 #[derive(Default)]
 pub struct TraceIndex {
     pub work: Names<WorkKind>,
-    pub calls: Names<Call>,
+    pub calls: Names<()>,
     pub ranges: Names<()>,
     /// For each GPU, the bytes that it copied to or from the host.
     pub gpus: IndexMap<i64, Option<Bytes>>,

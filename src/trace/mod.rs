@@ -9,7 +9,6 @@
 
 pub mod advice;
 pub mod bound;
-mod call;
 pub mod class;
 mod collect;
 mod event;

@@ -11,7 +11,7 @@ use anyhow::{anyhow, ensure};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 
-use super::collect::{Collector, Direction, Operation, Work};
+use super::collect::{Collector, Operation, Work};
 use super::event::{Correlation, Interval};
 use super::index::Thread;
 use crate::units::Bytes;
@@ -86,8 +86,7 @@ impl Export {
             collect(row, Operation::Kernel { signature: &text(row, 7) })
         })?;
         self.each("CUPTI_ACTIVITY_KIND_MEMCPY", &columns, &[], |row| {
-            let bytes = integer(row, 6).map(|bytes| Bytes(bytes as f64));
-            collect(row, Operation::Copy { direction: direction(integer(row, 5)), bytes })
+            collect(row, copy(integer(row, 5), integer(row, 6).map(|bytes| Bytes(bytes as f64))))
         })?;
         self.each("CUPTI_ACTIVITY_KIND_MEMSET", &columns, &[], |row| collect(row, Operation::Fill))?;
         self.each("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", &columns, &[], |row| collect(row, Operation::Graph))
@@ -170,11 +169,11 @@ fn thread(row: &Row, column: usize) -> Thread {
 }
 
 /// The numbers are those of the table `ENUM_CUDA_MEMCPY_OPER`.
-fn direction(copy_kind: Option<i64>) -> Direction {
-    match copy_kind {
-        Some(1 | 3 | 11) => Direction::FromHost,
-        Some(2 | 4 | 9 | 12) => Direction::ToHost,
-        Some(10 | 13) => Direction::BetweenGpus,
-        _ => Direction::WithinGpu,
+fn copy(kind: Option<i64>, bytes: Option<Bytes>) -> Operation<'static> {
+    match kind {
+        Some(1 | 3 | 11) => Operation::CopyFromHost(bytes),
+        Some(2 | 4 | 9 | 12) => Operation::CopyToHost(bytes),
+        Some(10 | 13) => Operation::CopyBetweenGpus,
+        _ => Operation::CopyWithinGpu,
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{bail, ensure};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::collect::{Collector, Direction, Operation, Work};
+use super::collect::{Collector, Operation, Work};
 use super::event::{Interval, Nanos};
 use super::index::Thread;
 use super::json::JsonStream;
@@ -98,9 +98,7 @@ impl Entry<'_> {
         // The capitalised categories are those of PyTorch 1.x. ROCm's calls are `cuda_runtime` too.
         let operation = match str::from_utf8(&self.cat).unwrap_or_default() {
             "kernel" | "Kernel" => Operation::Kernel { signature: name },
-            "gpu_memcpy" | "Memcpy" => {
-                Operation::Copy { direction: direction(name), bytes: arguments.bytes.0.map(Bytes) }
-            }
+            "gpu_memcpy" | "Memcpy" => copy(name, arguments.bytes.0.map(Bytes)),
             "gpu_memset" | "Memset" => Operation::Fill,
             "cuda_runtime" | "cuda_driver" | "Runtime" => {
                 return collector.call(interval, thread, name, correlation);
@@ -124,12 +122,12 @@ impl Entry<'_> {
 }
 
 /// From a name such as `Memcpy HtoD (Pageable -> Device)`.
-fn direction(name: &str) -> Direction {
+fn copy(name: &str, bytes: Option<Bytes>) -> Operation<'static> {
     match name {
-        _ if name.contains("PtoP") => Direction::BetweenGpus,
-        _ if name.contains("Hto") => Direction::FromHost,
-        _ if name.contains("toH") => Direction::ToHost,
-        _ => Direction::WithinGpu,
+        _ if name.contains("PtoP") => Operation::CopyBetweenGpus,
+        _ if name.contains("Hto") => Operation::CopyFromHost(bytes),
+        _ if name.contains("toH") => Operation::CopyToHost(bytes),
+        _ => Operation::CopyWithinGpu,
     }
 }
 

@@ -1,11 +1,10 @@
 //! What each GPU in a trace did with its time.
 
-use std::collections::BTreeMap;
-
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::class::KernelClass;
 use super::resource::Resource;
+use crate::stats::totals_by_key;
 use crate::units::{Bytes, Seconds, ratio};
 
 /// The summary of one profiler file.
@@ -91,7 +90,7 @@ pub struct ResourceTime {
 }
 
 /// What the host was doing during a gap. Where several are true, the later one here counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "kebab-case")]
 pub enum IdleCause {
@@ -145,11 +144,11 @@ impl TracedGpu {
     }
 
     pub fn time_by_class(&self) -> Vec<(KernelClass, Seconds)> {
-        longest_first(self.kernels.iter().map(|kernel| (kernel.class, kernel.time)))
+        totals_by_key(self.kernels.iter().map(|kernel| (kernel.class, kernel.time)))
     }
 
     pub fn time_by_resource(&self) -> Vec<(Resource, Seconds)> {
-        longest_first(self.resource_times.iter().map(|demand| (demand.resource, demand.time)))
+        totals_by_key(self.resource_times.iter().map(|demand| (demand.resource, demand.time)))
     }
 
     /// Of the work on the GPU itself.
@@ -160,16 +159,6 @@ impl TracedGpu {
     }
 
     pub fn idle_by_cause(&self) -> Vec<(IdleCause, Seconds)> {
-        longest_first(self.idle.iter().map(|idle| (idle.cause, idle.time)))
+        totals_by_key(self.idle.iter().map(|idle| (idle.cause, idle.time)))
     }
-}
-
-fn longest_first<Key: Ord>(times: impl Iterator<Item = (Key, Seconds)>) -> Vec<(Key, Seconds)> {
-    let mut totals = BTreeMap::<Key, Seconds>::new();
-    for (key, time) in times {
-        *totals.entry(key).or_default() += time;
-    }
-    let mut totals: Vec<_> = totals.into_iter().collect();
-    totals.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
-    totals
 }

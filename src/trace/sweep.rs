@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use super::call::Call;
-use super::class::KernelClass;
+use super::class::{KernelClass, WorkKind};
 use super::event::{Action, Correlation, Interval, Nanos, Slot, TraceEvent};
 use super::gaps::{GapTotals, HostActivity};
 use super::index::TraceIndex;
-use super::names::NameId;
+use super::names::{NameId, Named};
 use super::resource::Resource;
 use super::summary::{IdleCause, Kernel, ResourceTime, TracedGpu};
 use crate::serving::StepTokens;
@@ -85,16 +84,7 @@ impl<'a> Sweep<'a> {
         let host = &mut self.hosts[usize::from(process)];
         match action {
             Action::Step(step) => host.begin(step),
-            Action::Range { thread, name } => {
-                let activity = (IdleCause::Range, Some(name));
-                self.enter(thread, Open { interval, process, activity, correlation: 0 });
-            }
-            Action::Call { thread, name, correlation } => {
-                let cause = match self.index.calls[name].kind {
-                    Call::Launch | Call::GraphLaunch => IdleCause::Launch,
-                    Call::Synchronisation => IdleCause::Synchronisation,
-                    Call::Allocation => IdleCause::Allocation,
-                };
+            Action::Host { cause, thread, name, correlation } => {
                 let (activity, correlation) = ((cause, Some(name)), number(correlation));
                 self.enter(thread, Open { interval, process, activity, correlation });
             }
@@ -189,21 +179,18 @@ impl GpuState {
     }
 
     fn run(&mut self, interval: Interval, name: NameId, step: Option<StepTokens>, index: &TraceIndex) {
-        let work = &index.work[name];
+        let Named { name: kernel, kind: WorkKind { class, is_host_copy } } = &index.work[name];
         let (time, calls) = self.kernels.entry(name).or_default();
         *time += interval.length();
         *calls += 1;
         self.busy.cover(interval);
-        if !work.kind.is_host_copy {
+        if !is_host_copy {
             self.computing_or_with_peers.cover(interval);
         }
-        if !work.kind.is_host_copy && work.kind.class != KernelClass::Communication {
+        if !is_host_copy && *class != KernelClass::Communication {
             self.computing.cover(interval);
-            let resource = Resource::of(work.kind.class, &work.name, step);
-            self.resource_times
-                .entry((resource, work.kind.class))
-                .or_default()
-                .add(interval.length().seconds(), step);
+            let resource = Resource::of(*class, kernel, step);
+            self.resource_times.entry((resource, *class)).or_default().add(interval.length().seconds(), step);
         }
     }
 
