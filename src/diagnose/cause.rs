@@ -49,8 +49,8 @@ pub enum Layer {
     Tuning,
 }
 
-/// A cause's row in the table.
-pub struct Entry {
+/// A cause's row in the table that ranks them.
+pub struct CauseRow {
     pub layer: Layer,
     /// The causes that are only this one's symptoms when it fires.
     pub silences: &'static [Cause],
@@ -66,7 +66,7 @@ impl Cause {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    pub fn entry(self) -> Entry {
+    pub fn entry(self) -> CauseRow {
         use {Cause::*, Layer::*};
         let (layer, silences, rule): (_, &[Cause], _) = match self {
             EngineStalled => (
@@ -111,7 +111,7 @@ impl Cause {
             ConfigHeadroom => (Tuning, &[UnderBatching], &rules::config_headroom::RULE),
             UnderBatching => (Tuning, &[], &rules::under_batching::RULE),
         };
-        Entry { layer, silences, rule }
+        CauseRow { layer, silences, rule }
     }
 
     pub fn is_bottleneck(self) -> bool {

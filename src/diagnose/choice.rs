@@ -33,15 +33,15 @@ struct Weighed<'a> {
 }
 
 /// No fix moves a flag of the `unhelpful` edits.
-pub fn weigh(
-    candidates: &[Candidate],
+pub fn weigh<'a>(
+    candidates: &'a [Candidate],
     unhelpful: &[&Edit],
     server: ServerFacts,
     forecaster: Result<&Forecaster, &NoForecast>,
 ) -> Choice {
     let forecaster = || forecaster.map_err(Clone::clone);
     let is_unhelpful = |edit: &Edit| unhelpful.iter().any(|unhelpful| unhelpful.flag == edit.flag);
-    let helpful = |Candidate { changes, benefit, .. }: &Candidate| {
+    let helpful = |candidate @ Candidate { changes, benefit, .. }: &'a Candidate| {
         let edits = Some(server.edits(changes))
             .filter(|edits| !edits.is_empty() && !edits.iter().any(is_unhelpful))?;
         let preview = match (forecaster().and_then(|forecaster| forecaster.preview(&edits)), benefit) {
@@ -50,13 +50,9 @@ pub fn weigh(
             (Ok(preview), Benefit::Forecast) if preview.gain <= 1.0 + NOISE_FLOOR => return None,
             (Ok(preview), _) => Some(preview),
         };
-        Some((edits, preview))
+        Some(Weighed { candidate, edits, preview })
     };
-    let mut weighed: Vec<_> = (candidates.iter())
-        .filter_map(|candidate| {
-            helpful(candidate).map(|(edits, preview)| Weighed { candidate, edits, preview })
-        })
-        .collect();
+    let mut weighed: Vec<_> = candidates.iter().filter_map(helpful).collect();
     weighed.sort_by_key(Weighed::preference);
     let mut doubted = None;
     weighed.retain(|each| match server.obstacle(&each.edits) {

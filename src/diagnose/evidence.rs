@@ -65,12 +65,6 @@ pub struct Queue {
     pub may_be_chance: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Slowness {
-    pub of_typical: f64,
-    pub of_floor: f64,
-}
-
 impl<'a> Evidence<'a> {
     pub fn new(
         observation: &'a Observation,
@@ -96,8 +90,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn replica(&self) -> Option<&'a Replica> {
-        let has_engine = |replica: &&Replica| replica.engines.iter().any(|(name, _)| name == self.name);
-        self.observation.replicas.iter().find(has_engine)
+        self.observation.replicas.iter().find(|replica| replica.has_engine(self.name))
     }
 
     /// All engines together, which have no step of their own.
@@ -173,12 +166,12 @@ impl<'a> Evidence<'a> {
         Estimate::of_ratio(&pairs).unwrap_or(Estimate { value: 0.0, error: 0.0 })
     }
 
-    /// Independent arrivals make the requests in flight wander by the root of their number, so any server
-    /// queues now and then, and for a request's latency or longer. One such spell is one draw, however many
-    /// windows it fills: the wait must be sure to be notable, or the queue be longer than that wander.
+    /// With independent arrivals the requests in flight vary by the root of their number, so any server queues
+    /// now and then, and for a request's latency or longer. Such a queue is one event, however many windows
+    /// it fills: the wait must be notable beyond its error, or the queue be longer than that variation.
     fn may_be_chance(&self, delay: Estimate, waiting: f64) -> bool {
-        let wander = self.total.running.peak().unwrap_or(0.0).sqrt();
-        delay.value - BEYOND_CHANCE * delay.error < NOTABLE_WAIT && waiting < BEYOND_CHANCE * wander
+        let deviation = self.total.running.peak().unwrap_or(0.0).sqrt();
+        delay.value - BEYOND_CHANCE * delay.error < NOTABLE_WAIT && waiting < BEYOND_CHANCE * deviation
     }
 
     /// The share of a request's latency spent waiting, for whatever reason.
@@ -194,18 +187,17 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn has_lasting_queue(&self) -> bool {
-        let queued = self.windows_where(|window| window.waiting.mean().is_some_and(|waiting| waiting >= 1.0));
+        let queued = self.windows_where(|window| window.waiting.mean() >= Some(1.0));
         queued.share() > 0.5 && self.has_harmful_queue()
     }
 
-    /// For whatever reason, chance spells at the seats or the KV cache aside.
+    /// For any reason. A queue for seats or KV cache that chance explains does not count.
     pub fn has_harmful_queue(&self) -> bool {
-        let spells = [QueueReason::Seats, QueueReason::Kv]
-            .map(|at| Some(at).filter(|at| self.queue(*at).may_be_chance));
-        let is_spell =
-            |window| self.queue_reason(window).is_some_and(|reason| spells.contains(&Some(reason)));
+        let mut by_chance = vec![QueueReason::Seats, QueueReason::Kv];
+        by_chance.retain(|reason| self.queue(*reason).may_be_chance);
+        let is_chance = |window| self.queue_reason(window).is_some_and(|reason| by_chance.contains(&reason));
         let delay =
-            self.delay(|window| if is_spell(window) { GaugeStats::default() } else { window.waiting });
+            self.delay(|window| if is_chance(window) { GaugeStats::default() } else { window.waiting });
         delay.value >= NOTABLE_WAIT
     }
 
@@ -215,19 +207,12 @@ impl<'a> Evidence<'a> {
         let modelled = (self.with_batch(batch).filter(|_| self.model.is_some_and(|model| model.knows_model)))
             .map(|predicted| 1.0 - predicted.between_tokens_plain / predicted.between_tokens);
         let seen = measured_stall(self.observation, self.windows, self.total, batch);
-        [modelled, seen]
-            .into_iter()
-            .flatten()
-            .reduce(f64::max)
-            .map(|stall| stall.min(requests.most_stall(batch)))
+        let stall = modelled.into_iter().chain(seen).reduce(f64::max)?;
+        Some(stall.min(requests.most_stall(batch)))
     }
 
-    /// Prefill's share of the wall time, as the report's time shares gives it.
-    pub fn prefill_share(&self) -> Option<f64> {
-        Some(self.time_shares()?.share(TimeUse::Prefill))
-    }
-
-    fn time_shares(&self) -> Option<TimeShares> {
+    /// Where its wall time went, as the report gives it.
+    pub fn time_shares(&self) -> Option<TimeShares> {
         let (model, load) = self.informed_model()?;
         Some(TimeShares::of(model, &load, self.windows, self.total, self.observation))
     }
@@ -271,19 +256,20 @@ impl<'a> Evidence<'a> {
     /// `part`'s share of the time in which the GPU had work, as a profiler would show it.
     pub fn share_of_gpu_time(&self, part: TimeUse) -> Option<f64> {
         let (shares, load) = (self.time_shares()?, self.load?);
-        ratio(
-            shares.share(part),
-            load.occupied - shares.share(TimeUse::HostGaps) - shares.share(TimeUse::Remainder),
-        )
+        let working = load.occupied - shares.share(TimeUse::HostGaps) - shares.share(TimeUse::Remainder);
+        ratio(shares.share(part), working)
     }
 
-    /// How many times as long a step takes as it would on a well-run server, and as its floor.
-    pub fn slowness(&self) -> Option<Slowness> {
-        let (StepModel { config, .. }, load) = self.informed_model()?;
-        Some(Slowness {
-            of_typical: load.step_time() / self.typical_step()?,
-            of_floor: load.step_time() / load.steps(config).mean(StepWork::floor),
-        })
+    /// How many times as long a step takes as it would on a well-run server.
+    pub fn slowness(&self) -> Option<f64> {
+        let (_, load) = self.informed_model()?;
+        Some(load.step_time() / self.typical_step()?)
+    }
+
+    /// How many times as long a step takes as its floor.
+    pub fn times_the_floor(&self) -> Option<f64> {
+        let (model, load) = self.informed_model()?;
+        Some(load.step_time() / load.steps(&model.config).mean(StepWork::floor))
     }
 
     /// How many times the running requests the KV pool would hold.

@@ -10,7 +10,7 @@ mod proposals;
 mod ranking;
 pub mod rules;
 
-use std::collections::BTreeSet;
+use indexmap::IndexSet;
 
 use self::cause::Cause;
 use self::choice::{Choice, Fix};
@@ -132,10 +132,8 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
             // Sizes that the server disproves must drive neither a rule nor a fix.
             let mut unsized_model = observation.clone();
             unsized_model.deployment.model = Err(Unidentified::ModelUnread);
-            return Diagnosis {
-                ceiling: diagnosis.ceiling,
-                ..diagnose_whole(&unsized_model, history, targets)
-            };
+            let ceiling = diagnosis.ceiling;
+            return Diagnosis { ceiling, ..diagnose_whole(&unsized_model, history, targets) };
         }
         None => diagnosis.judge(observation, model.as_ref(), history, targets),
         Some(silence @ Verdict::BadData(DataProblem::Idle | DataProblem::NoProgress)) => {
@@ -172,15 +170,13 @@ fn check(cause: Cause, engines: &[Evidence]) -> Result<FoundCause, NotFired> {
         }
     }
     fired.sort_by(|one, other| other.1.harm.total_cmp(&one.1.harm));
-    let mut places: Vec<_> = match rule.scope {
+    let places: IndexSet<_> = match rule.scope {
         Scope::Engine if engines.len() > 1 => fired.iter().take(1).map(|(engine, _)| engine.name).collect(),
         Scope::Replica if fired.len() < engines.len() => {
             fired.iter().filter_map(|(engine, _)| Some(engine.replica()?.name.as_str())).collect()
         }
-        _ => Vec::new(),
+        _ => IndexSet::new(),
     };
-    let mut seen = BTreeSet::new();
-    places.retain(|place| seen.insert(*place));
     let places = places.into_iter().map(String::from).collect();
     let (_, finding) = fired.into_iter().next().ok_or_else(|| first_reason.unwrap_or_default())?;
     Ok(FoundCause { cause, finding, choice: Choice::default(), places, during: None, silenced_by: None })
@@ -203,15 +199,12 @@ impl Diagnosis {
         targets: &[Target],
     ) {
         let (server, forecaster) = (observation.facts(), Forecaster::new(observation, model, targets));
-        let mut engines: Vec<_> = (observation.engines.iter())
-            .map(|engine| Evidence::new(observation, server, engine, model, forecaster.as_ref().ok()))
-            .collect();
+        let evidence = |engine, forecaster| Evidence::new(observation, server, engine, model, forecaster);
+        let mut engines: Vec<_> =
+            observation.engines.iter().map(|engine| evidence(engine, forecaster.as_ref().ok())).collect();
         let output = |engine: &Evidence| engine.total.counts[Counter::OutputTokens].unwrap_or(0.0);
         engines.sort_by(|one, other| output(other).total_cmp(&output(one)));
-        let new_engines = observation
-            .new_engines
-            .iter()
-            .map(|engine| Evidence::new(observation, server, engine, model, None));
+        let new_engines = observation.new_engines.iter().map(|engine| evidence(engine, None));
         let all: Vec<_> = engines.iter().copied().chain(new_engines).collect();
         let mut fired = Vec::new();
         let can_show = |cause: &Cause| observation.data_problem().is_none() || cause.shows_without_tokens();

@@ -15,7 +15,7 @@ pub const SEAT_MARGIN: f64 = 1.25;
 pub const NO_MORE_KV: &str =
     "The KV cache is as large as flags can make it here. Add a replica, or a GPU with more memory.";
 
-/// What the driver, NCCL and fragmentation need outside the engine's own accounting is the rest.
+/// The rest is for the driver, NCCL and fragmentation, which the engine does not count.
 const SAFE_MEMORY_SHARE: f64 = 0.95;
 /// A step this large keeps any GPU busy with arithmetic, even when it is shared among experts.
 const AMPLE_TOKEN_BUDGET: Tokens = Tokens(8192.0);
@@ -24,7 +24,7 @@ const LEAST_SEAT_GROWTH: f64 = 1.0 + 2.0 * NOISE_FLOOR;
 const SEATS_ALONE: Candidate =
     Candidate { changes: Vec::new(), price: Price::TokenLatency, benefit: Benefit::Forecast };
 
-/// The sum of `n` requests' sizes wanders by about the root of `n` of them, times their relative
+/// The sum of `n` requests' sizes varies by about the root of `n` of them, times their relative
 /// spread, for which a half is usual. Staying that far under the pool avoids most preemptions.
 pub fn seats_that_fit(capacity: f64) -> f64 {
     (capacity - capacity.sqrt() / 2.0).floor()

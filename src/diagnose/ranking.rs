@@ -1,6 +1,7 @@
 //! Puts the findings in order, so that there is one cause to act on.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use super::cause::Cause;
 use super::choice::Choice;
@@ -23,8 +24,7 @@ pub struct FoundCause {
 
 /// The primary first: unsilenced, from the earliest layer, and the most harmful within it.
 pub fn rank(mut found: Vec<FoundCause>) -> Vec<FoundCause> {
-    let mut fired: Vec<_> = found.iter().map(|found| found.cause).collect();
-    fired.sort();
+    let fired: BTreeSet<_> = found.iter().map(|found| found.cause).collect();
     for found in &mut found {
         found.silenced_by = fired.iter().copied().find(|other| other.entry().silences.contains(&found.cause));
     }

@@ -21,6 +21,12 @@ pub struct Replica {
     pub setup: Setup,
 }
 
+impl Replica {
+    pub fn has_engine(&self, name: &str) -> bool {
+        self.engines.iter().any(|(own, _)| own == name)
+    }
+}
+
 /// For which part of the measurement a replica answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Presence {

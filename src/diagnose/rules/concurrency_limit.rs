@@ -1,6 +1,5 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope};
+use super::{Confidence, Evidence, Finding, NotFired, QueueReason, Rule, Scope};
 use crate::diagnose::candidate::Candidate;
-use crate::diagnose::evidence::{Evidence, QueueReason};
 use crate::diagnose::proposals;
 use crate::stats::NOISE_FLOOR;
 use crate::words::{count, counted, percent};
@@ -21,7 +20,8 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let queue = evidence.queue(QueueReason::Seats);
     queue.require_harm("a seat")?;
     let seats = evidence.setup.seats.ok_or("the seat cap is not known")?;
-    let free = queue.kv_usage.map(|usage| format!(" while {} of the KV cache is free", percent(1.0 - usage)));
+    let free = (queue.kv_usage)
+        .map_or(String::new(), |usage| format!(" while {} of the KV cache is free", percent(1.0 - usage)));
     let demand = evidence.total.in_flight.peak().unwrap_or(0.0);
     let candidates = proposals::more_seats(evidence, demand * proposals::SEAT_MARGIN);
     let a_seat = if seats.value > 1.0 {
@@ -29,23 +29,10 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     } else {
         "the only seat".into()
     };
-    Ok(Finding {
-        evidence: format!(
-            "{} waiting for {a_seat}{}.",
-            counted(queue.waiting, "request"),
-            free.as_deref().unwrap_or_default()
-        ),
-        threshold: queue.threshold(),
-        windows: queue.windows,
-        confidence: Confidence::of(queue.windows).min(if free.is_some() {
-            Confidence::High
-        } else {
-            Confidence::Medium
-        }),
-        harm: queue.delay,
-        advice: advice(evidence, &candidates),
-        candidates,
-    })
+    let text = format!("{} waiting for {a_seat}{free}.", counted(queue.waiting, "request"));
+    let advice = advice(evidence, &candidates);
+    let finding = queue.finding(text, candidates, advice);
+    Ok(if queue.kv_usage.is_some() { finding } else { Finding { confidence: Confidence::Medium, ..finding } })
 }
 
 /// For when none of `candidates` is chosen.

@@ -1,6 +1,5 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use super::{Confidence, Evidence, Finding, NotFired, PERSISTENT, Rule, Scope};
 use crate::diagnose::candidate::Candidate;
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::diagnose::proposals;
 use crate::stats::{NOISE_FLOOR, NOTABLE_WAIT};
 use crate::words::{count, percent, rounded};
@@ -23,20 +22,14 @@ const ROOM: f64 = 1.5;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let seats = evidence.setup.seats.ok_or("the seat cap is not known")?.value;
-    require(!evidence.has_harmful_queue(), || "requests already wait".into())?;
-    let windows =
-        evidence.windows_where(|window| window.running.mean().is_some_and(|running| running > CLOSE * seats));
+    require!(!evidence.has_harmful_queue(), "requests already wait");
+    let windows = evidence.windows_where(|window| window.running.mean() > Some(CLOSE * seats));
     let peak = evidence.total.running.peak().unwrap_or(0.0);
-    require(windows.share() >= PERSISTENT, || {
-        format!("{} of {} seats are taken at most", count(peak), count(seats))
-    })?;
+    require!(windows.share() >= PERSISTENT, "{} of {} seats are taken at most", count(peak), count(seats));
     let capacity = evidence.total.kv_capacity().ok_or("the use of the KV cache is not known")?;
-    require(proposals::seats_that_fit(capacity) >= ROOM * seats, || {
-        "the KV pool has no room for many more".into()
-    })?;
-    require(evidence.gain_from_batch(ROOM).is_none_or(|gain| gain > 1.0 + NOISE_FLOOR), || {
-        "a larger batch would deliver no more".into()
-    })?;
+    require!(proposals::seats_that_fit(capacity) >= ROOM * seats, "the KV pool has no room for many more");
+    let would_gain = evidence.gain_from_batch(ROOM).is_none_or(|gain| gain > 1.0 + NOISE_FLOOR);
+    require!(would_gain, "a larger batch would deliver no more");
     let waits = match evidence.queue_delay() < NOTABLE_WAIT {
         true => evidence.little_waiting(),
         false => "some requests waited, perhaps by chance (a longer --duration would tell)",
@@ -45,20 +38,15 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         true => format!("Up to {} of {} seats are taken", count(peak), count(seats)),
         false => "The only seat is taken".into(),
     };
+    let room = count(rounded(capacity, 2));
+    let most_seats = proposals::more_seats(evidence, 2.0 * seats).into_iter().take(1);
     Ok(Finding {
-        evidence: format!(
-            "{taken} and {waits}. The KV cache has room for about {}.",
-            count(rounded(capacity, 2)),
-        ),
+        evidence: format!("{taken} and {waits}. The KV cache has room for about {room}."),
         threshold: format!("{} of seats taken (fires over {})", percent(peak / seats), percent(CLOSE)),
         windows,
         confidence: Confidence::of(windows),
         harm: 0.0,
-        candidates: proposals::more_seats(evidence, 2.0 * seats)
-            .into_iter()
-            .take(1)
-            .map(Candidate::for_later)
-            .collect(),
+        candidates: most_seats.map(Candidate::for_later).collect(),
         advice: "Add a replica before the traffic grows.".into(),
     })
 }

@@ -1,6 +1,4 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
-use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::Evidence;
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope, Windows};
 use crate::observe::stall::LONGEST_STEP;
 use crate::observe::window::Activity;
 use crate::stats::NOTABLE_WAIT;
@@ -22,64 +20,47 @@ pub const RULE: Rule = Rule {
 /// Twice the longest step.
 const LONGER_THAN_ANY_STEP: Seconds = Seconds(2.0 * LONGEST_STEP.0);
 
-const PASSING: &str =
-    "Read vLLM's log for that time: look for a compilation, a weight update, a profiler or a lost worker.";
+const ASLEEP: &str = "Wake it with POST {wake_path}, or route no requests to it.";
+const HANGING: &str = "Read {engine}'s log. If a request of your own hangs too, \
+    keep a `py-spy dump` of the engine and restart.";
+const PASSING: &str = "Read {engine}'s log for that time: look for a compilation, \
+    a weight update, a profiler or a lost worker.";
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let last = evidence.windows.last().ok_or("nothing was measured")?;
     let (longest, trailing) = (evidence.total.longest_stall, evidence.total.last_stall);
     let asleep = last.asleep.mean() == Some(1.0) && trailing > Seconds(0.0);
-    require(longest > Seconds(0.0), || "the engine does not stand still under requests".into())?;
+    require!(longest > Seconds(0.0), "the engine does not stand still under requests");
     let stalled = evidence.total.stalled;
     let adds_up = stalled >= LONGER_THAN_ANY_STEP.max(evidence.total.duration * NOTABLE_WAIT);
-    require(asleep || longest >= LONGER_THAN_ANY_STEP || adds_up, || {
-        format!("it stood still for only {}", round_duration(longest))
-    })?;
+    let (stall, least) = (round_duration(longest), round_duration(LONGER_THAN_ANY_STEP));
+    require!(asleep || longest >= LONGER_THAN_ANY_STEP || adds_up, "it stood still for only {stall}");
 
     let still: Vec<_> =
         evidence.windows.iter().filter(|window| window.longest_stall > Seconds(0.0)).collect();
     let requests =
         counted(Activity::total(still.iter().copied()).in_flight.mean().unwrap_or(0.0).round(), "request");
-    let (held, stall) = (still.len(), round_duration(longest));
-    let finding = Finding {
-        evidence: format!("{requests} in flight, and for {stall} no token came out and the KV cache stood still."),
-        threshold: format!("{stall} without progress (fires at {})", round_duration(LONGER_THAN_ANY_STEP)),
-        windows: Windows { held, of: evidence.windows.len() },
+    let standstill = format!(", and for {stall} no token came out and the KV cache stood still.");
+    let threshold = |time| format!("{} without progress (fires at {least})", round_duration(time));
+    let (what, threshold, advice) = if asleep {
+        (" at an engine that was put to sleep.".into(), "any request at a sleeping engine".into(), ASLEEP)
+    } else if longest < LONGER_THAN_ANY_STEP {
+        let in_all = round_duration(stalled);
+        let what = format!(", and no token came out for {in_all} in all, up to {stall} at a time.");
+        (what, threshold(stalled), PASSING)
+    } else if trailing < LONGER_THAN_ANY_STEP {
+        (standstill + " Then it went on.", threshold(longest), PASSING)
+    } else {
+        (standstill, threshold(longest), HANGING)
+    };
+    Ok(Finding {
+        evidence: format!("{requests} in flight{what}"),
+        threshold,
+        windows: Windows { held: still.len(), of: evidence.windows.len() },
         // Gauges are only as fresh as the engine's last report.
-        confidence: Confidence::Medium,
+        confidence: if asleep { Confidence::High } else { Confidence::Medium },
         harm: 1.0,
         candidates: Vec::new(),
-        advice: "Read vLLM's log. If a request of your own hangs too, keep a `py-spy dump` of the engine and restart."
-            .into(),
-    };
-    Ok(if asleep {
-        Finding {
-            evidence: format!("{requests} in flight at an engine that was put to sleep."),
-            threshold: "any request at a sleeping engine".into(),
-            confidence: Confidence::High,
-            advice: evidence.spell("Wake it with POST {wake_path}, or route no requests to it."),
-            ..finding
-        }
-    } else if longest < LONGER_THAN_ANY_STEP {
-        let stalled = round_duration(stalled);
-        Finding {
-            evidence: format!(
-                "{requests} in flight, and no token came out for {stalled} in all, up to {stall} at a time."
-            ),
-            threshold: format!(
-                "{stalled} without progress (fires at {})",
-                round_duration(LONGER_THAN_ANY_STEP)
-            ),
-            advice: PASSING.into(),
-            ..finding
-        }
-    } else if trailing < LONGER_THAN_ANY_STEP {
-        Finding {
-            evidence: format!("{} Then it went on.", finding.evidence),
-            advice: PASSING.into(),
-            ..finding
-        }
-    } else {
-        finding
+        advice: evidence.spell(advice),
     })
 }

@@ -1,6 +1,4 @@
-use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope};
-use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
+use super::{Confidence, Evidence, Finding, NotFired, PERSISTENT, RECURRING, Rule, Scope, Windows, fires_at};
 use crate::observe::Observation;
 use crate::observe::series::{BRIEF, LASTING, Stretch, stretches};
 use crate::observe::window::Activity;
@@ -124,11 +122,7 @@ impl Failure {
         let held = windows.iter().filter(|window| (self.count)(window) > 0.0).count();
         self.is_common(counts).then(|| Finding {
             evidence: format!("{} of {} requests {}.", count(failed), count(ended), self.what),
-            threshold: format!(
-                "{} of requests (fires at {})",
-                percent(failed / ended),
-                percent(self.least_share)
-            ),
+            threshold: fires_at(format!("{} of requests", percent(failed / ended)), self.least_share),
             windows: Windows { held, of: windows.len() },
             confidence: Confidence::High,
             harm: failed / ended,

@@ -1,5 +1,4 @@
-use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
-use crate::diagnose::evidence::Evidence;
+use super::{Confidence, Evidence, Finding, NotFired, RECURRING, Rule, Scope};
 use crate::observe::ActivitySeries;
 use crate::observe::gpu::Slowdown;
 use crate::observe::replica::Replica;
@@ -36,22 +35,21 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let gpu = gpu.ok_or("no clock was read under load")?;
     let rated = deployment.rated_clock.ok_or("the GPU's rated clock is not known")?.value;
     let share = gpu.sm_clock / rated;
-    require(share < FAR_UNDER, || format!("the clock is {} of its rating", percent(share)))?;
+    require!(share < FAR_UNDER, "the clock is {} of its rating", percent(share));
 
     let slowdown = gpu.throttle_reasons.and_then(Slowdown::among);
     let power = gpu.power.zip(deployment.power_limit).map(|(drawn, cap)| (drawn, cap.value));
-    let is_at_cap = power.map(|(drawn, cap)| drawn >= cap * AT_CAP);
-    require(slowdown.is_some() || is_at_cap == Some(false), || match is_at_cap {
-        Some(_) => "the clock is low because the GPU is at its power cap".into(),
-        None => "the clock is low, and the power that would explain it was not read".into(),
-    })?;
+    if slowdown.is_none() {
+        let (drawn, cap) =
+            power.ok_or("the clock is low, and the power that would explain it was not read")?;
+        require!(drawn < cap * AT_CAP, "the clock is low because the GPU is at its power cap");
+    }
     // Decoding waits for memory, whose clock is another, so a low clock can be harmless.
     let slowest = slowest_engine(evidence, evidence.replica().filter(|_| can_tell_whose));
     let slowness = slowest.map(|(_, times)| times);
     let least = if slowdown.is_some() { 1.0 + NOISE_FLOOR } else { PLAINLY_SLOW };
-    require(slowness.is_none_or(|times| times > least), || {
-        "the clock is low, but the steps are about as fast as usual".into()
-    })?;
+    let is_slow = slowness.is_none_or(|times| times > least);
+    require!(is_slow, "the clock is low, but the steps are about as fast as usual");
 
     let details = [
         power.map(|(drawn, cap)| format!("drawing {} of {} W", count(drawn.0), count(cap.0))),
@@ -93,10 +91,8 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 
 /// Of `replica`, or else of all, with how many times as long as usual its steps take.
 fn slowest_engine<'a>(evidence: &Evidence<'a>, replica: Option<&Replica>) -> Option<(&'a str, f64)> {
-    let is_its = |engine: &&ActivitySeries| {
-        replica.is_none_or(|one| one.engines.iter().any(|(name, _)| *name == engine.name))
-    };
-    let paces = (evidence.observation.engines.iter().filter(is_its))
-        .filter_map(|engine| Some((engine.name.as_str(), evidence.of(engine).slowness()?.of_typical)));
-    paces.max_by(|one, other| one.1.total_cmp(&other.1))
+    let is_its = |engine: &&ActivitySeries| replica.is_none_or(|one| one.has_engine(&engine.name));
+    let engines = (evidence.observation.engines.iter().filter(is_its))
+        .filter_map(|engine| Some((engine.name.as_str(), evidence.of(engine).slowness()?)));
+    engines.max_by(|one, other| one.1.total_cmp(&other.1))
 }

@@ -1,9 +1,8 @@
 mod front_end;
 
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use super::{Confidence, Evidence, Finding, NotFired, PERSISTENT, RECURRING, Rule, Scope, fires_at};
 use crate::calibrate::Load;
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
 use crate::observe::gaps::HOST_GAP;
 use crate::serving::{Change, Setup};
 use crate::stats::GPU_SHARE_ERROR;
@@ -37,11 +36,8 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     let host = observation.host.unwrap_or_default();
     let starved = host.throttled_periods.zip(host.quota_cores).filter(|(periods, _)| *periods >= PERSISTENT);
     let quota = starved.map(|(periods, cores)| {
-        format!(
-            "The CPU quota of {} runs out in {} of its periods.",
-            counted(cores, "core"),
-            percent(periods)
-        )
+        let (cores, periods) = (counted(cores, "core"), percent(periods));
+        format!("The CPU quota of {cores} runs out in {periods} of its periods.")
     });
     let quota_advice = starved.map(|(_, cores)| {
         format!("Raise the CPU limit, and set OMP_NUM_THREADS to it ({} today).", count(cores.ceil()))
@@ -50,10 +46,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
         let (periods, _) =
             starved.filter(|(periods, _)| *periods >= 0.5).ok_or("the GPU's busy share was not read")?;
         return Ok(Finding {
-            evidence: format!(
-                "{} Each time, the engine stands still until the next.",
-                quota.unwrap_or_default()
-            ),
+            evidence: quota.unwrap_or_default() + " Each time, the engine stands still until the next.",
             threshold: format!("{} of periods (fires at 50%)", percent(periods)),
             windows: evidence.windows_where(|_| true),
             confidence: Confidence::Medium,
@@ -66,13 +59,12 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
 
     let eager = !evidence.setup.has_cuda_graphs;
     let least = if eager || starved.is_some() { GAP_WITH_A_REASON } else { HOST_GAP };
-    require(gap >= least, || format!("the GPU is idle for {} of a step", percent(gap)))?;
-    let is_well_read = observation.gpu_usage().is_some_and(|usage| usage.readings >= super::RECURRING);
-    require(is_well_read || least < HOST_GAP, || "a reading or two of the GPU may be a passing dip".into())?;
+    require!(gap >= least, "the GPU is idle for {} of a step", percent(gap));
+    let is_well_read = observation.gpu_usage().is_some_and(|usage| usage.readings >= RECURRING);
+    require!(is_well_read || least < HOST_GAP, "a reading or two of the GPU may be a passing dip");
     // The floor rests on means, so it gets a margin. A reading far under it is stale, or another GPU's.
-    let is_possible =
-        evidence.slowness().is_none_or(|slowness| slowness.of_floor * (1.0 - gap) >= 1.0 - PERSISTENT);
-    require(is_possible, || "the GPU's busy share is too low for the work that it did".into())?;
+    let is_possible = evidence.times_the_floor().is_none_or(|times| times * (1.0 - gap) >= 1.0 - PERSISTENT);
+    require!(is_possible, "the GPU's busy share is too low for the work that it did");
 
     let step = evidence.total.step_time().map(|step| format!(" of {}", duration(step))).unwrap_or_default();
     let reasons = [
@@ -83,16 +75,12 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     let reasons: String = reasons.into_iter().flatten().map(|reason| format!(" {reason}")).collect();
 
     let windows = evidence.windows_where(|window| window.has_tokens());
-
+    let is_sure = is_well_read && least < HOST_GAP;
     Ok(Finding {
         evidence: format!("The GPU is idle for {} of each step{step}.{reasons}", percent(gap)),
-        threshold: format!("idle {} while requests run (fires at {})", percent(gap), percent(least)),
+        threshold: fires_at(format!("idle {} while requests run", percent(gap)), least),
         windows,
-        confidence: if is_well_read && least < HOST_GAP {
-            Confidence::of(windows)
-        } else {
-            Confidence::Medium
-        },
+        confidence: if is_sure { Confidence::of(windows) } else { Confidence::Medium },
         harm: gap,
         candidates: vec![Candidate::new(Change::CudaGraphs(true), Price::SlowerStart)],
         advice: quota_advice.unwrap_or_else(|| evidence.spell(advice(evidence.setup))),

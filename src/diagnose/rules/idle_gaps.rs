@@ -1,6 +1,4 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
-use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::Evidence;
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope, Windows, fires_at};
 use crate::observe::gaps::GapReason;
 use crate::units::Seconds;
 use crate::words::{counted, percent};
@@ -25,13 +23,13 @@ const TIMES_CHANCE: f64 = 2.0;
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (gaps, server) = (evidence.observation.gaps(), evidence.whole_server());
     let pauses = gaps.pauses();
-    require(!pauses.is_empty(), || "the server was never empty for seconds between requests".into())?;
+    require!(!pauses.is_empty(), "the server was never empty for seconds between requests");
     let total = server.total;
     let paused = pauses.iter().map(|gap| gap.idle).sum::<Seconds>() / total.duration;
-    require(paused >= WORTH_FILLING, || format!("gaps are only {} of the time", percent(paused)))?;
+    require!(paused >= WORTH_FILLING, "gaps are only {} of the time", percent(paused));
     let (empty, in_flight) = (gaps.idle_share(GapReason::NoRequest), total.in_flight.mean().unwrap_or(0.0));
     // The number of independent requests in flight is Poisson distributed.
-    require(empty >= TIMES_CHANCE * (-in_flight).exp(), || "the gaps are those of light traffic".into())?;
+    require!(empty >= TIMES_CHANCE * (-in_flight).exp(), "the gaps are those of light traffic");
 
     let length = gaps.mean_pause().map(|pause| format!(" of about {:.0} s", pause.0));
     let held = gaps.moments.iter().filter(|moment| moment.reason == Some(GapReason::NoRequest)).count();
@@ -42,7 +40,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             length.unwrap_or_default(),
             percent(empty),
         ),
-        threshold: format!("empty {} of the time (fires at {})", percent(empty), percent(WORTH_FILLING)),
+        threshold: fires_at(format!("empty {} of the time", percent(empty)), WORTH_FILLING),
         windows: Windows { held, of: server.windows.len() },
         confidence: if pauses.len() > 1 { Confidence::High } else { Confidence::Medium },
         harm: empty,

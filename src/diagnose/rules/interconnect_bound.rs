@@ -1,8 +1,7 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::ceiling::planned::MOST_GPUS;
 use crate::ceiling::time_shares::TimeUse;
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::Evidence;
 use crate::serving::Change;
 use crate::stats::NOISE_FLOOR;
 use crate::words::{counted, percent};
@@ -27,10 +26,10 @@ const LARGE_SHARE: f64 = 0.25;
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let setup = evidence.setup;
     let size = setup.tensor_parallel.ok_or("the number of GPUs is not known")?.value;
-    require(size > 1, || "each engine has one GPU".into())?;
+    require!(size > 1, "each engine has one GPU");
     let share =
         evidence.share_of_gpu_time(TimeUse::Interconnect).ok_or("the GPU or the model is not known")?;
-    require(share >= LARGE_SHARE, || format!("all-reduce is about {} of the GPUs' time", percent(share)))?;
+    require!(share >= LARGE_SHARE, "all-reduce is about {} of the GPUs' time", percent(share));
 
     let helpful: Vec<_> = (1..size.min(MOST_GPUS + 1))
         .filter(|smaller| size.is_multiple_of(*smaller))
@@ -40,8 +39,9 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let &(best, _) = (helpful.iter().max_by(|one, other| one.1.total_cmp(&other.1)))
         .ok_or("on fewer GPUs the model would not fit, or run no faster")?;
 
-    let has_experts = evidence.observation.deployment.model().is_some_and(|model| model.has_experts());
+    let has_experts = evidence.server.model.is_some_and(|model| model.has_experts());
     let windows = evidence.windows_where(|window| window.has_tokens());
+    let splits = helpful.iter().map(|(smaller, _)| split(evidence, size, *smaller));
     let gpus = counted(best.into(), "GPU");
     Ok(Finding {
         evidence: format!(
@@ -53,11 +53,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         // No reading tells a GPU that waits for its peers from one that works.
         confidence: Confidence::Medium,
         harm: share,
-        candidates: helpful
-            .iter()
-            .filter(|_| !has_experts)
-            .map(|(smaller, _)| split(evidence, size, *smaller))
-            .collect(),
+        candidates: if has_experts { Vec::new() } else { splits.collect() },
         advice: format!("Start {} separate servers on {gpus} each, behind a balancer.", size / best),
     })
 }

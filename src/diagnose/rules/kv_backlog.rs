@@ -1,5 +1,4 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope};
-use crate::diagnose::evidence::{Evidence, QueueReason};
+use super::{Evidence, Finding, NotFired, QueueReason, Rule, Scope};
 use crate::diagnose::proposals;
 use crate::words::{count, counted, percent};
 
@@ -21,19 +20,12 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let held = evidence.total.kv_capacity().map_or(1.0, f64::recip);
     let state = (evidence.state_share().filter(|state| *state > held / 2.0))
         .map(|_| " Each holds far more than its tokens need, as in a hybrid model.");
-    Ok(Finding {
-        evidence: format!(
-            "{} waiting: {} running fill {} of the KV cache, and the next prompt does not fit.{}",
-            counted(queue.waiting, "request"),
-            count(queue.running),
-            percent(queue.kv_usage.unwrap_or(1.0)),
-            state.unwrap_or_default(),
-        ),
-        threshold: queue.threshold(),
-        windows: queue.windows,
-        confidence: Confidence::of(queue.windows),
-        harm: queue.delay,
-        candidates: proposals::more_kv(evidence),
-        advice: proposals::NO_MORE_KV.into(),
-    })
+    let text = format!(
+        "{} waiting: {} running fill {} of the KV cache, and the next prompt does not fit.{}",
+        counted(queue.waiting, "request"),
+        count(queue.running),
+        percent(queue.kv_usage.unwrap_or(1.0)),
+        state.unwrap_or_default(),
+    );
+    Ok(queue.finding(text, proposals::more_kv(evidence), proposals::NO_MORE_KV))
 }

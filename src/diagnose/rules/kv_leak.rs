@@ -1,6 +1,4 @@
-use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
-use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::Evidence;
+use super::{Confidence, Evidence, Finding, NotFired, RECURRING, Rule, Scope, Windows, fires_at};
 use crate::observe::window::Activity;
 use crate::words::percent;
 
@@ -19,14 +17,14 @@ const LOST: f64 = 0.25;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let empty: Vec<_> = evidence.windows.iter().filter(|window| window.kv_unowned.count() > 0.0).collect();
-    require(empty.len() >= RECURRING, || "requests were in flight all the time".into())?;
-    let is_held = |window: &&Activity| window.kv_unowned.mean().is_some_and(|usage| usage >= LOST);
+    require!(empty.len() >= RECURRING, "requests were in flight all the time");
+    let is_held = |window: &&Activity| window.kv_unowned.mean() >= Some(LOST);
     let held: Vec<_> = empty.iter().rev().copied().take_while(is_held).collect();
-    require(held.len() >= RECURRING, || "the KV cache empties when the requests end".into())?;
+    require!(held.len() >= RECURRING, "the KV cache empties when the requests end");
     let lost = Activity::total(held.iter().copied()).kv_unowned.mean().unwrap_or(LOST);
     Ok(Finding {
         evidence: format!("{} of the KV cache stays in use while no request is in flight.", percent(lost)),
-        threshold: format!("{} held (fires at {})", percent(lost), percent(LOST)),
+        threshold: fires_at(format!("{} held", percent(lost)), LOST),
         windows: Windows { held: held.len(), of: empty.len() },
         confidence: Confidence::Medium,
         harm: lost,

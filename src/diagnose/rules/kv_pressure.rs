@@ -1,5 +1,6 @@
-use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, PERSISTENT, QueueReason};
+use super::{
+    Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, Rule, Scope, Windows, fires_at,
+};
 use crate::diagnose::proposals;
 use crate::serving::Counter;
 use crate::units::ratio;
@@ -22,15 +23,13 @@ const PER_REQUEST: f64 = 0.01;
 pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let total = evidence.total;
     let preemptions = total.counts[Counter::Preemptions].ok_or("the server does not report preemptions")?;
-    require(preemptions > 0.0, || "no request was preempted".into())?;
-    let windows =
-        evidence.windows_where(|window| window.counts[Counter::Preemptions].is_some_and(|count| count > 0.0));
-    require(windows.share() >= PERSISTENT && windows.held >= RECURRING, || {
-        format!("preemptions in only {} of {} windows", windows.held, windows.of)
-    })?;
+    require!(preemptions > 0.0, "no request was preempted");
+    let windows @ Windows { held, of } =
+        evidence.windows_where(|window| window.counts[Counter::Preemptions] > Some(0.0));
+    require!(windows.recur(), "preemptions in only {held} of {of} windows");
     let requests = total.counts[Counter::Finished].unwrap_or(0.0) + total.running.mean().unwrap_or(0.0);
     let per_request = ratio(preemptions, requests).unwrap_or(1.0);
-    require(per_request >= PER_REQUEST, || "fewer than 1 request in 100 was preempted".into())?;
+    require!(per_request >= PER_REQUEST, "fewer than 1 request in 100 was preempted");
 
     let full = total.kv_usage.mean().map(|usage| format!(" with the KV cache {} full", percent(usage)));
     let waiting = total.waiting.mean().filter(|waiting| *waiting >= 1.0);
@@ -42,11 +41,7 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             full.unwrap_or_default(),
             waiting.map(|waiting| format!("; {} more wait for room", count(waiting))).unwrap_or_default(),
         ),
-        threshold: format!(
-            "preemptions in {} of windows (fires at {})",
-            percent(windows.share()),
-            percent(PERSISTENT)
-        ),
+        threshold: fires_at(format!("preemptions in {} of windows", percent(windows.share())), PERSISTENT),
         windows,
         confidence: Confidence::of(windows),
         harm: evidence.queue(QueueReason::Kv).delay,

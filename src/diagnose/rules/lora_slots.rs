@@ -1,6 +1,5 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope};
+use super::{Evidence, Finding, NotFired, QueueReason, Rule, Scope};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::{Evidence, QueueReason};
 use crate::serving::Change;
 use crate::words::{count, counted};
 
@@ -24,18 +23,11 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 
     let candidate = Candidate::new(Change::LoraSlots(wanted), Price::KvCache)
         .unmodelled("vLLM does not say how the requests are spread over the adapters");
-    Ok(Finding {
-        evidence: format!(
-            "{} waiting with seats and KV cache free: up to {} adapters are asked for, and a batch holds {}.",
-            counted(queue.waiting, "request"),
-            count(wanted),
-            count(slots),
-        ),
-        threshold: queue.threshold(),
-        windows: queue.windows,
-        confidence: Confidence::of(queue.windows),
-        harm: queue.delay,
-        candidates: vec![candidate],
-        advice: "Route each adapter's requests to a replica of their own.".into(),
-    })
+    let text = format!(
+        "{} waiting with seats and KV cache free: up to {} adapters are asked for, and a batch holds {}.",
+        counted(queue.waiting, "request"),
+        count(wanted),
+        count(slots),
+    );
+    Ok(queue.finding(text, vec![candidate], "Route each adapter's requests to a replica of their own."))
 }

@@ -1,9 +1,8 @@
 mod eviction;
 
 use self::eviction::WORTH_CACHING;
-use super::{Confidence, Finding, NotFired, Rule, Scope, prefill_bound, require};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope, prefill_bound};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::Evidence;
 use crate::serving::Change;
 use crate::words::percent;
 
@@ -26,16 +25,13 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         return eviction::check(evidence);
     }
     let candidate = Candidate::new(Change::PrefixCaching(true), Price::Nothing);
-    require(candidate.starts(evidence.server), || "this version has no prefix cache for this model".into())?;
+    require!(candidate.starts(evidence.server), "this version has no prefix cache for this model");
     let prefill =
         prefill_bound::stalling(evidence, WORTH_CACHING).or_else(|_| prefill_bound::queueing(evidence));
     let prefill = prefill
         .map_err(|_| format!("prefill is under {} of the time between tokens", percent(WORTH_CACHING)))?;
     Ok(Finding {
-        evidence: format!(
-            "{} Prefix caching is off, so whatever they share is computed each time.",
-            prefill.evidence
-        ),
+        evidence: prefill.evidence + " Prefix caching is off, so whatever they share is computed each time.",
         confidence: Confidence::Medium,
         candidates: vec![candidate],
         advice: "The prompts share too little to cache. Shorten them, or add a replica.".into(),

@@ -1,6 +1,5 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::ceiling::Ceiling;
-use crate::diagnose::evidence::Evidence;
 use crate::diagnose::limit::Limit;
 use crate::observe::figure::Figure;
 use crate::serving::Latency;
@@ -20,7 +19,7 @@ pub const RULE: Rule = Rule {
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let is_missed = |target: &&Target| target.judge(evidence.observation).outcome == TargetOutcome::Missed;
     let missed: Vec<_> = evidence.expectations.targets.iter().filter(is_missed).collect();
-    require(!missed.is_empty(), || "no target is missed".into())?;
+    require!(!missed.is_empty(), "no target is missed");
     let names = missed.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
     Ok(Finding {
         evidence: format!("Under this load the server does not meet {names}, and no other cause is found."),

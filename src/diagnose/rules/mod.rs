@@ -1,5 +1,15 @@
 //! One file per cause: its condition, evidence, candidate fixes and explanation.
 
+/// Returns from a rule with the reason why it does not fire, unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $($reason:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($reason)+));
+        }
+    };
+}
+
 pub mod concurrency_limit;
 pub mod config_headroom;
 pub mod engine_stalled;
@@ -25,7 +35,7 @@ pub mod weights_overflow;
 
 use super::candidate::Candidate;
 use super::confidence::{Confidence, Windows};
-use super::evidence::{Evidence, PERSISTENT, Queue};
+use super::evidence::{Evidence, PERSISTENT, Queue, QueueReason};
 use crate::stats::NOTABLE_WAIT;
 use crate::words::percent;
 
@@ -73,31 +83,43 @@ pub struct Finding {
     pub advice: String,
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> NotFired) -> Result<(), NotFired> {
-    if holds { Ok(()) } else { Err(otherwise()) }
+/// A threshold's text: what was read, and the share from which the rule fires.
+fn fires_at(reading: String, least: f64) -> String {
+    format!("{reading} (fires at {})", percent(least))
+}
+
+impl Windows {
+    /// Whether the condition held in enough of them, and more often than chance has it.
+    fn recur(self) -> bool {
+        self.share() >= PERSISTENT && self.held >= RECURRING
+    }
 }
 
 impl Queue {
     /// Holds where the queue is frequent, long, and not one that chance explains.
     fn require_harm(&self, awaited: &str) -> Result<(), NotFired> {
-        let Windows { held, of } = self.windows;
-        require(held > 0, || format!("no request waited for {awaited}"))?;
-        require(self.windows.share() >= PERSISTENT, || {
-            format!("a wait for {awaited} in only {held} of {of} windows")
-        })?;
-        require(self.delay >= NOTABLE_WAIT, || {
-            format!("the wait for {awaited} is only {} of a request's life", percent(self.delay))
-        })?;
-        require(!self.may_be_chance, || {
-            format!("the wait for {awaited} may be a chance spell; a longer --duration would tell")
-        })
+        let (windows @ Windows { held, of }, delay) = (self.windows, percent(self.delay));
+        require!(held > 0, "no request waited for {awaited}");
+        require!(windows.share() >= PERSISTENT, "a wait for {awaited} in only {held} of {of} windows");
+        require!(self.delay >= NOTABLE_WAIT, "the wait for {awaited} is only {delay} of a request's life");
+        require!(
+            !self.may_be_chance,
+            "the wait for {awaited} may be a chance spell; a longer --duration would tell"
+        );
+        Ok(())
     }
 
-    fn threshold(&self) -> String {
-        format!(
-            "the wait is {} of a request's life (fires at {})",
-            percent(self.delay),
-            percent(NOTABLE_WAIT)
-        )
+    /// The finding of a rule that fires on this queue.
+    fn finding(&self, evidence: String, candidates: Vec<Candidate>, advice: impl Into<String>) -> Finding {
+        let wait = format!("the wait is {} of a request's life", percent(self.delay));
+        Finding {
+            evidence,
+            threshold: fires_at(wait, NOTABLE_WAIT),
+            windows: self.windows,
+            confidence: Confidence::of(self.windows),
+            harm: self.delay,
+            candidates,
+            advice: advice.into(),
+        }
     }
 }

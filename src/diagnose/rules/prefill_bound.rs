@@ -1,7 +1,10 @@
 mod long_prompt;
 
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, PERSISTENT, QueueReason};
+use super::{
+    Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, RECURRING, Rule, Scope, Windows,
+    fires_at,
+};
+use crate::ceiling::time_shares::TimeUse;
 use crate::diagnose::proposals;
 use crate::observe::window::Activity;
 use crate::serving::Counter;
@@ -39,49 +42,36 @@ pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, NotFired> {
     // While the budget keeps a queue, every step is full, so a mean step is about that share full.
     let budget = evidence.setup.token_budget.ok_or("the token budget is not known")?.value;
     let filled = tokens / budget >= MOST_OF_THE_TIME * queue.windows.share();
-    require(prefill_leads && filled, || "the steps are not filled with prompts".into())?;
+    require!(prefill_leads && filled, "the steps are not filled with prompts");
     let (carried, budget) = (count(rounded(tokens.0, 2).min(budget.0)), count(budget.0));
-    Ok(Finding {
-        evidence: format!(
-            "{} waiting with seats and KV cache free: a step carries about {carried} of its {budget} tokens, mostly prompts.",
-            counted(queue.waiting, "request"),
-        ),
-        threshold: queue.threshold(),
-        windows: queue.windows,
-        confidence: Confidence::of(queue.windows),
-        harm: queue.delay,
-        candidates: proposals::larger_steps(evidence)
-            .into_iter()
-            .chain(proposals::faster_arithmetic(evidence))
-            .collect(),
-        advice: ADVICE.into(),
-    })
+    let text = format!(
+        "{} waiting with seats and KV cache free: a step carries about {carried} of its {budget} tokens, mostly prompts.",
+        counted(queue.waiting, "request"),
+    );
+    let mut candidates = proposals::larger_steps(evidence);
+    candidates.extend(proposals::faster_arithmetic(evidence));
+    Ok(queue.finding(text, candidates, ADVICE))
 }
 
 /// Decoding requests lose at least `share` of their time to other requests' prompts.
 pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFired> {
     let stall = evidence.prefill_stall().ok_or("the time that prefill takes is not known")?;
-    require(stall >= share, || format!("prefill is about {} of the time between tokens", percent(stall)))?;
+    require!(stall >= share, "prefill is about {} of the time between tokens", percent(stall));
     // Clients in step all prefill before any decodes, and a window's edge can cut the decoding off.
     let occupied = evidence.load.map_or(1.0, |load| load.occupied);
-    require(stall * occupied >= share, || "prompts come in bursts, with the GPU idle in between".into())?;
+    require!(stall * occupied >= share, "prompts come in bursts, with the GPU idle in between");
     // The all-reduce and the host's gaps in a prompt's steps stall the streams too, and have their own causes.
-    let time = evidence.prefill_share().unwrap_or(stall * occupied);
-    require(time >= share, || format!("prefill itself is about {} of the time", percent(time)))?;
+    let time = evidence.time_shares().map_or(stall * occupied, |shares| shares.share(TimeUse::Prefill));
+    require!(time >= share, "prefill itself is about {} of the time", percent(time));
     let shares_steps = |window: &Activity| {
-        window.running.mean().is_some_and(|running| running > 1.0)
-            && window
-                .computed_prompt_tokens()
-                .zip(window.counts[Counter::OutputTokens])
-                .is_some_and(|(prompt, output)| prompt.0 > output)
+        let tokens = window.computed_prompt_tokens().zip(window.counts[Counter::OutputTokens]);
+        window.running.mean() > Some(1.0) && tokens.is_some_and(|(prompt, output)| prompt.0 > output)
     };
-    let windows = evidence.windows_where(shares_steps);
+    let windows @ Windows { held, of } = evidence.windows_where(shares_steps);
     // A prompt is counted when it ends, so one that outlasts a window shows in only one of its windows.
     let prompts = evidence.total.counts[Counter::FirstTokens].unwrap_or(0.0);
-    require(
-        windows.share() >= PERSISTENT || (windows.held >= 3 && windows.held as f64 >= prompts / 2.0),
-        || format!("prompts stall others in only {} of {} windows", windows.held, windows.of),
-    )?;
+    let is_common = windows.share() >= PERSISTENT || (held >= RECURRING && held as f64 >= prompts / 2.0);
+    require!(is_common, "prompts stall others in only {held} of {of} windows");
     let rate = evidence.total.computed_prompt_tokens().unwrap_or_default() / evidence.total.duration;
     Ok(Finding {
         evidence: format!(
@@ -89,7 +79,7 @@ pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFi
             count(rate.0),
             percent(time),
         ),
-        threshold: format!("prefill is about {} of the time (fires at {})", percent(time), percent(share)),
+        threshold: fires_at(format!("prefill is about {} of the time", percent(time)), share),
         windows,
         // Unread, a slow link or a slow GPU would look the same.
         confidence: Confidence::of(windows).min(evidence.trust_in_model().max(Confidence::Medium)),

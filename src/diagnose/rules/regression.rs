@@ -1,5 +1,4 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
-use crate::diagnose::evidence::Evidence;
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 
 pub const RULE: Rule = Rule {
     title: "Worse than before",
@@ -11,7 +10,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
-    require(evidence.expectations.has_regressed, || "it did not fall behind an earlier run".into())?;
+    require!(evidence.expectations.has_regressed, "it did not fall behind an earlier run");
     Ok(Finding {
         evidence: "The server fell behind the earlier run, and no other cause is found.".into(),
         threshold: "a loss beyond the noise of the two runs".into(),

@@ -1,5 +1,4 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
+use super::{Confidence, Evidence, Finding, NotFired, PERSISTENT, Rule, Scope, fires_at};
 use crate::observe::window::Activity;
 use crate::stats::{BEYOND_CHANCE, NOTABLE_WAIT};
 use crate::words::{count, counted, percent};
@@ -17,13 +16,10 @@ pub const RULE: Rule = Rule {
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (engines, total) = (&evidence.observation.engines, evidence.total);
-    require(engines.len() > 1, || "there is one engine".into())?;
-    let windows =
-        evidence.windows_where(|window| window.waiting.mean().is_some_and(|waiting| waiting >= 1.0));
+    require!(engines.len() > 1, "there is one engine");
+    let windows = evidence.windows_where(|window| window.waiting.mean() >= Some(1.0));
     let delay = evidence.queue_delay();
-    require(windows.share() >= PERSISTENT && delay >= NOTABLE_WAIT, || {
-        "no engine has a lasting queue".into()
-    })?;
+    require!(windows.share() >= PERSISTENT && delay >= NOTABLE_WAIT, "no engine has a lasting queue");
 
     let roomy: Vec<_> =
         engines.iter().filter_map(|other| Some((other, room(&other.total, total)?))).collect();
@@ -34,6 +30,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (emptiest, _) = (roomy.iter().max_by(|one, other| one.1.total_cmp(&other.1)))
         .filter(|_| room >= all_waiting / 2.0)
         .ok_or("the other engines have no room for its queue")?;
+    let wait = format!("the wait is {} of a request's life there", percent(delay));
     Ok(Finding {
         evidence: format!(
             "{} waiting behind {} running, while {} runs {}.",
@@ -42,11 +39,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             emptiest.name,
             count(emptiest.total.running.mean().unwrap_or(0.0)),
         ),
-        threshold: format!(
-            "the wait is {} of a request's life there (fires at {})",
-            percent(delay),
-            percent(NOTABLE_WAIT)
-        ),
+        threshold: fires_at(wait, NOTABLE_WAIT),
         windows,
         confidence: Confidence::of(windows),
         harm: delay,

@@ -1,6 +1,5 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::Evidence;
 use crate::serving::{Change, SlowKernel};
 
 pub const RULE: Rule = Rule {
@@ -21,9 +20,9 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let SlowKernel { method, is_ruled_out, is_logged: logged } = evidence.setup.slow_kernel.clone();
     // Marlin needs Ampere or later.
     let suspect = is_ruled_out && evidence.server.gpu.and_then(|gpu| gpu.compute_capability) >= Some(8.0);
-    require(logged || suspect, || "no flag chooses the kernel".into())?;
-    let slowness = evidence.slowness().map(|slowness| slowness.of_typical);
-    require(slowness.map_or(logged, |times| times >= SLOW), || "the steps are not known to be slow".into())?;
+    require!(logged || suspect, "no flag chooses the kernel");
+    let slowness = evidence.slowness();
+    require!(slowness.map_or(logged, |times| times >= SLOW), "the steps are not known to be slow");
 
     let method = method.map(|method| format!(" {method}")).unwrap_or_default();
     let (source, rules) = if logged { ("The log says that ", "rules") } else { ("", "can rule") };

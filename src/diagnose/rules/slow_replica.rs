@@ -1,6 +1,4 @@
-use super::{Confidence, Finding, NotFired, RECURRING, Rule, Scope, require};
-use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope, Windows};
 use crate::observe::ActivitySeries;
 use crate::observe::series::{LASTING, stretches};
 use crate::observe::window::Activity;
@@ -33,12 +31,9 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         let lasting = slow.iter().find(|stretch| stretch.total.duration >= LASTING).ok_or(reason)?;
         let stretch = ActivitySeries::new(evidence.name.to_owned(), lasting.windows.iter().copied());
         let finding = compare(&evidence.of(&stretch), twin, usual)?;
+        let length = round_duration(stretch.total.duration);
         Ok(Finding {
-            evidence: format!(
-                "{} That was so for {}.",
-                finding.evidence,
-                round_duration(stretch.total.duration)
-            ),
+            evidence: format!("{} That was so for {length}.", finding.evidence),
             windows: Windows { of: evidence.windows.len(), ..finding.windows },
             ..finding
         })
@@ -62,24 +57,24 @@ fn compare<'a>(
     usual: Seconds,
 ) -> Result<Finding, NotFired> {
     let own = evidence.total.step_time().ok_or("its steps were not timed")?;
-    require(own >= usual * FAR_SLOWER, || "no engine's steps are far slower than the others'".into())?;
+    require!(own >= usual * FAR_SLOWER, "no engine's steps are far slower than the others'");
     let twin = evidence.of(twin);
     let times =
         own / usual / relative_work(evidence, &twin).ok_or("the engines' loads are not known")?.max(1.0);
     let least =
         if evidence.trust_in_model() == Confidence::High { FAR_SLOWER } else { FAR_SLOWER_BY_STAND_IN };
-    require(times >= least, || "the slowest engine's load explains its pace".into())?;
-    let windows = evidence.windows_where(|window| window.step_time() >= Some(usual * FAR_SLOWER));
-    require(windows.share() >= PERSISTENT && windows.held >= RECURRING, || {
-        format!("an engine is slow in only {} of {} windows", windows.held, windows.of)
-    })?;
+    require!(times >= least, "the slowest engine's load explains its pace");
+    let windows @ Windows { held, of } =
+        evidence.windows_where(|window| window.step_time() >= Some(usual * FAR_SLOWER));
+    require!(windows.recur(), "an engine is slow in only {held} of {of} windows");
 
-    let pace = |engine: &Evidence, step: Seconds| {
+    let token_time = |engine: &Evidence, step: Seconds| {
         let running = count(engine.total.running.mean().unwrap_or(0.0));
         format!("{} with {running} running", duration(step / engine.total.tokens_per_gap()))
     };
+    let (own, usual) = (token_time(evidence, own), token_time(&twin, usual));
     Ok(Finding {
-        evidence: format!("A token takes {}. At {} it takes {}.", pace(evidence, own), twin.name, pace(&twin, usual)),
+        evidence: format!("A token takes {own}. At {} it takes {usual}.", twin.name),
         threshold: format!("{times:.1} times that replica's step at a like load (fires at {least})"),
         windows,
         confidence: Confidence::of(windows),

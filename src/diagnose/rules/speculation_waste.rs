@@ -1,6 +1,5 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::Evidence;
 use crate::model::efficiency::Factors;
 use crate::model::{Calibration, predict};
 use crate::serving::{Change, Counter, Requests};
@@ -31,8 +30,8 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         speed(load.requests.without_speculation()) / speed(load.requests)
     };
     let (likely, (fall, _)) = (slowdown(&model.factors.mean), model.factors.spread_of(slowdown, 1.0));
-    require(likely >= 1.0, || format!("drafts save about {} of a token's time", percent(1.0 - likely)))?;
-    require(likely > 1.0 + NOISE_FLOOR && likely - fall > 1.0, || "drafts cost about what they save".into())?;
+    require!(likely >= 1.0, "drafts save about {} of a token's time", percent(1.0 - likely));
+    require!(likely > 1.0 + NOISE_FLOOR && likely - fall > 1.0, "drafts cost about what they save");
 
     // A model that is slow for another reason looks the same as a slow drafter.
     let blames_drafter = slowdown(&Factors::default()) <= 1.0;
@@ -40,8 +39,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         true => (" That holds if the steps' unexplained time is the drafter's.", Confidence::Low),
         false => ("", evidence.trust_in_model()),
     };
-    let windows =
-        evidence.windows_where(|window| window.counts[Counter::DraftTokens].is_some_and(|count| count > 0.0));
+    let windows = evidence.windows_where(|window| window.counts[Counter::DraftTokens] > Some(0.0));
     Ok(Finding {
         evidence: format!(
             "{} of drafts are accepted. With {} requests in a step, a token takes about {} longer than without them.{caveat}",

@@ -1,5 +1,4 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, require};
-use crate::diagnose::evidence::Evidence;
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::stats::NOTABLE_WAIT;
 use crate::words::{count, counted, rounded};
 
@@ -24,14 +23,14 @@ const RECONNECTING: f64 = 5.0;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let delay = evidence.queue_delay().max(evidence.whole_server().queue_delay());
-    require(delay < NOTABLE_WAIT, || "requests wait".into())?;
+    require!(delay < NOTABLE_WAIT, "requests wait");
     let (load, room) = evidence.load.zip(evidence.kv_room()).ok_or("the use of the KV cache is not known")?;
     let gain = evidence.gain_from_batch(room).ok_or("the step model does not cover this server")?;
     let at_pool_limit = evidence.observation.traffic.is_some_and(|traffic| {
         traffic.peak == DEFAULT_CONNECTION_POOL && traffic.in_flight >= DEFAULT_CONNECTION_POOL - RECONNECTING
     });
     let least = if at_pool_limit { WORTH_A_SETTING } else { WORTH_SAYING };
-    require(gain >= least, || format!("the largest batch would give only {gain:.1} times as much"))?;
+    require!(gain >= least, "the largest batch would give only {gain:.1} times as much");
     let windows = evidence.windows_where(|window| window.queue.waiting.mean().is_none());
     Ok(Finding {
         evidence: format!(

@@ -1,7 +1,6 @@
-use super::{Confidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure, require};
+use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::Evidence;
-use crate::diagnose::proposals;
+use crate::diagnose::proposals::{fp8_cache, fp8_weights, more_memory};
 use crate::model::memory::weights_on_each;
 use crate::serving::Change;
 use crate::units::Bytes;
@@ -32,8 +31,9 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (weights, memory) = (weights_per_gpu(evidence).zip(evidence.server.gpu_memory))
         .ok_or("the size of the weights or of the GPU is not known")?;
     let share = weights / memory;
-    require(share > CROWDED, || format!("the weights take {} of GPU memory", percent(share)))?;
-    require(share < 1.0, || "the weights cannot be as large as they seem".into())?;
+    require!(share > CROWDED, "the weights take {} of GPU memory", percent(share));
+    require!(share < 1.0, "the weights cannot be as large as they seem");
+    let candidates = [more_memory(evidence), fp8_weights(evidence), fp8_cache(evidence)];
     Ok(Finding {
         evidence: format!(
             "The weights take {} of {} (est), so the KV cache holds only {}. {}",
@@ -43,14 +43,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             symptom.evidence,
         ),
         threshold: format!("weights are {} of GPU memory (fires over {})", percent(share), percent(CROWDED)),
-        candidates: [
-            proposals::more_memory(evidence),
-            proposals::fp8_weights(evidence),
-            proposals::fp8_cache(evidence),
-        ]
-        .into_iter()
-        .flatten()
-        .collect(),
+        candidates: candidates.into_iter().flatten().collect(),
         advice: ADVICE.into(),
         ..symptom
     })
@@ -64,21 +57,16 @@ fn weights_per_gpu(evidence: &Evidence) -> Option<Bytes> {
 
 fn offloading(evidence: &Evidence, offloaded: Bytes) -> Finding {
     let windows = evidence.windows_where(|_| true);
-    let quantized = proposals::fp8_weights(evidence).map(|candidate| candidate.and(Change::NoWeightOffload));
+    let quantized = fp8_weights(evidence).map(|candidate| candidate.and(Change::NoWeightOffload));
     let mut ways = [Candidate::new(Change::NoWeightOffload, Price::GpuMemory)].into_iter().chain(quantized);
+    let (size, flag) = (gib(offloaded), evidence.setup.launch.spelling().weight_offload);
     Finding {
-        evidence: format!(
-            "Up to {} of weights sit in host memory and cross the bus at every step.",
-            gib(offloaded)
-        ),
+        evidence: format!("Up to {size} of weights sit in host memory and cross the bus at every step."),
         threshold: "any offloading: the bus is over ten times slower than GPU memory".into(),
         windows,
         confidence: Confidence::of(windows),
         harm: 1.0,
         candidates: ways.find(|candidate| candidate.starts(evidence.server)).into_iter().collect(),
-        advice: format!(
-            "Remove {} if the weights fit without it. {ADVICE}",
-            evidence.setup.launch.spelling().weight_offload
-        ),
+        advice: format!("Remove {flag} if the weights fit without it. {ADVICE}"),
     }
 }

@@ -1,8 +1,7 @@
 //! Time that requests spend in the API server, which no gauge shows.
 
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::evidence::{Evidence, PERSISTENT};
-use crate::diagnose::rules::{Confidence, Finding, NotFired, RECURRING, require};
+use crate::diagnose::rules::{Confidence, Evidence, Finding, NotFired, PERSISTENT, RECURRING, fires_at};
 use crate::observe::window::Activity;
 use crate::serving::{Change, Counter};
 use crate::units::Seconds;
@@ -17,15 +16,12 @@ const STEPS_UNDER_WAY: f64 = 2.0;
 
 pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (server, host) = (evidence.whole_server(), evidence.observation.host);
-    require(server.total.counts[Counter::Completions] >= Some(RECURRING as f64), NotFired::new)?;
-    let (wait, share) = outside_scheduler(server.total).ok_or("")?;
-    require(share >= PERSISTENT && wait >= NOTICEABLE, NotFired::new)?;
+    require!(server.total.counts[Counter::Completions] >= Some(RECURRING as f64), "few requests ended");
+    let (wait, share) = outside_scheduler(server.total).ok_or("the requests were not timed")?;
+    require!(share >= PERSISTENT && wait >= NOTICEABLE, "the API server takes little time");
 
-    let by_metrics = evidence
-        .observation
-        .engines
-        .iter()
-        .filter_map(|engine| engine.total.per_second(Counter::ApiServerCpuSeconds));
+    let engines = evidence.observation.engines.iter();
+    let by_metrics = engines.filter_map(|engine| engine.total.per_second(Counter::ApiServerCpuSeconds));
     let cores = host.and_then(|host| host.api_server_cores).or(by_metrics.reduce(f64::max));
     let has_spare_time = cores.is_some_and(|cores| cores < FULL_CORE);
     let is_starved = host.is_some_and(|host| host.throttled_periods >= Some(PERSISTENT));
@@ -40,7 +36,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             duration(wait),
             cpu.unwrap_or_default()
         ),
-        threshold: format!("{} of a request's life (fires at {})", percent(share), percent(PERSISTENT)),
+        threshold: fires_at(format!("{} of a request's life", percent(share)), PERSISTENT),
         windows,
         confidence: Confidence::of(windows),
         harm: share,

@@ -1,8 +1,7 @@
 //! Caching is on, and blocks that were being reused are gone before their next turn.
 
-use crate::diagnose::evidence::Evidence;
 use crate::diagnose::proposals;
-use crate::diagnose::rules::{Confidence, Finding, NotFired, RECURRING, require};
+use crate::diagnose::rules::{Confidence, Evidence, Finding, NotFired, RECURRING, fires_at};
 use crate::serving::Counter;
 use crate::units::Seconds;
 use crate::words::{duration, percent};
@@ -23,27 +22,20 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         .or_else(|| hits_fell(evidence).map(|sign| (sign, Confidence::Low)))
         .ok_or("prefix caching is on, with no sign of eviction before reuse")?;
     let share = share.max(evidence.prefill_stall().unwrap_or(0.0));
-    require(share >= WORTH_CACHING, || format!("prefill is only {} of a request's life", percent(share)))?;
+    require!(share >= WORTH_CACHING, "prefill is only {} of a request's life", percent(share));
 
     // A larger pool does not keep a sliding window's blocks, which go first whatever its size.
-    let keeps_all = evidence.observation.deployment.model().is_none_or(|model| model.keeps_whole_context());
+    let keeps_all = evidence.server.model.is_none_or(|model| model.keeps_whole_context());
     let larger = [proposals::more_memory(evidence), proposals::fp8_cache(evidence)].into_iter().flatten();
+    let larger =
+        larger.map(|pool| pool.unmodelled("vLLM does not count the hits that a larger cache would have"));
     Ok(Finding {
         evidence: format!("{sign} Prefill takes about {} of a request's life.", percent(share)),
-        threshold: format!(
-            "prefill is {} of a request's life (fires at {})",
-            percent(share),
-            percent(WORTH_CACHING)
-        ),
+        threshold: fires_at(format!("prefill is {} of a request's life", percent(share)), WORTH_CACHING),
         windows: evidence.windows_where(|_| true),
         confidence,
         harm: share,
-        candidates: larger
-            .filter(|_| keeps_all)
-            .map(|candidate| {
-                candidate.unmodelled("vLLM does not count the hits that a larger cache would have")
-            })
-            .collect(),
+        candidates: if keeps_all { larger.collect() } else { Vec::new() },
         advice: evidence.spell(if keeps_all {
             "Add a tier in host memory with {kv_offload}, or spread the conversations over more replicas."
         } else {
@@ -77,14 +69,12 @@ fn hits_fell(evidence: &Evidence) -> Option<String> {
     let free = evidence.setup.kv_pool?.value * (1.0 - total.kv_usage.mean()?);
     let turnover = total.duration * (free / total.computed_prompt_tokens()?);
     let has_fallen = before >= WAS_REUSED && now < before / 2.0;
-    (has_fallen && turnover < NEXT_TURN && total.counts[Counter::FirstTokens]? >= RECURRING as f64).then(
-        || {
-            format!(
-                "Prefix hits are {}, against {} since the start, and the cache turns over every {} (est).",
-                percent(now),
-                percent(before),
-                duration(turnover),
-            )
-        },
-    )
+    let has_prompts = total.counts[Counter::FirstTokens]? >= RECURRING as f64;
+    (has_fallen && turnover < NEXT_TURN && has_prompts).then(|| {
+        let (now, before, turnover) = (percent(now), percent(before), duration(turnover));
+        format!(
+            "Prefix hits are {now}, against {before} since the start, \
+             and the cache turns over every {turnover} (est)."
+        )
+    })
 }

@@ -1,9 +1,9 @@
 //! A prompt is counted only when it ends, so a very long one shows as a KV cache that grows by itself.
 
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::confidence::Windows;
-use crate::diagnose::evidence::{Evidence, PERSISTENT, QueueReason};
-use crate::diagnose::rules::{Confidence, Finding, NotFired, RECURRING, require};
+use crate::diagnose::rules::{
+    Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, RECURRING, Windows, fires_at,
+};
 use crate::observe::window::Activity;
 use crate::serving::{Change, Counter};
 use crate::units::{Seconds, Tokens};
@@ -17,7 +17,7 @@ const STALLED: Seconds = Seconds(0.1);
 const PIECE: Tokens = Tokens(1024.0);
 
 /// A stretch in which no prompt ended, and the tokens that prompts added to the cache in it.
-struct Spell<'a> {
+struct LongPrefill<'a> {
     windows: &'a [Activity],
     computed: Tokens,
 }
@@ -26,39 +26,34 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let pool = evidence.setup.kv_pool.ok_or("the size of the KV cache is not known")?.value;
     let budget = evidence.setup.token_budget_or_smallest();
     let no_prompt_ends = |window: &Activity| window.counts[Counter::PromptTokens] == Some(0.0);
-    let spells: Vec<_> = (evidence.windows.chunk_by(|one, next| no_prompt_ends(one) && no_prompt_ends(next)))
-        .filter_map(|windows| Spell::of(windows, pool))
-        .filter(|spell| spell.computed > budget * 2.0 && holds_others_up(evidence, spell.windows))
-        .collect();
-    let during = Activity::total(spells.iter().flat_map(|spell| spell.windows));
+    let prefills: Vec<_> =
+        (evidence.windows.chunk_by(|one, next| no_prompt_ends(one) && no_prompt_ends(next)))
+            .filter_map(|windows| LongPrefill::of(windows, pool))
+            .filter(|prefill| prefill.computed > budget * 2.0 && holds_others_up(evidence, prefill.windows))
+            .collect();
+    let during = Activity::total(prefills.iter().flat_map(|prefill| prefill.windows));
     let share = during.duration / evidence.total.duration;
-    require(share >= PERSISTENT, NotFired::new)?;
-    let computed: Tokens = spells.iter().map(|spell| spell.computed).sum();
+    require!(share >= PERSISTENT, "long prompts seldom hold others up");
+    let computed: Tokens = prefills.iter().map(|prefill| prefill.computed).sum();
     // Where all prompts are that long, each would only wait for the others' pieces.
-    let usual = evidence
-        .total
-        .prompt_length()
-        .filter(|_| evidence.total.counts[Counter::FirstTokens] >= Some(RECURRING as f64));
-    require(usual.is_none_or(|usual| usual < computed / spells.len() as f64 / 2.0), NotFired::new)?;
+    let has_prompts = evidence.total.counts[Counter::FirstTokens] >= Some(RECURRING as f64);
+    let usual = evidence.total.prompt_length().filter(|_| has_prompts);
+    require!(usual.is_none_or(|usual| usual < computed / prefills.len() as f64 / 2.0), "all are long");
 
     let harm = match during.step_time().filter(|step| *step >= STALLED) {
         Some(step) => format!("the streams beside it get a token every {}", duration(step)),
         None => format!("{} waiting behind it", counted(during.waiting.mean().unwrap_or(0.0), "request")),
     };
-    let windows =
-        Windows { held: spells.iter().map(|spell| spell.windows.len()).sum(), of: evidence.windows.len() };
+    let held = prefills.iter().map(|prefill| prefill.windows.len()).sum();
+    let reading = format!("long prompts hold others up {} of the time", percent(share));
     Ok(Finding {
         evidence: format!(
             "A long prompt fills the steps for {}, at about {} tok/s: {harm}.",
             round_duration(during.duration),
             count(rounded((computed / during.duration).0, 2)),
         ),
-        threshold: format!(
-            "long prompts hold others up {} of the time (fires at {})",
-            percent(share),
-            percent(PERSISTENT)
-        ),
-        windows,
+        threshold: fires_at(reading, PERSISTENT),
+        windows: Windows { held, of: evidence.windows.len() },
         confidence: Confidence::Medium,
         harm: share,
         candidates: smaller_pieces(evidence, budget).into_iter().collect(),
@@ -66,7 +61,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-impl<'a> Spell<'a> {
+impl<'a> LongPrefill<'a> {
     fn of(windows: &'a [Activity], pool: Tokens) -> Option<Self> {
         let total = Activity::total(windows);
         let growth = pool * (windows.last()?.kv_usage.mean()? - windows.first()?.kv_usage.mean()?);
