@@ -150,14 +150,35 @@ pub type Matrix = (&'static str, f64);
 impl LayerBlock {
     /// The matrices that quantization can apply to.
     pub fn matrices(&self, sizes: SharedSizes) -> Vec<Matrix> {
-        let hidden = sizes.hidden;
+        let SharedSizes { hidden, heads } = sizes;
         match self {
             Self::Attention(attention) => attention.matrices(sizes),
             Self::LatentAttention(attention) => attention.matrices(sizes),
-            Self::CompressedAttention(attention) => attention.matrices(sizes),
-            Self::Indexer(indexer) => indexer.matrices(hidden),
-            Self::DeltaNet(net) => net.matrices(hidden),
-            Self::Mamba(mamba) => mamba.matrices(hidden),
+            Self::CompressedAttention(attention) => vec![
+                ("wq_a", hidden * f64::from(attention.query_rank)),
+                ("wq_b", heads * product(attention.query_rank, attention.head_dim)),
+                ("wkv", hidden * f64::from(attention.head_dim)),
+                ("wo_a", heads * product(attention.head_dim, attention.output_rank)),
+                ("wo_b", hidden * product(attention.output_groups, attention.output_rank)),
+            ],
+            Self::Indexer(indexer) => {
+                let query =
+                    ("wq_b", f64::from(indexer.query_rank) * product(indexer.heads, indexer.head_dim));
+                let key = ("wk", hidden * f64::from(indexer.head_dim));
+                if indexer.ratio.is_some() { vec![query] } else { vec![query, key] }
+            }
+            Self::DeltaNet(net) => vec![
+                ("in_proj_qkv", hidden * net.conv_channels()),
+                ("in_proj_z", hidden * product(net.value_heads, net.value_dim)),
+                ("in_proj_a", hidden * f64::from(net.value_heads)),
+                ("in_proj_b", hidden * f64::from(net.value_heads)),
+                ("out_proj", hidden * product(net.value_heads, net.value_dim)),
+            ],
+            Self::Mamba(mamba) => {
+                let inner = product(mamba.heads, mamba.head_dim);
+                let inputs = inner + mamba.conv_channels() + f64::from(mamba.heads);
+                vec![("in_proj", hidden * inputs), ("out_proj", inner * hidden)]
+            }
             Self::Mlp(mlp) => feed_forward(hidden * f64::from(mlp.width), mlp.ungated),
             Self::Experts(experts) => {
                 feed_forward(hidden * product(experts.total, experts.width), experts.ungated)
@@ -248,57 +269,15 @@ impl LatentAttention {
     }
 }
 
-impl CompressedAttention {
-    fn matrices(&self, SharedSizes { hidden, heads }: SharedSizes) -> Vec<Matrix> {
-        vec![
-            ("wq_a", hidden * f64::from(self.query_rank)),
-            ("wq_b", heads * product(self.query_rank, self.head_dim)),
-            ("wkv", hidden * f64::from(self.head_dim)),
-            ("wo_a", heads * product(self.head_dim, self.output_rank)),
-            ("wo_b", hidden * product(self.output_groups, self.output_rank)),
-        ]
-    }
-}
-
-impl Indexer {
-    fn matrices(&self, hidden: f64) -> Vec<Matrix> {
-        let query = ("wq_b", f64::from(self.query_rank) * product(self.heads, self.head_dim));
-        match self.ratio {
-            Some(_) => vec![query],
-            None => vec![query, ("wk", hidden * f64::from(self.head_dim))],
-        }
-    }
-}
-
 impl DeltaNet {
     pub fn conv_channels(&self) -> f64 {
         2.0 * product(self.key_heads, self.key_dim) + product(self.value_heads, self.value_dim)
-    }
-
-    fn matrices(&self, hidden: f64) -> Vec<Matrix> {
-        let values = hidden * product(self.value_heads, self.value_dim);
-        let per_head = hidden * f64::from(self.value_heads);
-        vec![
-            ("in_proj_qkv", hidden * self.conv_channels()),
-            ("in_proj_z", values),
-            ("in_proj_a", per_head),
-            ("in_proj_b", per_head),
-            ("out_proj", values),
-        ]
     }
 }
 
 impl Mamba {
     pub fn conv_channels(&self) -> f64 {
         product(self.heads, self.head_dim) + 2.0 * product(self.groups, self.state)
-    }
-
-    fn matrices(&self, hidden: f64) -> Vec<Matrix> {
-        let inner = product(self.heads, self.head_dim);
-        vec![
-            ("in_proj", hidden * (inner + self.conv_channels() + f64::from(self.heads))),
-            ("out_proj", inner * hidden),
-        ]
     }
 }
 

@@ -93,11 +93,8 @@ impl WeightFormat {
             Self::Fp8 | Self::Mxfp8 => Precision::Fp8,
             Self::Int8 => Precision::Int8,
             Self::Nvfp4 | Self::Mxfp4 => Precision::Fp4,
-            Self::Bits16
-            | Self::Fp8WeightOnly
-            | Self::Nvfp4WeightOnly
-            | Self::Mxfp4WeightOnly
-            | Self::IntWeightOnly { .. } => Precision::Bits16,
+            Self::Bits16 | Self::IntWeightOnly { .. } => Precision::Bits16,
+            Self::Fp8WeightOnly | Self::Nvfp4WeightOnly | Self::Mxfp4WeightOnly => Precision::Bits16,
         }
     }
 }

@@ -3,7 +3,6 @@
 //! The figures live in `catalog/gpus.toml` and `catalog/models.toml`, which are built into the
 //! binary. A model outside the catalog is read from its `config.json`. Nothing here does I/O.
 
-mod attention;
 mod block;
 mod cache;
 mod config;
@@ -13,8 +12,6 @@ mod gpu_lookup;
 mod model;
 mod model_lookup;
 mod names;
-#[cfg(test)]
-mod reference_tests;
 
 pub use format::{Precision, WeightFormat, is_float32};
 pub use gpu::{Gpu, LinkKind, gpus};

@@ -2,14 +2,18 @@
 //!
 //! Vision towers and multi-token prediction layers are left out: a plain decode step reads neither.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::block::{LayerBlock, SharedSizes, product};
+use super::block::{Attention, LayerBlock, SharedSizes, product};
 use super::cache::CacheStorage;
 use super::format::{Precision, WeightFormat, is_float32};
+use crate::stats::totals_by_key;
 use crate::units::{Bytes, Flops, Tokens};
+
+/// Attention kernels take blocks in multiples of this many tokens.
+const KERNEL_BLOCK: f64 = 16.0;
 
 /// The shape and weight formats of one checkpoint.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -87,17 +91,16 @@ impl WeightReads {
 impl Model {
     /// The architecture in a few words, for listings.
     pub fn kind(&self) -> String {
-        let has = |test: fn(&LayerBlock) -> bool| self.has(test);
         let traits = [
             (!self.has_experts(), "dense"),
             (self.has_experts(), "mixture of experts"),
-            (has(|block| matches!(block, LayerBlock::Attention(a) if a.window.is_some())), "sliding window"),
+            (self.has_sliding_window(), "sliding window"),
             (self.attention_sinks, "attention sinks"),
-            (has(|block| matches!(block, LayerBlock::LatentAttention(_))), "latent attention"),
-            (has(|block| matches!(block, LayerBlock::CompressedAttention(_))), "compressed attention"),
-            (has(|block| matches!(block, LayerBlock::Indexer(_))), "sparse attention"),
-            (has(|block| matches!(block, LayerBlock::DeltaNet(_))), "linear attention"),
-            (has(|block| matches!(block, LayerBlock::Mamba(_))), "Mamba"),
+            (self.has(|block| matches!(block, LayerBlock::LatentAttention(_))), "latent attention"),
+            (self.has(|block| matches!(block, LayerBlock::CompressedAttention(_))), "compressed attention"),
+            (self.has(|block| matches!(block, LayerBlock::Indexer(_))), "sparse attention"),
+            (self.has(|block| matches!(block, LayerBlock::DeltaNet(_))), "linear attention"),
+            (self.has(|block| matches!(block, LayerBlock::Mamba(_))), "Mamba"),
         ];
         let words: Vec<&str> = traits.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
         words.join(", ")
@@ -111,13 +114,39 @@ impl Model {
         self.has(|block| matches!(block, LayerBlock::DeltaNet(_) | LayerBlock::Mamba(_)))
     }
 
+    pub fn has_latent_attention(&self) -> bool {
+        self.has(|block| matches!(block, LayerBlock::LatentAttention(_) | LayerBlock::CompressedAttention(_)))
+    }
+
+    /// Of each kind of layer that has them.
+    pub fn kv_heads(&self) -> impl Iterator<Item = u32> {
+        self.attention().map(|attention| attention.kv_heads)
+    }
+
+    /// Each size once.
+    pub fn head_dims(&self) -> Vec<u32> {
+        self.attention().map(|attention| attention.head_dim).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The tokens whose keys and values, in one layer, take as many bytes as one recurrent layer's state.
+    pub fn block_for_state(&self, bytes_per_element: f64, tensor_parallel: u32) -> Option<Tokens> {
+        let storage = CacheStorage { bytes_per_element, tensor_parallel };
+        let largest = |bytes: &dyn Fn(&LayerBlock) -> f64| {
+            self.blocks.iter().map(|group| bytes(&group.block)).filter(|bytes| *bytes > 0.0).reduce(f64::max)
+        };
+        let state = largest(&|block| block.cache_held(0.0, storage).0)?;
+        let token = largest(&|block| block.kv_growth(storage).0)?;
+        Some(Tokens((state / token / KERNEL_BLOCK).ceil() * KERNEL_BLOCK))
+    }
+
     /// Every layer caches every token, so blocks x block size is the cache's capacity in tokens.
     pub fn keeps_whole_context(&self) -> bool {
-        !self.has_recurrent_state()
-            && !self.has(|block| match block {
-                LayerBlock::Attention(attention) => attention.window.is_some(),
-                other => matches!(other, LayerBlock::CompressedAttention(_)),
-            })
+        let is_compressed = self.has(|block| matches!(block, LayerBlock::CompressedAttention(_)));
+        !self.has_recurrent_state() && !self.has_sliding_window() && !is_compressed
+    }
+
+    fn has_sliding_window(&self) -> bool {
+        self.attention().any(|attention| attention.window.is_some())
     }
 
     /// Whether the checkpoint makes `--kv-cache-dtype auto` mean fp8.
@@ -136,16 +165,10 @@ impl Model {
 
     /// For listings: the quantized formats in use, most parameters first, or "16-bit" or "32-bit".
     pub fn weight_formats(&self) -> String {
-        let mut parameters = BTreeMap::<String, f64>::new();
-        for weights in self.weights().filter(|weights| weights.format != WeightFormat::Bits16) {
-            *parameters.entry(weights.format.to_string()).or_default() += weights.held;
-        }
-        let mut formats: Vec<_> = parameters.into_iter().collect();
-        formats.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let names = formats.into_iter().map(|(name, _)| name);
-        names
-            .reduce(|all, next| format!("{all} + {next}"))
-            .unwrap_or_else(|| format!("{}-bit", 8.0 * self.element_bytes()))
+        let quantized = self.weights().filter(|weights| weights.format != WeightFormat::Bits16);
+        let formats = totals_by_key(quantized.map(|weights| (weights.format.to_string(), weights.held)));
+        let names: Vec<_> = formats.into_iter().map(|(name, _)| name).collect();
+        if names.is_empty() { format!("{}-bit", 8.0 * self.element_bytes()) } else { names.join(" + ") }
     }
 
     /// What `--quantization` makes of a 16-bit checkpoint: the embeddings, the head and the routers
@@ -241,7 +264,14 @@ impl Model {
         Bytes(self.total(|block| block.cache_traffic(context.0, storage).0))
     }
 
-    pub(super) fn has(&self, test: impl Fn(&LayerBlock) -> bool) -> bool {
+    fn attention(&self) -> impl Iterator<Item = &Attention> {
+        self.blocks.iter().filter_map(|group| match &group.block {
+            LayerBlock::Attention(attention) => Some(attention),
+            _ => None,
+        })
+    }
+
+    fn has(&self, test: impl Fn(&LayerBlock) -> bool) -> bool {
         self.blocks.iter().any(|group| test(&group.block))
     }
 
@@ -264,11 +294,8 @@ impl Model {
             })
         });
         let held = self.total(|block| block.auxiliary_parameters(sizes.hidden));
-        matrices.chain((held > 0.0).then_some(Weights {
-            format: WeightFormat::Bits16,
-            held,
-            share_per_token: 1.0,
-        }))
+        let auxiliary = Weights { format: WeightFormat::Bits16, held, share_per_token: 1.0 };
+        matrices.chain((held > 0.0).then_some(auxiliary))
     }
 
     fn bytes(&self, format: WeightFormat, parameters: f64) -> Bytes {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::gaps::{Gap, GapReason, Gaps};
 use crate::span::{Span, SpanKind};
+use crate::stats::totals_by_key;
 use crate::units::{Seconds, ratio};
 
 type Interval = Range<Seconds>;
@@ -37,18 +38,12 @@ struct Piece<'a> {
 impl Application {
     pub fn of(spans: &[Span], start: Seconds, gaps: &Gaps) -> Self {
         let pieces = pieces(spans, &(start..start + gaps.duration()));
-        let mut time = BTreeMap::<_, Seconds>::new();
-        for piece in &pieces {
-            *time.entry(piece.task.clone()).or_default() += length(&piece.time);
-        }
-        let mut time = Vec::from_iter(time);
-        time.sort_by(|one, other| other.1.0.total_cmp(&one.1.0));
         let owner = |gap: &Gap| {
             owner(&pieces, &(start + gap.start..start + gap.start + gap.length))
                 .filter(|_| gap.reason == GapReason::NoRequest)
         };
         Self {
-            time,
+            time: totals_by_key(pieces.iter().map(|piece| (piece.task.clone(), length(&piece.time)))),
             gap_owners: gaps.list.iter().map(owner).collect(),
             agents_at_once: agents_at_once(&pieces),
         }
@@ -111,9 +106,9 @@ fn pieces<'a>(spans: &'a [Span], window: &Interval) -> Vec<Piece<'a>> {
 
 /// The task that covers most of `gap`. Tools go first: while one runs, other agents may only be waiting for it.
 fn owner(pieces: &[Piece], gap: &Interval) -> Option<AppTask> {
-    let among = |kinds: &[SpanKind]| {
+    let among = |kind| {
         let mut by_task = BTreeMap::<_, Vec<_>>::new();
-        for piece in pieces.iter().filter(|piece| kinds.contains(&piece.task.kind)) {
+        for piece in pieces.iter().filter(|piece| piece.task.kind == kind) {
             by_task.entry(&piece.task).or_default().extend(within(&piece.time, gap));
         }
         let together = covered(by_task.values().flatten().cloned());
@@ -121,10 +116,7 @@ fn owner(pieces: &[Piece], gap: &Interval) -> Option<AppTask> {
         let (task, _) = coverage.max_by(|one, other| one.1.0.total_cmp(&other.1.0))?;
         (together >= length(gap) / 2.0).then(|| task.clone())
     };
-    among(&[SpanKind::Tool])
-        .or_else(|| among(&[SpanKind::Step]))
-        .or_else(|| among(&[SpanKind::Agent]))
-        .or_else(|| among(&[SpanKind::Model]))
+    [SpanKind::Tool, SpanKind::Step, SpanKind::Agent, SpanKind::Model].into_iter().find_map(among)
 }
 
 /// An agent that only waits for its turn is not at work, so calls alone count where the spans mark any.

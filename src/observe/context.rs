@@ -96,12 +96,8 @@ impl ServerContext {
         let telemetry = self.devices.summarize(expected_gpus(&setup), &server.windows, end);
         let telemetry = telemetry.map(|all| Telemetry { own: all.own.filter(|_| !peers.share_gpus), ..all });
         let gpu = deployment::identify_gpu(&hints, telemetry.as_ref());
-        inference::complete(
-            &mut setup,
-            &engines,
-            gpu.as_ref().ok().map(|gpu| &gpu.value),
-            telemetry.as_ref(),
-        );
+        let listed = gpu.as_ref().ok().map(|gpu| &gpu.value);
+        inference::complete(&mut setup, &engines, listed, telemetry.as_ref());
         let mut deployment = Deployment::new(gpu, &setup, &self.model, &hints, telemetry.as_ref());
         let own = telemetry.as_ref().and_then(|telemetry| telemetry.own.as_ref());
         // If some of the server's GPUs were not read, their sum is not the server's power.

@@ -180,12 +180,10 @@ fn may_be_served_as(stored: &Model, typed: &Model) -> bool {
 
 impl ModelFiles {
     fn model(&self, name: &str) -> Option<Result<Known<Model>, Unidentified>> {
-        let model = Model::from_config(name, self.config.as_ref()?, self.quant_config.as_deref());
-        Some(
-            model
-                .map(|value| Known { value, origin: Origin::ModelConfig })
-                .map_err(|reason| Unidentified::ModelNotUnderstood(format!("{reason:#}"))),
-        )
+        Some(match Model::from_config(name, self.config.as_ref()?, self.quant_config.as_deref()) {
+            Ok(value) => Ok(Known { value, origin: Origin::ModelConfig }),
+            Err(reason) => Err(Unidentified::ModelNotUnderstood(format!("{reason:#}"))),
+        })
     }
 }
 

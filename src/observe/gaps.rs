@@ -82,19 +82,14 @@ impl Gaps {
             let reason = run[0].map(|idle| idle.0).filter(|_| length >= SHORTEST_GAP);
             let has_work =
                 |windows: &[Activity]| windows.iter().any(|window| window.running.peak() > Some(0.0));
-            gaps.list.extend(
-                reason.map(|reason| Gap {
-                    start,
-                    length: length.min(total.duration - start),
-                    idle: part
-                        .iter()
-                        .zip(run.iter().flatten())
-                        .map(|(window, idle)| window.duration * idle.1)
-                        .sum(),
-                    reason,
-                    is_enclosed: has_work(&windows[..=first]) && has_work(&windows[range.end - 1..]),
-                }),
-            );
+            let idle = part.iter().zip(run.iter().flatten()).map(|(window, idle)| window.duration * idle.1);
+            gaps.list.extend(reason.map(|reason| Gap {
+                start,
+                length: length.min(total.duration - start),
+                idle: idle.sum(),
+                reason,
+                is_enclosed: has_work(&windows[..=first]) && has_work(&windows[range.end - 1..]),
+            }));
             gaps.moments.extend(range.clone().zip(part).map(|(index, window)| WindowLoad {
                 duration: window.duration,
                 busy: reading(index).or(window.occupied.mean()).unwrap_or(0.0),
@@ -159,9 +154,7 @@ fn idleness(window: &Activity, busy: Option<f64>) -> Option<(GapReason, f64)> {
     } else if empty > 0.0 {
         Some((if lacks_kv || is_deferred { GapReason::Kv } else { GapReason::Host }, empty))
     } else {
-        (gpu_idle >= HOST_GAP).then_some((
-            if lacks_kv && !window.has_tokens() { GapReason::Kv } else { GapReason::Host },
-            gpu_idle,
-        ))
+        let reason = if lacks_kv && !window.has_tokens() { GapReason::Kv } else { GapReason::Host };
+        (gpu_idle >= HOST_GAP).then_some((reason, gpu_idle))
     }
 }

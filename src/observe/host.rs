@@ -1,6 +1,6 @@
 //! The CPU that the server's processes used, and what their control group allowed them.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use crate::sample::{CpuReading, ProcessTime, QuotaReading};
 use crate::serving::Role;
@@ -41,13 +41,10 @@ impl CpuCounters {
     pub fn push(&mut self, time: Seconds, body: &str) {
         let CpuReading { processes, quotas } = serde_json::from_str(body).unwrap_or_default();
         for process in processes {
-            self.processes
-                .entry(process.pid)
-                .or_insert(FirstAndLast::at(time, process))
-                .extend(time, process);
+            FirstAndLast::record(self.processes.entry(process.pid), time, process);
         }
         for quota in quotas {
-            self.quotas.entry(quota.level).or_insert(FirstAndLast::at(time, quota)).extend(time, quota);
+            FirstAndLast::record(self.quotas.entry(quota.level), time, quota);
         }
     }
 
@@ -74,12 +71,10 @@ impl CpuCounters {
 }
 
 impl<T: Copy> FirstAndLast<T> {
-    fn at(time: Seconds, reading: T) -> Self {
-        Self { started: time, duration: Seconds(0.0), first: reading, last: reading }
-    }
-
-    fn extend(&mut self, time: Seconds, reading: T) {
-        (self.duration, self.last) = (time - self.started, reading);
+    fn record(entry: Entry<impl Ord, Self>, time: Seconds, reading: T) {
+        let counter =
+            entry.or_insert(Self { started: time, duration: Seconds(0.0), first: reading, last: reading });
+        (counter.duration, counter.last) = (time - counter.started, reading);
     }
 
     /// `None` if the counter fell, as it does when its control group is recreated.

@@ -113,11 +113,6 @@ impl ServerObserver {
         self.latest.as_ref()
     }
 
-    /// Whether it gave two good scrapes or more.
-    pub(super) fn has_an_interval(&self) -> bool {
-        self.read_status.scrapes > 1
-    }
-
     pub fn read_status(&self) -> &ReadStatus {
         &self.read_status
     }

@@ -62,9 +62,9 @@ impl Traffic {
                 Some((elapsed, window.in_flight.mean()?))
             })
             .collect();
-        let trend = Trend::through(&points);
-        let growth = trend.map_or(0.0, |trend| trend.slope * elapsed);
-        let kind = classify(windows, &total, growth, trend.map_or(0.0, |trend| trend.fit))?;
+        let Trend { slope, fit } = Trend::through(&points).unwrap_or_default();
+        let growth = slope * elapsed;
+        let kind = classify(windows, &total, growth, fit)?;
         let queued_up =
             if matches!(kind, TrafficPattern::Overload | TrafficPattern::Draining) { growth } else { 0.0 };
         let arrivals = total.counts[Counter::Finished].map(|finished| (finished + queued_up).max(0.0));

@@ -2,6 +2,8 @@
 
 mod manual;
 
+mod catalog;
+
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};

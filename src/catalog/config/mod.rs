@@ -29,13 +29,16 @@ impl Model {
     /// `hf_quant_config_json` is the side file in which older ModelOpt builds declare their format.
     pub fn from_config(name: &str, config_json: &str, hf_quant_config_json: Option<&str>) -> Result<Self> {
         let root = settings::parse(config_json).context("config.json is not a JSON object")?;
-        let family = Family::of(&Settings::of_text_model(&root))?;
-        let settings = Settings::of_text_model(&root).in_family(family.synonyms, family.defaults);
+        let mut settings = Settings::of_text_model(&root);
+        let family = Family::of(&settings)?;
+        (settings.synonyms, settings.defaults) = (family.synonyms, family.defaults);
         ensure!(settings.get("per_layer_config").is_none(), "per-layer overrides are not understood");
         let quantization = Quantization::read(&settings, hf_quant_config_json)?;
 
         let tied_head = settings.flag("tie_word_embeddings").unwrap_or(family.ties_head);
         let max_context = settings.max_context()?;
+        let is_gemma_vision =
+            root.get("model_type").is_some_and(|kind| kind == "gemma3" || kind == "paligemma");
         let mut model = Self {
             name: name.to_owned(),
             layers: settings.size("num_hidden_layers")?,
@@ -43,9 +46,7 @@ impl Model {
             attention_heads: settings.size("num_attention_heads")?,
             max_context,
             attention_sinks: (family.has_sinks)(&settings),
-            sees_whole_images: root
-                .get("model_type")
-                .is_some_and(|kind| kind == "gemma3" || kind == "paligemma")
+            sees_whole_images: is_gemma_vision
                 || settings.text("use_bidirectional_attention") == Some("vision"),
             quant_method: quantization.method.clone(),
             aliases: Vec::new(),

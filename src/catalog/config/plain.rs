@@ -11,30 +11,10 @@ use super::settings::Settings;
 use crate::words::lists;
 
 /// The keys that give the shape, and those that only seem to.
-const KNOWN: &[&str] = &[
-    "architectures",
-    "auto_map",
-    "compression_config",
-    "dim_model_base",
-    "head_dim",
-    "hidden_act",
-    "hidden_size",
-    "intermediate_size",
-    "layer_types",
-    "max_window_layers",
-    "model_type",
-    "num_attention_heads",
-    "num_hidden_layers",
-    "num_key_value_heads",
-    "pretraining_tp",
-    "quantization_config",
-    "sliding_window",
-    "tie_word_embeddings",
-    "use_cache",
-    "use_parallel_residual",
-    "use_sliding_window",
-    "vocab_size",
-];
+const KNOWN: &str = "architectures auto_map compression_config dim_model_base head_dim hidden_act hidden_size \
+    intermediate_size layer_types max_window_layers model_type num_attention_heads num_hidden_layers \
+    num_key_value_heads pretraining_tp quantization_config sliding_window tie_word_embeddings use_cache \
+    use_parallel_residual use_sliding_window vocab_size";
 
 /// In the names of settings for norms, biases, positions, scaling, training and bookkeeping.
 const HARMLESS_WORDS: &str = "bias checkpointing clip dropout dtype eps epsilon id implementation init initializer \
@@ -71,5 +51,5 @@ pub fn check(settings: &Settings) -> Result<()> {
 
 fn is_harmless(key: &str) -> bool {
     let has_any = |words: &str| key.split('_').any(|part| lists(words, part));
-    KNOWN.contains(&key) || has_any(HARMLESS_WORDS) && !has_any(SHAPE_WORDS)
+    lists(KNOWN, key) || has_any(HARMLESS_WORDS) && !has_any(SHAPE_WORDS)
 }

@@ -221,11 +221,8 @@ fn integer(scheme: &Value, bits_key: &str, zero_points: bool) -> Result<WeightFo
         whole_rows if whole_rows.is_null() || whole_rows == -1 => None,
         size => Some(whole_number("group_size", size, 8, 1 << 16)?),
     };
-    Ok(WeightFormat::IntWeightOnly {
-        bits: whole_number(bits_key, &scheme[bits_key], 2, 8)?,
-        group,
-        zero_points,
-    })
+    let bits = whole_number(bits_key, &scheme[bits_key], 2, 8)?;
+    Ok(WeightFormat::IntWeightOnly { bits, group, zero_points })
 }
 
 fn strings(list: &Value) -> impl Iterator<Item = &str> {

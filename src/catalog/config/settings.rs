@@ -25,8 +25,8 @@ pub fn parse(text: &str) -> Result<Object> {
 pub struct Settings<'a> {
     root: &'a Object,
     text: &'a Object,
-    synonyms: &'static [(&'static str, &'static str)],
-    defaults: &'static [(&'static str, u32)],
+    pub synonyms: &'static [(&'static str, &'static str)],
+    pub defaults: &'static [(&'static str, u32)],
 }
 
 impl<'a> Settings<'a> {
@@ -34,14 +34,6 @@ impl<'a> Settings<'a> {
     pub fn of_text_model(root: &'a Object) -> Self {
         let nested = ["text_config", "llm_config"].iter().find_map(|key| root.get(*key)?.as_object());
         Self { root, text: nested.unwrap_or(root), synonyms: &[], defaults: &[] }
-    }
-
-    pub fn in_family(
-        self,
-        synonyms: &'static [(&'static str, &'static str)],
-        defaults: &'static [(&'static str, u32)],
-    ) -> Self {
-        Self { synonyms, defaults, ..self }
     }
 
     pub fn is_nested(&self) -> bool {
@@ -108,14 +100,9 @@ impl<'a> Settings<'a> {
 
     /// The entry for `layer` in a list that has one per layer, unless the list is absent or empty.
     pub fn of_layer(&self, key: &str, layer: u32) -> Result<Option<&'a Value>> {
-        match self.get(key) {
-            None => Ok(None),
-            Some(Value::Array(list)) if list.is_empty() => Ok(None),
-            Some(list) => list
-                .get(layer as usize)
-                .map(Some)
-                .with_context(|| format!("{key} has no entry for layer {layer}")),
-        }
+        let list = self.get(key).filter(|list| !list.as_array().is_some_and(Vec::is_empty));
+        let missing = || format!("{key} has no entry for layer {layer}");
+        list.map(|list| list.get(layer as usize).with_context(missing)).transpose()
     }
 
     /// Like [`Self::of_layer`], for a list of names.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::exporters::ExporterOwners;
+use super::exporters::Exporters;
 use super::period::FleetPeriod;
 use crate::observe::context::{Peers, ScrapedMetrics};
 use crate::observe::histogram::Histogram;
@@ -26,7 +26,7 @@ pub struct GroupMember {
 pub fn join(
     mut members: Vec<GroupMember>,
     period: &FleetPeriod,
-    owners: &ExporterOwners,
+    exporters: &Exporters,
     unread: &BTreeMap<String, ReadError>,
 ) -> Observation {
     if members.len() == 1 {
@@ -58,7 +58,7 @@ pub fn join(
     let time_present =
         |record: &&ServerRecord| (record.last_seen.min(end) - record.first_seen.max(start)).0.max(0.0);
     let share_present = ratio(records.iter().map(time_present).sum(), (end - start).0 * judged.len() as f64);
-    let peers = Peers { share_present: share_present.unwrap_or(1.0), ..peers(&judged, owners, unread) };
+    let peers = Peers { share_present: share_present.unwrap_or(1.0), ..peers(&judged, exporters, unread) };
 
     let mut histograms = BTreeMap::<_, Histogram>::new();
     for (latency, histogram) in records.iter().flat_map(|record| &record.histograms) {
@@ -76,7 +76,7 @@ pub fn join(
     Observation { host, new_engines, replicas, ..group }
 }
 
-fn peers(judged: &[&GroupMember], owners: &ExporterOwners, unread: &BTreeMap<String, ReadError>) -> Peers {
+fn peers(judged: &[&GroupMember], exporters: &Exporters, unread: &BTreeMap<String, ReadError>) -> Peers {
     let tensor_parallel = judged.iter().find_map(|member| member.alone.setup.tensor_parallel);
     // If some replica's GPUs were not read, dividing the rest among all engines would give too few for each.
     let miscounted =
@@ -84,7 +84,7 @@ fn peers(judged: &[&GroupMember], owners: &ExporterOwners, unread: &BTreeMap<Str
     // Where their number is known, the GPUs of a replica that hangs show as too many.
     let is_harmless = |neighbour: &String| tensor_parallel.is_some() && unread.contains_key(neighbour);
     let exclusive =
-        owners.neighbours_of(judged.iter().map(|member| &member.record.name)).into_iter().all(is_harmless);
+        exporters.neighbours_of(judged.iter().map(|member| &member.record.name).collect()).all(is_harmless);
     Peers { replicas: judged.len(), tensor_parallel, share_gpus: miscounted || !exclusive, ..Peers::NONE }
 }
 

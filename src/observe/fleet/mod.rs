@@ -52,17 +52,15 @@ pub struct Observer {
 impl Observer {
     pub fn push(&mut self, sample: Sample) {
         match (sample.source, self.servers.get_mut(&sample.target)) {
-            (Source::Metrics, _) => self.push_metrics(&sample),
+            (Source::Metrics, _) => {
+                for (name, scrape) in crate::engine::scrapes_among(&sample, &self.servers) {
+                    self.push_scrape(&name, sample.time, scrape);
+                }
+            }
             (Source::Unknown, _) => {}
             (Source::Dcgm, _) => self.exporters.push(sample),
             (_, Some(server)) => server.push(sample),
             (_, None) => self.unclaimed.push(sample),
-        }
-    }
-
-    fn push_metrics(&mut self, sample: &Sample) {
-        for (name, scrape) in crate::engine::scrapes_among(sample, &self.servers) {
-            self.push_scrape(&name, sample.time, scrape);
         }
     }
 
@@ -96,13 +94,13 @@ impl Observer {
         let relayed = self.take_relayed();
         let mut caveats =
             FleetCaveats { description_unused: self.drop_ambiguous_description(), ..FleetCaveats::default() };
-        let owners = self.exporters.owners(self.servers.keys());
+        self.exporters.assign(self.servers.keys());
         let are_several = self.servers.len() > 1;
         let mut records = Vec::new();
         for (name, mut server) in self.servers {
             let of_relay = relayed.iter().filter(|sample| sample.target == target_of(&name));
             of_relay.chain(&self.unclaimed).for_each(|sample| server.push(sample.clone()));
-            self.exporters.add_readings(&owners, &name, &mut server);
+            self.exporters.add_readings(&name, &mut server);
             match server.finish(name.clone(), are_several) {
                 Ok(record) => records.push(record),
                 Err(reason) => drop(caveats.unread.insert(name, reason)),
@@ -115,29 +113,22 @@ impl Observer {
 
         let period = FleetPeriod::new(attempts, &records);
         let peers = |record: &ServerRecord| Peers {
-            share_gpus: !owners.neighbours_of([&record.name]).is_empty(),
+            share_gpus: self.exporters.neighbours_of([&record.name].into()).next().is_some(),
             ..Peers::NONE
         };
         if let [only] = records.as_slice() {
             let presence =
                 if caveats.unread.is_empty() { Presence::Throughout } else { period.presence(only) };
-            return Ok(Fleet {
-                groups: vec![only.observation(only.first_seen, peers(only), presence)],
-                caveats,
-            });
+            let groups = vec![only.observation(only.first_seen, peers(only), presence)];
+            return Ok(Fleet { groups, caveats });
         }
         let members = records.into_iter().map(|record| GroupMember {
             alone: record.observation(record.running_since, peers(&record), period.presence(&record)),
             record,
         });
         let groups = grouping::split(members.collect(), &mut caveats.differences);
-        Ok(Fleet {
-            groups: groups
-                .into_iter()
-                .map(|group| group::join(group, &period, &owners, &caveats.unread))
-                .collect(),
-            caveats,
-        })
+        let join = |group| group::join(group, &period, &self.exporters, &caveats.unread);
+        Ok(Fleet { groups: groups.into_iter().map(join).collect(), caveats })
     }
 
     /// Samples of targets that relay the metrics of several servers. They apply only if all serve one model.
@@ -148,7 +139,7 @@ impl Observer {
             models.entry(target_of(name).to_owned()).or_default().insert(model);
         }
         // Under the target's own name, a failure or a reply that was cut off after one server is no server.
-        self.servers.retain(|name, server| !models.contains_key(name) || server.has_an_interval());
+        self.servers.retain(|name, server| !models.contains_key(name) || server.read_status.scrapes > 1);
         let relayed = self.unclaimed.extract_if(.., |sample| models.contains_key(&sample.target));
         relayed.filter(|sample| models[&sample.target].len() == 1).collect()
     }

@@ -1,7 +1,6 @@
 //! GPU readings, from a driver or dcgm-exporter, collected per GPU and summarized for the server's GPUs.
 
 pub mod dcgm;
-mod history;
 #[cfg(test)]
 mod tests;
 mod tracker;

@@ -1,7 +1,8 @@
-//! The readings of one GPU, in constant memory.
+//! The readings of one GPU, in bounded memory.
 
 use super::dcgm::DcgmLabels;
-use super::history::GaugeHistory;
+use crate::observe::timeline::{Mergeable, Timeline};
+use crate::observe::window::{Activity, MOST_WINDOWS};
 use crate::sample::GpuReading;
 use crate::stats::GaugeStats;
 use crate::units::{Celsius, Joules, Megahertz, Seconds, Watts, ratio};
@@ -12,6 +13,8 @@ const HOLDS_A_MODEL: f64 = 0.05;
 const MOSTLY_BUSY: f64 = 0.5;
 /// The clock event reason by which NVML says that the GPU was idle at that instant.
 const IDLE_CLOCK: u64 = 0x01;
+/// A GPU is read along with the scrape that ends a window: a moment before it, or after.
+const SAME_POLL: Seconds = Seconds(0.5);
 
 #[derive(Clone, Debug, Default)]
 pub struct GpuTracker {
@@ -74,11 +77,8 @@ impl GpuTracker {
     /// A slice has none of its own: both measure the whole GPU.
     pub fn power(&self) -> Option<Watts> {
         let counted = self.energy.and_then(|[first, last]| ratio((last.1 - first.1).0, (last.0 - first.0).0));
-        counted
-            .filter(|watts| *watts > 0.0)
-            .or(self.all.power.mean())
-            .map(Watts)
-            .filter(|_| !self.latest.sliced)
+        let watts = counted.filter(|watts| *watts > 0.0).or(self.all.power.mean())?;
+        (!self.latest.sliced).then_some(Watts(watts))
     }
 
     pub fn under_load(&self) -> Option<UnderLoad> {
@@ -122,5 +122,62 @@ impl Gauges {
         if let Some(reasons) = reading.throttle_reasons {
             *self.throttle_reasons.get_or_insert(0) |= reasons;
         }
+    }
+}
+
+/// One gauge over time. Each entry holds some readings, with the time of the last.
+pub type GaugeHistory = Timeline<(Seconds, GaugeStats)>;
+
+impl Mergeable for (Seconds, GaugeStats) {
+    /// Twice the most windows that the metrics are kept in, so that no window is left without an entry.
+    const MOST_KEPT: usize = 2 * MOST_WINDOWS;
+
+    fn merge(&mut self, next: &Self) {
+        *self = (next.0, self.1.plus(next.1));
+    }
+}
+
+impl GaugeHistory {
+    /// The readings in each of `windows`, of which the last ends at `end`.
+    pub fn over(&self, windows: &[Activity], end: Seconds) -> Vec<GaugeStats> {
+        let mut from = end + SAME_POLL - windows.iter().map(|window| window.duration).sum();
+        let within = |window: &Activity| {
+            let to = from + window.duration;
+            let from = std::mem::replace(&mut from, to);
+            self.entries.iter().filter(|(time, _)| from < *time && *time <= to).map(|entry| entry.1).sum()
+        };
+        windows.iter().map(within).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn windows(count: usize, duration: f64) -> Vec<Activity> {
+        vec![Activity { duration: Seconds(duration), ..Activity::default() }; count]
+    }
+
+    #[test]
+    fn a_reading_belongs_to_the_window_that_its_poll_ends() {
+        let mut history = GaugeHistory::default();
+        for (time, value) in [(100.01, 0.1), (100.98, 0.2), (103.02, 0.4)] {
+            history.push((Seconds(time), GaugeStats::of(Some(value))));
+        }
+        let means: Vec<_> =
+            history.over(&windows(3, 1.0), Seconds(103.0)).into_iter().map(GaugeStats::mean).collect();
+        assert_eq!(means, [Some(0.2), None, Some(0.4)]);
+    }
+
+    #[test]
+    fn a_day_stays_bounded_and_keeps_its_shape() {
+        let mut history = GaugeHistory::default();
+        (1..=86_400).for_each(|second| {
+            history.push((Seconds(second.into()), GaugeStats::of(Some(f64::from(second > 43_200)))))
+        });
+        assert!(history.entries.len() <= 2 * MOST_WINDOWS);
+        let halves = history.over(&windows(2, 43_200.0), Seconds(86_400.0));
+        assert_eq!(halves[0].count() + halves[1].count(), 86_400.0);
+        assert!(halves[0].mean() == Some(0.0) && halves[1].mean() > Some(0.98), "{halves:?}");
     }
 }

@@ -28,9 +28,7 @@ pub fn qwen_hybrid(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
         };
         ("linear_attn", LayerBlock::DeltaNet(net))
     };
-    let mut parts = vec![mixer];
-    parts.extend(qwen_feed_forward(settings, layer)?);
-    Ok(parts)
+    Ok([vec![mixer], qwen_feed_forward(settings, layer)?].concat())
 }
 
 /// Each layer is a single block, named by one letter of a pattern. Its MLPs have no gate.

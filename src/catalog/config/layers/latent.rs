@@ -1,6 +1,6 @@
 //! DeepSeek's families, and those that borrow their attention or their experts.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::parts::{LayerPart, dense_mlp, full_attention, routed, self_attention, shared_expert};
 use crate::catalog::block::{CompressedAttention, FINE_RATIO, Indexer, LatentAttention, LayerBlock};
@@ -26,15 +26,11 @@ pub fn deepseek(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
 }
 
 pub fn glm_moe(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
-    let mut parts = vec![self_attention(full_attention(settings)?)];
-    parts.extend(feed_forward(settings, layer)?);
-    Ok(parts)
+    Ok([vec![self_attention(full_attention(settings)?)], feed_forward(settings, layer)?].concat())
 }
 
 pub fn deepseek_v4(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
-    let Some(ratio) = settings.of_layer("compress_ratios", layer)? else {
-        bail!("the config has no compress_ratios");
-    };
+    let ratio = settings.of_layer("compress_ratios", layer)?.context("the config has no compress_ratios")?;
     let ratio = Some(whole_number("compress_ratios", ratio, 0, u32::MAX)?).filter(|ratio| *ratio > 1);
     let is_sparse = ratio == Some(FINE_RATIO);
     let attention = CompressedAttention {

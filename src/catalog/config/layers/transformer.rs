@@ -23,10 +23,8 @@ pub fn mixtral(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
 }
 
 pub fn gpt_oss(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
-    Ok(vec![
-        self_attention(attention(settings, layer, !is_every(2, layer))?),
-        routed("mlp.experts", settings)?,
-    ])
+    let slides = !is_every(2, layer);
+    Ok(vec![self_attention(attention(settings, layer, slides)?), routed("mlp.experts", settings)?])
 }
 
 pub fn opt(settings: &Settings, _layer: u32) -> Result<Vec<LayerPart>> {
@@ -55,9 +53,8 @@ pub fn muse_glimmer(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
 
 pub fn qwen(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
     let slides = settings.is_on("use_sliding_window") && layer >= settings.count("max_window_layers")?;
-    let mut parts = vec![self_attention(attention(settings, layer, slides)?)];
-    parts.extend(qwen_feed_forward(settings, layer)?);
-    Ok(parts)
+    Ok([vec![self_attention(attention(settings, layer, slides)?)], qwen_feed_forward(settings, layer)?]
+        .concat())
 }
 
 pub(super) fn qwen_feed_forward(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {

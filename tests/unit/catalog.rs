@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 
-use super::{Model, Precision, WeightFormat, gpu_named, gpu_reported_as, model_named};
+use crate::catalog::{Model, Precision, WeightFormat, gpu_named, gpu_reported_as, model_named};
 use crate::testing::shared;
 use crate::units::{Bytes, Tokens};
 
