@@ -14,85 +14,95 @@ pub fn split(
     members: Vec<GroupMember>,
     differences: &mut BTreeMap<String, BTreeSet<&'static str>>,
 ) -> Vec<Vec<GroupMember>> {
-    let mut models = BTreeMap::<_, Vec<Vec<GroupMember>>>::new();
+    let mut models = BTreeMap::<_, Vec<(KnownSettings, Vec<GroupMember>)>>::new();
     for member in members {
         let model = member.alone.setup.model.clone().unwrap_or_default();
-        let groups = models.entry(model.clone()).or_default();
-        let found: Vec<_> =
-            groups.iter().map_while(|group| Pair { group, replica: &member.alone }.difference()).collect();
-        if let Some(alike) = groups.get_mut(found.len()) {
+        let (groups, own) = (models.entry(model.clone()).or_default(), KnownSettings::of(&member.alone));
+        let found: Vec<_> = groups.iter().map_while(|(settings, _)| settings.difference(&own)).collect();
+        if let Some((settings, alike)) = groups.get_mut(found.len()) {
+            settings.add(own);
             alike.push(member);
             continue;
         }
         if !found.is_empty() {
             differences.entry(model).or_default().extend(found);
         }
-        groups.push(vec![member]);
+        groups.push((own, vec![member]));
     }
-    models.into_values().flatten().collect()
+    models.into_values().flatten().map(|(_, members)| members).collect()
 }
 
-/// A group, and a replica that may join it. A setting that was not read matches any.
-struct Pair<'a> {
-    group: &'a [GroupMember],
-    replica: &'a Observation,
+/// A replica's settings or a group's, by name. One that was not read matches any.
+/// A group keeps its own, so that a comparison takes no longer as it grows.
+struct KnownSettings(Vec<(&'static str, Option<SettingValue>)>);
+
+#[derive(PartialEq)]
+enum SettingValue {
+    /// `least` is the cap where that is known, or the most requests that ran if those were more.
+    Seats {
+        cap: Option<f64>,
+        least: f64,
+    },
+    /// An engine sizes its pool by the memory that it finds free, which varies from start to start.
+    Pool(f64),
+    Number(f64),
+    Switch(bool),
+    Name(String),
+    Flags(BTreeMap<String, String>),
 }
 
-impl<'a> Pair<'a> {
-    /// The name of the first setting in which they differ.
-    fn difference(&self) -> Option<&'static str> {
-        let flags = self.group.first()?.alone.setup.launch.spelling();
+impl KnownSettings {
+    fn of(Observation { setup, deployment, server, engines, .. }: &Observation) -> Self {
+        use SettingValue::*;
+        let (flags, counts) = (setup.launch.spelling(), &server.total.counts);
+        let cap = setup.seats.map(|seats| seats.value);
+        let peaks = engines.iter().filter_map(|engine| engine.total.running.peak());
         // An inferred budget is a mean, which differs between replicas that are alike.
-        let budget = |it: &Observation| {
-            Some(it.setup.token_budget.filter(|budget| budget.origin != Origin::Inferred)?.value)
-        };
-        let speculates = |it: &Observation| {
-            let counts = &it.server.total.counts;
-            counts[Counter::OutputTokens].map(|_| counts[Counter::DraftTokens].is_some())
-        };
-        // An engine sizes its pool by the memory that it finds free, which varies from start to start.
-        let pools = self.values(|it| Some(it.setup.kv_pool?.value));
-        let pools_differ = pools.is_some_and(|(one, other)| (one / other - 1.0).abs() > NOISE_FLOOR);
-        let settings = [
-            (flags.seats, self.seats_differ()),
-            ("GPU", self.differ(|it| it.deployment.gpu_name.as_ref())),
-            ("vLLM's version", self.differ(|it| it.setup.release_name.as_ref())),
-            ("the name that they serve", self.differ(|it| it.setup.served_name.as_ref())),
-            (flags.data_parallel, self.differ(|it| Some(it.setup.engines))),
-            (flags.tensor_parallel, self.differ(|it| Some(it.setup.tensor_parallel?.value))),
-            (flags.token_budget, self.differ(budget)),
-            (flags.speculation, self.differ(speculates)),
-            (flags.kv_type, self.differ(|it| Some(&it.setup.kv_type_name.as_ref()?.value))),
-            (flags.prefix_caching, self.differ(|it| Some(it.setup.prefix_caching?.value))),
-            (flags.max_context, self.differ(|it| Some(it.setup.max_context?.value))),
-            ("their flags", self.differ(|it| it.setup.given_flags.as_ref())),
-            ("the size of their KV cache", pools_differ),
-        ];
-        settings.into_iter().find_map(|(name, differs)| differs.then_some(name))
+        let budget = setup.token_budget.filter(|budget| budget.origin != Origin::Inferred);
+        let speculates = counts[Counter::OutputTokens].map(|_| counts[Counter::DraftTokens].is_some());
+        Self(vec![
+            (flags.seats, Some(Seats { cap, least: peaks.chain(cap).fold(0.0, f64::max) })),
+            ("GPU", deployment.gpu_name.clone().map(Name)),
+            ("vLLM's version", setup.release_name.clone().map(Name)),
+            ("the name that they serve", setup.served_name.clone().map(Name)),
+            (flags.data_parallel, Some(Number(setup.engines as f64))),
+            (flags.tensor_parallel, setup.tensor_parallel.map(|size| Number(size.value.into()))),
+            (flags.token_budget, budget.map(|budget| Number(budget.value.0))),
+            (flags.speculation, speculates.map(Switch)),
+            (flags.kv_type, setup.kv_type_name.clone().map(|name| Name(name.value))),
+            (flags.prefix_caching, setup.prefix_caching.map(|caching| Switch(caching.value))),
+            (flags.max_context, setup.max_context.map(|context| Number(context.value.0))),
+            ("their flags", setup.given_flags.clone().map(Flags)),
+            ("the size of their KV cache", setup.kv_pool.map(|pool| Pool(pool.value.0))),
+        ])
     }
 
-    /// Whether one side has more seats than the other, or ran more requests than the other has seats.
-    fn seats_differ(&self) -> bool {
-        let seats = |it: &Observation| Some(it.setup.seats?.value);
-        let most_running = |it: &Observation| {
-            it.engines.iter().filter_map(|engine| engine.total.running.peak()).fold(0.0, f64::max)
-        };
-        let exceeds = |it: &Observation, cap: f64| most_running(it).max(seats(it).unwrap_or(0.0)) > cap;
-        self.members().find_map(seats).is_some_and(|cap| exceeds(self.replica, cap))
-            || seats(self.replica).is_some_and(|cap| self.members().any(|member| exceeds(member, cap)))
+    /// The name of the first setting in which they differ.
+    fn difference(&self, other: &Self) -> Option<&'static str> {
+        use SettingValue::*;
+        self.0.iter().zip(&other.0).find_map(|((name, one), (_, other))| {
+            let differs = match (one.as_ref()?, other.as_ref()?) {
+                (Seats { cap, least }, Seats { cap: other_cap, least: other_least }) => {
+                    cap.is_some_and(|cap| *other_least > cap) || other_cap.is_some_and(|cap| *least > cap)
+                }
+                (Pool(one), Pool(other)) => (one / other - 1.0).abs() > NOISE_FLOOR,
+                (one, other) => one != other,
+            };
+            differs.then_some(*name)
+        })
     }
 
-    fn differ<T: PartialEq>(&self, setting: impl Fn(&'a Observation) -> Option<T>) -> bool {
-        self.values(setting).is_some_and(|(one, other)| one != other)
-    }
-
-    /// The group's value and the replica's, if both are known.
-    fn values<T>(&self, setting: impl Fn(&'a Observation) -> Option<T>) -> Option<(T, T)> {
-        let own = setting(self.replica)?;
-        Some((self.members().find_map(setting)?, own))
-    }
-
-    fn members(&self) -> impl Iterator<Item = &'a Observation> {
-        self.group.iter().map(|member| &member.alone)
+    /// Takes in what only `replica` shows.
+    fn add(&mut self, replica: Self) {
+        use SettingValue::Seats;
+        for ((_, known), (_, new)) in self.0.iter_mut().zip(replica.0) {
+            match (known, new) {
+                (Some(Seats { cap, least }), Some(Seats { cap: new_cap, least: new_least })) => {
+                    (*cap, *least) = (cap.or(new_cap), least.max(new_least));
+                }
+                (known @ None, new) => *known = new,
+                _ => {}
+            }
+        }
     }
 }
