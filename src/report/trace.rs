@@ -3,7 +3,6 @@
 pub(super) mod finding;
 mod wording;
 
-use self::finding::TraceFinding;
 use self::wording::{class_name, clipped, time};
 use super::document::{Block, Document, Row, SEPARATOR};
 use crate::trace::summary::{IdleCause, Profiler, Trace, TracedGpu};
@@ -25,7 +24,7 @@ pub fn document(trace: &Trace, judged: &TracedGpu) -> Document {
         .with(has_several.then_some(Block::Title(choice)))
         .rows(time_rows(judged))
         .with(kernels(judged))
-        .then(TraceFinding::of(judged, trace.vendor).map(TraceFinding::document).unwrap_or_default())
+        .then(finding::document(judged, trace.vendor))
 }
 
 fn devices(devices: &[TracedGpu]) -> Block {

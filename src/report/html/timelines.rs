@@ -22,44 +22,13 @@ const TICK_STEPS: [f64; 14] =
 /// Beyond this, "Round" no longer fits over each on a phone.
 const MOST_NAMED_ROUNDS: usize = 4;
 
-struct Lane {
-    name: &'static str,
-    is_share: bool,
-    /// A value for each window. `None` where nothing was read.
-    values: fn(&Observation) -> Vec<Option<f64>>,
+enum Scale {
+    Count,
+    Share,
 }
 
-const LANES: [Lane; 5] = [
-    Lane {
-        name: "Output tokens per second",
-        is_share: false,
-        values: |seen| each_window(seen, |window| window.per_second(Counter::OutputTokens)),
-    },
-    Lane {
-        name: "Requests running",
-        is_share: false,
-        values: |seen| each_window(seen, |window| window.running.mean()),
-    },
-    Lane {
-        name: "Requests waiting",
-        is_share: false,
-        values: |seen| each_window(seen, |window| window.waiting.mean()),
-    },
-    Lane {
-        name: "KV cache in use",
-        is_share: true,
-        values: |seen| each_window(seen, |window| window.kv_usage.mean()),
-    },
-    Lane {
-        name: "GPU busy",
-        is_share: true,
-        values: |seen| seen.gpu_usage().map(|usage| usage.busy_by_window.clone()).unwrap_or_default(),
-    },
-];
-
-fn each_window(observation: &Observation, value: fn(&Activity) -> Option<f64>) -> Vec<Option<f64>> {
-    observation.server.windows.iter().map(value).collect()
-}
+/// A value for each window of a round. `None` where nothing was read.
+type WindowValues = Vec<Option<f64>>;
 
 /// One round's part of the width. All get the same, so that a short one shows beside a long one.
 struct Panel<'a> {
@@ -74,7 +43,20 @@ struct Panel<'a> {
 pub fn section(rounds: &[&Round]) -> Markup {
     let panels: Vec<_> =
         rounds.iter().enumerate().map(|(index, round)| Panel::new(round, index, rounds.len())).collect();
-    let lanes = LANES.map(|lane| (lane.name, lane.across(&panels)));
+    let seen = || rounds.iter().map(|round| &round.observation);
+    let windows = |value: fn(&Activity) -> Option<f64>| {
+        seen().map(|seen| seen.server.windows.iter().map(value).collect()).collect()
+    };
+    let busy =
+        seen().map(|seen| seen.gpu_usage().map(|gpus| gpus.busy_by_window.clone()).unwrap_or_default());
+    let lanes = [
+        ("Output tokens per second", Scale::Count, windows(|one| one.per_second(Counter::OutputTokens))),
+        ("Requests running", Scale::Count, windows(|one| one.running.mean())),
+        ("Requests waiting", Scale::Count, windows(|one| one.waiting.mean())),
+        ("KV cache in use", Scale::Share, windows(|one| one.kv_usage.mean())),
+        ("GPU busy", Scale::Share, busy.collect()),
+    ];
+    let lanes = lanes.map(|(name, scale, values)| (name, lane(name, scale, values, &panels)));
     html! {
         @if lanes.iter().any(|(_, drawn)| drawn.is_some()) {
             section.timelines {
@@ -141,33 +123,32 @@ impl<'a> Panel<'a> {
     }
 }
 
-impl Lane {
-    /// `None` if nothing was read in any round.
-    fn across(&self, panels: &[Panel]) -> Option<Markup> {
-        let values: Vec<_> = panels.iter().map(|panel| (self.values)(panel.observation)).collect();
-        let peak = values.iter().flatten().flatten().copied().reduce(f64::max)?;
-        let (top, show): (_, fn(f64) -> String) =
-            if self.is_share { (1.0, percent) } else { (plot::round_up(peak.max(1.0)), count) };
-        let has_holes = values.iter().any(|values| values.is_empty() || values.contains(&None));
-        Some(html! {
-            p.axis {
-                (self.name)
-                span { " peak " (show(peak)) @if has_holes { ", blank where no new reading came" } }
-            }
-            svg.plot.lane role="img" aria-label={ (self.name) " over time" } {
-                (plot::level(Share(0.0), &show(top)))
-                (plot::level(Share(1.0), &show(0.0)))
-                @for (panel, values) in panels.iter().zip(&values) {
-                    (panel.marks())
-                    @for line in panel.lines(values, top) {
-                        // In a filled lane, a hole would look like a fall to zero.
-                        @if !has_holes { (plot::area(&line)) }
-                        (plot::line("series", line))
-                    }
+/// One figure across all rounds. `None` if it was read in none.
+fn lane(name: &str, scale: Scale, values: Vec<WindowValues>, panels: &[Panel]) -> Option<Markup> {
+    let peak = values.iter().flatten().flatten().copied().reduce(f64::max)?;
+    let (top, show): (_, fn(f64) -> String) = match scale {
+        Scale::Count => (plot::round_up(peak.max(1.0)), count),
+        Scale::Share => (1.0, percent),
+    };
+    let has_holes = values.iter().any(|values| values.is_empty() || values.contains(&None));
+    Some(html! {
+        p.axis {
+            (name)
+            span { " peak " (show(peak)) @if has_holes { ", blank where no new reading came" } }
+        }
+        svg.plot.lane role="img" aria-label={ (name) " over time" } {
+            (plot::level(Share(0.0), &show(top)))
+            (plot::level(Share(1.0), &show(0.0)))
+            @for (panel, values) in panels.iter().zip(&values) {
+                (panel.marks())
+                @for line in panel.lines(values, top) {
+                    // In a filled lane, a hole would look like a fall to zero.
+                    @if !has_holes { (plot::area(&line)) }
+                    (plot::line("series", line))
                 }
             }
-        })
-    }
+        }
+    })
 }
 
 /// Ticks for one round, and for several their names and lengths.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::common::{Keyed, SCHEMA, SchemaVersion};
-use crate::report::trace::finding::TraceFinding;
+use crate::report::trace::finding;
 use crate::trace::bound::TraceBound;
 use crate::trace::class::KernelClass;
 use crate::trace::resource::Resource;
@@ -193,7 +193,7 @@ enum BoundJson {
 }
 
 fn verdict(gpu: &TracedGpu, vendor: Vendor) -> Option<VerdictJson> {
-    let TraceFinding { bound, evidence, advice, caveat, inspection } = TraceFinding::of(gpu, vendor)?;
+    let bound = gpu.verdict()?;
     Some(VerdictJson {
         bound: match bound {
             TraceBound::Host(_) => BoundJson::Host,
@@ -205,9 +205,9 @@ fn verdict(gpu: &TracedGpu, vendor: Vendor) -> Option<VerdictJson> {
             },
         },
         estimated: bound.is_estimate(),
-        evidence,
-        advice,
-        caveat,
-        kernel_command: inspection.map(|(_, command)| command.to_string()),
+        evidence: finding::evidence(gpu, bound),
+        advice: finding::advice(gpu, bound),
+        caveat: finding::caveat(bound),
+        kernel_command: finding::inspection(gpu, vendor).map(|(_, command)| command.to_string()),
     })
 }

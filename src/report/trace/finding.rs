@@ -8,48 +8,25 @@ use crate::trace::advice::TraceAdvice;
 use crate::trace::bound::TraceBound;
 use crate::trace::class::KernelClass;
 use crate::trace::resource::Resource;
-use crate::trace::summary::{IdleCause, IdleTime, Kernel, ResourceTime, TracedGpu, Vendor};
+use crate::trace::summary::{IdleCause, IdleTime, ResourceTime, TracedGpu, Vendor};
 use crate::words::{count, gib, percent, rounded};
 
-pub struct TraceFinding<'a> {
-    pub bound: TraceBound<'a>,
-    pub evidence: String,
-    pub advice: String,
-    pub caveat: Option<&'static str>,
-    /// How to profile one kernel: the instruction and its command.
-    pub inspection: Option<(String, ShellCommand)>,
-}
-
-impl<'a> TraceFinding<'a> {
-    pub fn of(gpu: &'a TracedGpu, vendor: Vendor) -> Option<Self> {
-        let bound = gpu.verdict()?;
-        Some(Self {
-            bound,
-            evidence: evidence(gpu, bound),
-            advice: advice(TraceAdvice::of(gpu, bound), engine::DEFAULT.spelling()),
-            caveat: caveat(bound),
-            inspection: gpu.kernel_to_inspect().and_then(|kernel| inspection(kernel, vendor)),
-        })
-    }
-
-    pub fn document(self) -> Document {
-        let (tone, aside) = match self.bound {
-            TraceBound::Kernels(largest) if largest.resource == Resource::Undecided => (Tone::Plain, ""),
-            TraceBound::Kernels(_) => (Tone::Advice, "estimated: a trace has no hardware counters"),
-            _ => (Tone::Bad, ""),
-        };
-        let (instruction, command) = self.inspection.unzip();
-        let rows = [
-            Some(Row::new("Do", self.advice)),
-            self.caveat.map(|caveat| Row::new("Caveat", caveat)),
-            instruction.map(|instruction| Row::new("Go deeper", instruction)),
-        ];
-        Document::default()
-            .verdict(tone, title(self.bound), aside)
-            .text(self.evidence)
-            .rows(rows.into_iter().flatten())
-            .command(command)
-    }
+/// Empty where the trace allows no verdict.
+pub fn document(gpu: &TracedGpu, vendor: Vendor) -> Document {
+    let Some(bound) = gpu.verdict() else { return Document::default() };
+    let (tone, aside) = match bound {
+        TraceBound::Kernels(largest) if largest.resource == Resource::Undecided => (Tone::Plain, ""),
+        TraceBound::Kernels(_) => (Tone::Advice, "estimated: a trace has no hardware counters"),
+        _ => (Tone::Bad, ""),
+    };
+    let (instruction, command) = inspection(gpu, vendor).unzip();
+    let rows = [
+        Some(Row::new("Do", advice(gpu, bound))),
+        caveat(bound).map(|caveat| Row::new("Caveat", caveat)),
+        instruction.map(|instruction| Row::new("Go deeper", instruction)),
+    ];
+    let headline = Document::default().verdict(tone, title(bound), aside).text(evidence(gpu, bound));
+    headline.rows(rows.into_iter().flatten()).command(command)
 }
 
 pub fn title(bound: TraceBound) -> &'static str {
@@ -64,7 +41,7 @@ pub fn title(bound: TraceBound) -> &'static str {
     }
 }
 
-fn evidence(gpu: &TracedGpu, bound: TraceBound) -> String {
+pub fn evidence(gpu: &TracedGpu, bound: TraceBound) -> String {
     let only = |time, what| format!("For {} of the time the GPU only {what}", percent(time / gpu.span));
     match bound {
         TraceBound::Host(idle) => host_evidence(gpu, idle),
@@ -130,11 +107,12 @@ fn kernel_evidence(gpu: &TracedGpu, largest: &ResourceTime) -> String {
     }
 }
 
-fn advice(advice: TraceAdvice, spelling: Spelling) -> String {
+pub fn advice(gpu: &TracedGpu, bound: TraceBound) -> String {
     use TraceAdvice::*;
+    let spelling = engine::DEFAULT.spelling();
     let Spelling { engine, eager, memory_share, tensor_parallel, weight_offload, .. } = spelling;
     let Spelling { quantization, kv_type, compilation, optimization_level, .. } = spelling;
-    match advice {
+    match TraceAdvice::of(gpu, bound) {
         FindOtherGpuUser => "The GPU waits for another stream, GPU or process. See what else uses it.".into(),
         FindUntracedWork => {
             "The host waits for work that is not in this trace: another process on the GPU, another GPU, or \
@@ -191,7 +169,7 @@ fn advice(advice: TraceAdvice, spelling: Spelling) -> String {
     }
 }
 
-fn caveat(bound: TraceBound) -> Option<&'static str> {
+pub fn caveat(bound: TraceBound) -> Option<&'static str> {
     Some(match bound {
         TraceBound::Host(idle) if idle.cause.grows_with_tracing() => {
             "Tracing slows the host, so the gaps are shorter without it."
@@ -202,13 +180,15 @@ fn caveat(bound: TraceBound) -> Option<&'static str> {
     })
 }
 
+/// How to profile the kernel that matters most: the instruction and its command.
+///
 /// The name is untrusted, so only its leading identifier is used. That needs no quoting, for a shell or a
 /// regular expression, and still matches.
-fn inspection(kernel: &Kernel, vendor: Vendor) -> Option<(String, ShellCommand)> {
+pub fn inspection(gpu: &TracedGpu, vendor: Vendor) -> Option<(String, ShellCommand)> {
     /// Fits on one line with its flag.
     const LONGEST: usize = 54;
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
-    let name: String = kernel.name.chars().take_while(is_plain).take(LONGEST).collect();
+    let name: String = gpu.kernel_to_inspect()?.name.chars().take_while(is_plain).take(LONGEST).collect();
     let Profiling { start_path, serve_command, short_run_command, .. } = engine::DEFAULT.profiling();
     let (instruction, command) = match vendor {
         Vendor::Nvidia => (
