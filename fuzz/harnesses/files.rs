@@ -28,8 +28,8 @@ pub fn model(input: &[u8]) {
     let gpu = catalog::gpu_named("B200").expect("it is listed");
     let tensor_parallel = if model.attention_heads.is_multiple_of(2) { 2 } else { 1 };
     let load = PlannedLoad { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
-    let plan = PlannedCeiling::new(Config { tensor_parallel, ..Config::new(gpu, model) }, load);
-    print(report::ceiling::document(&plan, None), &report::json::ceiling(&plan, None));
+    let plan = PlannedCeiling::new(Config { tensor_parallel, ..Config::new(gpu, model) }, load, None);
+    print(report::ceiling::document(&plan), &report::json::ceiling(&plan));
 }
 
 pub fn trace(input: &[u8]) {

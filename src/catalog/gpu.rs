@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer};
 
 use super::format::Precision;
-use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Megahertz, Watts};
+use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Known, Megahertz, Origin, Watts};
 
 const CATALOG: &str = include_str!(concat!(env!("OUT_DIR"), "/gpus.json"));
 
@@ -78,6 +78,11 @@ struct Teraflops {
 }
 
 impl Gpu {
+    /// The catalog's price for `count` of them.
+    pub fn price_of(&self, count: u32) -> Option<Known<DollarsPerHour>> {
+        Origin::Catalog.of(self.price.as_ref().map(|price| price.per_hour * f64::from(count)))
+    }
+
     /// This card with an NVLink bridge. No reading tells which bridge joins them, so it takes the
     /// fastest there is, NVLink 4: a floor may be too low, but never too high.
     pub fn bridged(self) -> Self {

@@ -4,7 +4,7 @@ use crate::model::efficiency::Factors;
 use crate::model::memory::{Ledger, splits_heads, usable_memory};
 use crate::model::{Calibration, predict};
 use crate::serving::{Config, Requests};
-use crate::units::{Bytes, DollarsPerHour, Seconds, Tokens, TokensPerSecond};
+use crate::units::{Bytes, DollarsPerHour, Known, Origin, Seconds, Tokens, TokensPerSecond};
 
 /// The largest tensor-parallel size that is ever proposed.
 pub const MOST_GPUS: u32 = 64;
@@ -25,6 +25,8 @@ pub struct PlannedCeiling {
     pub config: Config,
     pub load: PlannedLoad,
     pub fit: Fit,
+    /// The price of all its GPUs.
+    pub price: Option<Known<DollarsPerHour>>,
 }
 
 /// Whether the model and one request fit the GPUs.
@@ -75,7 +77,7 @@ impl BatchPoint {
 }
 
 impl PlannedCeiling {
-    pub fn new(config: Config, load: PlannedLoad) -> Self {
+    pub fn new(config: Config, load: PlannedLoad, typed_price: Option<DollarsPerHour>) -> Self {
         let ledger = Ledger::of(&config);
         let (gpu, longest) = (&config.gpu, load.prompt + load.output);
         let fits = |ledger: Ledger| ledger.estimated_pool(gpu) >= ledger.cache_held(longest);
@@ -101,7 +103,8 @@ impl PlannedCeiling {
                 gpus_needed: sizes.find(|size| fits(Ledger { tensor_parallel: *size, ..ledger })),
             })
         };
-        Self { config, load, fit }
+        let price = Origin::Typed.of(typed_price).or(gpu.price_of(config.gpus()));
+        Self { config, load, fit, price }
     }
 }
 

@@ -99,7 +99,6 @@ impl Deployment {
             stored.clone().ok().filter(|_| setup.quantization.is_some()).map(|model| model.value);
         let model = stored.and_then(|model| as_served(model, setup));
         let gpu_count = setup.gpu_count();
-        let listed_price = || Some(listed?.price.as_ref()?.per_hour * f64::from(gpu_count?));
         let served = model.as_ref().ok().map(|model| &model.value);
         let kv_bytes_per_element = setup.kv_type.map(|kv_type| kv_type.bytes_per_element(served));
         let slowest = telemetry.and_then(|telemetry| telemetry.own.as_ref()?.slowest);
@@ -117,7 +116,7 @@ impl Deployment {
             gpu_memory: telemetry.and_then(|telemetry| telemetry.memory).or(listed.map(|gpu| gpu.memory)),
             has_unified_memory: has_unified_memory(listed, telemetry),
             gpu_count,
-            price: Origin::Typed.of(hints.cost_per_hour).or_else(|| Origin::Catalog.of(listed_price())),
+            price: Origin::Typed.of(hints.cost_per_hour).or_else(|| listed?.price_of(gpu_count?)),
             kv_bytes_per_element,
             conflicts: gpu_conflict(hints, listed).into_iter().chain(model_conflict).collect(),
             gpu,

@@ -4,10 +4,10 @@ use super::document::{Block, Document, Row, Tone};
 use super::figures::{estimate_mark, or_unread};
 use crate::catalog::Gpu;
 use crate::ceiling::planned::{BatchPoint, Fit, PlannedCeiling, PlannedFit, Shortage};
-use crate::units::{DollarsPerHour, Known, TokensPerSecond};
+use crate::units::TokensPerSecond;
 use crate::words::{count, counted, duration, figure, gib, rounded};
 
-pub fn document(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> Document {
+pub fn document(plan: &PlannedCeiling) -> Document {
     let PlannedCeiling { config, load, .. } = plan;
     let (model, gpu) = (&config.model, &config.gpu);
     let kv = model.kv_bytes_per_token(config.kv_bytes_per_element);
@@ -16,7 +16,7 @@ pub fn document(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> 
     let (room, answer) = match plan.fit {
         Fit::Fits(fit @ PlannedFit { capacity, kv_pool, .. }) => {
             let room = format!("room for {} in {} (est)", counted(capacity, "request"), gib(kv_pool));
-            (Some(room), points(plan, fit, price))
+            (Some(room), points(plan, fit))
         }
         Fit::TooLarge(shortage) => (None, too_large(gpu, shortage)),
     };
@@ -46,10 +46,10 @@ fn too_large(gpu: &Gpu, shortage: Shortage) -> Document {
     ))
 }
 
-fn points(plan: &PlannedCeiling, fit: PlannedFit, price: Option<Known<DollarsPerHour>>) -> Document {
+fn points(plan: &PlannedCeiling, fit: PlannedFit) -> Document {
     let speed = |rate: TokensPerSecond| count(rounded(rate.0, 3));
     let row = |point: &BatchPoint| {
-        let cost = or_unread(price, |price| figure(point.cost(price.value)));
+        let cost = or_unread(plan.price, |price| figure(point.cost(price.value)));
         let (floor, expected) = (duration(point.tpot_floor), duration(point.tpot_expected));
         [
             count(point.batch),
@@ -66,7 +66,8 @@ fn points(plan: &PlannedCeiling, fit: PlannedFit, price: Option<Known<DollarsPer
     let (clients, capacity) = (plan.load.concurrency, fit.capacity);
     let waiting = (capacity < clients)
         .then(|| format!("Of {} clients, those beyond {} would wait.", count(clients), count(capacity)));
-    let priced = price
+    let priced = plan
+        .price
         .map(|price| format!(" Cost is at ${} an hour{}.", figure(price.value.0), estimate_mark(&price)));
     Document::of(table).with(waiting.map(Block::Text)).text(format!(
         "Only speculation beats the floor and the ceiling. \"Likely\" is what a well-run server reaches.{}",

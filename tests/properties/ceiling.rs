@@ -67,7 +67,7 @@ fn requests() -> impl Strategy<Value = PlannedLoad> {
 #[test]
 fn for_a_planned_server() {
     check(2000, (config_pairs(), requests()), |(configs, requests)| {
-        match configs.map(|config| PlannedCeiling::new(config, requests).fit) {
+        match configs.map(|config| PlannedCeiling::new(config, requests, None).fit) {
             [Fit::Fits(slow), Fit::Fits(fast)] => {
                 for (slow, fast) in [(slow.asked, fast.asked), (slow.fullest, fast.fullest)] {
                     prop_assert!(fast.ceiling * ROUNDING >= slow.ceiling, "{slow:?} to {fast:?}");

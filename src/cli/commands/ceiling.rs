@@ -8,7 +8,7 @@ use crate::cli::args::CeilingArgs;
 use crate::cli::exit::RunError;
 use crate::cli::inputs::{self, ModelChoice};
 use crate::serving::PlannedFlags;
-use crate::units::{Origin, Tokens};
+use crate::units::Tokens;
 use crate::{engine, report};
 
 pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
@@ -27,14 +27,12 @@ pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
         kv_type: &args.kv_cache_dtype,
     };
     let config = engine::DEFAULT.planned_config(gpu, model, &flags).map_err(RunError::Usage)?;
-    let listed = config.gpu.price.as_ref().map(|price| price.per_hour * f64::from(config.tensor_parallel));
-    let price = Origin::Typed.of(args.cost_per_hour).or(Origin::Catalog.of(listed));
     let load = PlannedLoad {
         concurrency: args.concurrency.into(),
         prompt: Tokens(args.prompt_tokens),
         output: Tokens(args.output_tokens),
     };
-    let plan = PlannedCeiling::new(config, load);
-    args.output.print(|| report::ceiling::document(&plan, price), || report::json::ceiling(&plan, price))?;
+    let plan = PlannedCeiling::new(config, load, args.cost_per_hour);
+    args.output.print(|| report::ceiling::document(&plan), || report::json::ceiling(&plan))?;
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::common::{SCHEMA, SchemaVersion};
 use crate::catalog::{Gpu, Model, Precision};
 use crate::ceiling::planned::{Fit, PlannedCeiling};
 use crate::report::lookups::BYTES_OF_16_BITS;
-use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Known, Seconds, TokensPerSecond};
+use crate::units::{Bytes, BytesPerSecond, DollarsPerHour, FlopsPerSecond, Seconds, TokensPerSecond};
 
 /// The output of `catalog`.
 #[derive(Serialize)]
@@ -125,7 +125,7 @@ pub struct CeilingJson {
     model: ModelJson,
 }
 
-pub fn ceiling(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> Value {
+pub fn ceiling(plan: &PlannedCeiling) -> Value {
     let (fit, least_tensor_parallel_size) = match plan.fit {
         Fit::Fits(fit) => (Some(fit), None),
         Fit::TooLarge(shortage) => (None, shortage.gpus_needed),
@@ -138,7 +138,7 @@ pub fn ceiling(plan: &PlannedCeiling, price: Option<Known<DollarsPerHour>>) -> V
         batch: asked.map(|point| point.batch),
         ceiling_output_tokens_per_s: asked.map(|point| point.ceiling),
         expected_output_tokens_per_s: asked.map(|point| point.expected),
-        usd_per_million_output_tokens: asked.zip(price).map(|(point, price)| point.cost(price.value)),
+        usd_per_million_output_tokens: asked.zip(plan.price).map(|(point, price)| point.cost(price.value)),
         fits: fit.is_some(),
         requests_that_fit: fit.map(|fit| fit.capacity),
         least_tensor_parallel_size,
