@@ -171,9 +171,10 @@ fn gpu(observation: &Observation) -> Row {
 fn cpu(host: HostLoad) -> Row {
     let of_a_core = |name, cores: Option<f64>| Some(format!("{name} {}", percent(cores?)));
     let quota = host.quota_cores.map(|cores| (cores * 100.0).round() / 100.0).map(|cores| {
+        let quota = format!("quota {cores} core{}", if cores == 1.0 { "" } else { "s" });
         match host.throttled_periods.filter(|share| *share > 0.0) {
-            Some(share) => format!("quota {cores} cores, spent in {} of periods", percent(share)),
-            None => format!("quota {cores} cores"),
+            Some(share) => format!("{quota}, spent in {} of periods", percent(share)),
+            None => quota,
         }
     });
     let parts =
