@@ -33,7 +33,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
 }
 
 impl<'a> Line<'a> {
-    /// In bytes.
+    /// The line's length in bytes.
     pub fn length(self) -> usize {
         self.name.len() + self.rest.len()
     }
@@ -65,7 +65,7 @@ impl<'a> Labels<'a> {
         self.pairs().find(|(name, _)| *name == wanted).map(|(_, value)| unescape(value))
     }
 
-    /// Each name with its value, still escaped.
+    /// Yields each label's name and its value, still escaped.
     pub fn pairs(mut self) -> impl Iterator<Item = (&'a str, &'a str)> {
         std::iter::from_fn(move || self.take())
     }

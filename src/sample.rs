@@ -16,7 +16,7 @@ pub struct Sample {
     pub time: Seconds,
     pub source: Source,
     pub target: String,
-    /// The body, or why there is none.
+    /// The body that was read, or the reason that the read failed.
     pub reply: Result<String, ReadError>,
 }
 
@@ -25,7 +25,7 @@ pub struct Sample {
 pub struct ReadError(pub String);
 
 impl ReadError {
-    /// Without the next step.
+    /// The first sentence: the cause, without the next step.
     pub fn cause(&self) -> &str {
         self.0.split_once(". ").map_or(&self.0, |(cause, _)| cause)
     }
@@ -43,10 +43,10 @@ impl fmt::Display for ReadError {
     }
 }
 
-/// Stands between a target and the name of one of several servers behind it.
+/// Separates a target from the name of one of several servers behind it.
 const SERVER_SEPARATOR: char = '#';
 
-/// The name of a server, from its `own` among those at `target`. A lone server has none of its own.
+/// A server's full name: `target`, plus its `own` name there. `own` is empty if it is the only server.
 pub fn server_name(target: &str, own: &str) -> String {
     if own.is_empty() { target.to_owned() } else { format!("{target}{SERVER_SEPARATOR}{own}") }
 }
@@ -56,7 +56,7 @@ pub fn target_of(server: &str) -> &str {
     server.split_once(SERVER_SEPARATOR).map_or(server, |(target, _)| target)
 }
 
-/// Those of `servers` that are scraped at `target`.
+/// The entries of `servers` that are scraped at `target`.
 pub fn servers_at<'a, T>(
     servers: &'a BTreeMap<String, T>,
     target: &'a str,
@@ -66,10 +66,10 @@ pub fn servers_at<'a, T>(
     alike.filter(move |(name, _)| *name == target || target_of(name) == target)
 }
 
-/// The target of what the user gave.
+/// The target of samples that come from the user, and not from a server.
 pub const USER: &str = "user";
 
-/// Begins a target that is a pod and not an address, as `kubectl` spells it.
+/// The prefix of a target that is a pod and not an address, as `kubectl` spells it.
 pub const POD: &str = "pod/";
 
 /// The host in a sample's target, which may have a scheme, a port and a path.
@@ -100,7 +100,7 @@ pub enum Source {
     ModelConfig,
     QuantConfig,
     Hints,
-    /// Written by another release or another tool.
+    /// A source that this release does not know, written by another release or another tool.
     #[serde(other)]
     Unknown,
 }
@@ -114,7 +114,7 @@ pub struct Hints {
     pub max_num_seqs: Option<u32>,
     pub tensor_parallel_size: Option<u32>,
     pub cost_per_hour: Option<DollarsPerHour>,
-    /// The samples are of a time that was over when they were read.
+    /// The samples describe a past period, and were not read live.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_past: bool,
 }
@@ -148,7 +148,7 @@ pub struct GpuReading {
     pub busy: Option<f64>,
     /// Share of the SMs that had work.
     pub sm_activity: Option<f64>,
-    /// The share of GPU memory's bandwidth in use where the GPU counts that, and else of the time in which any was.
+    /// Share of GPU memory bandwidth in use. A GPU without that counter gives the share of time its memory was busy.
     pub memory_activity: Option<f64>,
     #[serde(rename = "sm_clock_mhz")]
     pub sm_clock: Option<Megahertz>,
@@ -162,7 +162,7 @@ pub struct GpuReading {
     pub power: Option<Watts>,
     #[serde(rename = "power_limit_w")]
     pub power_limit: Option<Watts>,
-    /// A counter since the driver loaded.
+    /// The energy used since the driver loaded.
     #[serde(rename = "energy_j")]
     pub energy: Option<Joules>,
     /// NVLink or Infinity Fabric joins it to the server's other GPUs.
@@ -171,7 +171,7 @@ pub struct GpuReading {
     pub sliced: bool,
 }
 
-/// The body of a `host` sample. All but the quotas' sizes are counters.
+/// The body of a `host` sample. Every figure is a cumulative counter, except the sizes of the quotas.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CpuReading {

@@ -7,7 +7,7 @@ use crate::units::Seconds;
 /// One timed operation of the application.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
-    /// Unique across traces.
+    /// An id that is unique across traces.
     pub id: String,
     pub parent: Option<String>,
     pub kind: SpanKind,

@@ -10,13 +10,13 @@ use crate::units::ratio;
 /// temperature. No measurement within one start shows that, so a smaller change never counts.
 pub const NOISE_FLOOR: f64 = 0.05;
 
-/// The share of a request's latency from which its wait in a queue counts. No restart could be seen to remove less.
+/// Queue wait counts once it is this share of a request's latency. A smaller gain would be lost in restart noise.
 pub const NOTABLE_WAIT: f64 = NOISE_FLOOR;
 
 /// How far a reading of the busy share of a GPU can be off, as drivers sample it coarsely.
 pub const GPU_SHARE_ERROR: f64 = 0.05;
 
-/// In standard deviations. Chance exceeds it in one direction one time in forty.
+/// The threshold of significance, in standard deviations. Chance exceeds it on one side one time in forty.
 pub const BEYOND_CHANCE: f64 = 2.0;
 
 /// The count, mean, variance and peak of a gauge's readings.
@@ -86,12 +86,12 @@ impl std::iter::Sum for GaugeStats {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
-    /// Infinite where there were too few batches to tell.
+    /// The standard error. It is infinite where there were too few batches to estimate it.
     pub error: f64,
 }
 
-/// Few enough that a batch outlasts the correlation between neighbouring seconds, and enough to
-/// estimate a spread from.
+/// The number of batches for batch means: few enough that each outlasts the correlation between neighbouring seconds,
+/// and enough to estimate a spread from.
 const BATCHES: usize = 10;
 
 impl Estimate {
@@ -115,13 +115,13 @@ impl Estimate {
 
     /// Whether the two are further apart than their errors explain, and by more than `floor` of the smaller.
     pub fn differs_from(self, other: Self, floor: f64) -> bool {
-        /// Student's t for two sets of ten batches, at 5% shared between two figures.
+        /// Student's t for two sets of ten batches, with a 5% significance level split between two figures.
         const STANDARD_ERRORS: f64 = 2.5;
         let gap = (self.value - other.value).abs();
         gap > STANDARD_ERRORS * self.error.hypot(other.error) && gap > floor * self.value.min(other.value)
     }
 
-    /// `amount` divided by this, which is uncertain by the same share.
+    /// `amount` divided by this estimate, with the same relative error.
     pub fn inverse_times(self, amount: f64) -> Option<Self> {
         let value = ratio(amount, self.value)?;
         Some(Self { value, error: value * self.error / self.value })

@@ -18,7 +18,7 @@ const EXAMPLES: &str =
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub subject: Figure,
-    /// In seconds, tokens per second or dollars per million tokens.
+    /// The limit, in seconds, tokens per second or dollars per million tokens.
     pub limit: f64,
     text: String,
 }
@@ -37,7 +37,7 @@ pub enum TargetOutcome {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetReading {
     Read(FigureValue),
-    /// The requests that will miss it are still waiting, and in no histogram yet.
+    /// The queue is growing: the requests that will miss the target are still waiting, and in no histogram yet.
     GrowingQueue,
     Unread,
 }
@@ -51,7 +51,7 @@ pub struct TargetResult {
 }
 
 impl Target {
-    /// Targets with commas between them. A comma before a digit belongs to a number.
+    /// Parses a comma-separated list of targets. A comma before a digit belongs to a number.
     pub fn list(typed: &str) -> Result<Vec<Self>, String> {
         let mut targets = Vec::<String>::new();
         for part in typed.split(',').filter(|part| !part.trim().is_empty()) {
@@ -60,7 +60,7 @@ impl Target {
                 None => targets.push(part.to_owned()),
             }
         }
-        // An empty variable in a script must not pass for no target.
+        // An empty list is an error, so that an unset variable in a script does not silently drop the targets.
         if targets.is_empty() {
             return Err(EXAMPLES.into());
         }

@@ -103,7 +103,7 @@ quantities!(Megahertz, Celsius);
 rates!(Bytes => BytesPerSecond, Flops => FlopsPerSecond, Tokens => TokensPerSecond, Joules => Watts);
 
 impl Seconds {
-    /// As Unix time. One that no calendar holds becomes 1970.
+    /// Reads these seconds as Unix time. A value out of range becomes 1970.
     pub fn timestamp(self) -> jiff::Timestamp {
         jiff::Timestamp::from_second(self.0 as i64).unwrap_or_default()
     }

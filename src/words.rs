@@ -20,8 +20,8 @@ pub fn count(value: f64) -> String {
     groups.join(",")
 }
 
-/// A typed number, with any unit, without the commas that [`count`] would write. Any other comma may be
-/// a decimal one, and is refused.
+/// Removes thousands separators, as [`count`] writes them, from a typed number that may have a unit. Any other comma
+/// may be a decimal comma, and is refused.
 pub fn ungrouped(typed: &str) -> Result<String, String> {
     let is_digit = |each: char| each.is_ascii_digit();
     let number = typed.trim_start_matches(|each| !is_digit(each) && !matches!(each, ',' | '.'));
@@ -45,7 +45,7 @@ pub fn rounded(value: f64, digits: i32) -> f64 {
     (value / unit).round() * unit
 }
 
-/// `0.47`, `4.70`, `47.0`, `470`.
+/// Formats to about three digits: `0.47`, `4.70`, `47.0`, `470`.
 pub fn figure(value: f64) -> String {
     match value {
         99.95.. => count(value),
@@ -82,10 +82,10 @@ pub fn exact_duration(time: Seconds) -> String {
 
 /// A typed length of time, with its units from the largest down: `500ms`, `1.5h`, `1h30m`, `2 days`.
 pub fn parse_duration(typed: &str) -> Option<SignedDuration> {
-    /// In seconds: 30.44 days and 365.25 days, the calendar's means.
+    /// The mean month (30.44 days) and the mean year (365.25 days), in seconds.
     const MONTH: i64 = 2_630_016;
     const YEAR: i64 = 31_557_600;
-    // jiff takes a comma for a decimal one, so that `1,500s` would be 1.5 s.
+    // Commas are refused: jiff reads one as a decimal point, so `1,500s` would be 1.5 s.
     let span = SpanParser::new()
         .parse_span(typed.trim())
         .ok()
@@ -120,7 +120,7 @@ pub fn counted(value: f64, noun: &str) -> String {
 
 /// `a, b, c, d and 3 more`.
 pub fn some_of(names: &[impl Borrow<str>]) -> String {
-    /// Two lines of addresses. JSON holds the rest.
+    /// This many addresses fill two lines. The JSON output lists them all.
     const MOST_NAMES: usize = 4;
     let (named, rest) = names.split_at(names.len().min(MOST_NAMES));
     let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };

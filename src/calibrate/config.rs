@@ -5,11 +5,11 @@ use crate::observe::Observation;
 use crate::observe::deployment::Unidentified;
 use crate::serving::Config;
 
-/// These stand in for what was not read, with priors so wide that only their proportions are left.
+/// Stand-ins for a GPU or a model that was not read. The priors are then so wide that only their proportions matter.
 const STAND_IN_GPU: &str = "H100 SXM";
 const STAND_IN_MODEL: &str = "meta-llama/Llama-3.1-8B-Instruct";
 
-/// Why the model does not describe a server, which then has no ceiling.
+/// Why the performance model does not apply to a server, which then has no ceiling.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotModelled {
     Unidentified(Unidentified),
@@ -18,11 +18,11 @@ pub enum NotModelled {
     WeightsOffloaded,
     NotJudged,
     NoWorkload,
-    /// The server did what this GPU and model cannot, so one of them is not what it was taken for.
+    /// The measurement is impossible for this GPU and model, so one of the two was misidentified.
     Contradicted,
 }
 
-/// Where all that matters about the server is known.
+/// The observed server's config. Fails unless every setting that matters is known.
 pub fn config_of(observation: &Observation) -> Result<Config, NotModelled> {
     let gpu = observation.deployment.gpu.clone().map_err(NotModelled::Unidentified)?.value;
     observation.setup.tensor_parallel.ok_or(NotModelled::TensorParallelUnread)?;

@@ -3,7 +3,7 @@
 use crate::model::efficiency::{FACTORS, Factors};
 
 const COUNT: usize = FACTORS.len();
-/// The model is close to linear in the logarithms, so a few passes settle it.
+/// The model is nearly linear in the log factors, so the update converges in a few passes.
 const PASSES: usize = 4;
 
 /// A normal distribution over the factors.
@@ -13,14 +13,14 @@ pub struct Distribution {
     covariance: [[f64; COUNT]; COUNT],
 }
 
-/// A measured value, its standard deviation, and what the model makes of the same.
+/// A measured value, its standard deviation, and the model's prediction of it.
 pub struct Measurement<'a> {
     pub value: f64,
     pub deviation: f64,
     pub model: Box<dyn Fn(&Factors) -> f64 + 'a>,
 }
 
-/// Something computed at the mean, and to both sides of it in each independent direction.
+/// A result computed at the mean factors, and on both sides of the mean in each independent direction.
 pub struct Sensitivity<T> {
     pub centre: T,
     around: [[T; 2]; COUNT],
@@ -43,8 +43,8 @@ impl Distribution {
         Self { mean, covariance: std::array::from_fn(row) }
     }
 
-    /// An iterated Kalman update. It shares each gap between model and measurement among the
-    /// factors by how uncertain each is and how much it bears on that measurement.
+    /// Updates the distribution by an iterated Kalman filter. Each gap between model and measurement is shared among
+    /// the factors by how uncertain each is and how much it affects that measurement.
     pub fn given(&self, measurements: &[Measurement]) -> Self {
         (0..PASSES).fold(self.clone(), |last, _| {
             let mut updated = self.clone();
@@ -75,7 +75,7 @@ impl Distribution {
         self.probe(figure, sigmas).spread(|value| *value)
     }
 
-    /// The same for something costly that several figures are read from.
+    /// Evaluates `compute` around the mean once, so that several spreads can be read from a costly result.
     pub fn probe<T>(&self, compute: impl Fn(&Factors) -> T, sigmas: f64) -> Sensitivity<T> {
         let moved = |direction: [f64; COUNT]| {
             [sigmas, -sigmas]
@@ -99,7 +99,7 @@ impl Distribution {
 }
 
 fn gradient(figure: impl Fn(&Factors) -> f64, at: &Factors) -> [f64; COUNT] {
-    /// Small against any factor's uncertainty.
+    /// The finite-difference step, which is small against any factor's uncertainty.
     const STEP: f64 = 0.01;
     let here = figure(at);
     std::array::from_fn(|index| {

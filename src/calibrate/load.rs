@@ -13,14 +13,14 @@ pub struct Load {
     pub requests: Requests,
     /// The share of the time in which a request was running.
     pub occupied: f64,
-    /// Requests running, and those of them decoding, while any was.
+    /// The mean number of requests running, and of requests decoding, while the engine was not idle.
     pub running: f64,
     pub batch: f64,
     pub steps_per_second: f64,
-    /// Requests like these that the KV pool holds.
+    /// How many such requests fit in the KV pool.
     pub capacity: Option<f64>,
-    /// Tokens computed a second time, for each token generated. No metric counts them, but the victim
-    /// of a preemption is the newest request, which holds little more than its prompt.
+    /// Tokens recomputed after preemption, per output token. No metric counts them, so each preemption is charged one
+    /// prompt: the victim is the newest request, which holds little more than its prompt.
     pub recomputed_per_token: f64,
 }
 
@@ -33,8 +33,8 @@ impl Load {
             engine.decoding().unwrap_or(0.0) + engine.per_second(Counter::PrefillSeconds).unwrap_or(0.0);
         let occupied = engine.occupied.mean()?.max(served / engine.running.peak()?.max(1.0)).min(1.0);
         let running = ratio(engine.running.mean()?, occupied)?.max(1.0);
-        // A preempted request counts as decoding while it waits, so then the running ones are the bound.
-        // Otherwise the counters know better, as a scrape may fall between two waves of requests.
+        // A preempted request counts as decoding while it waits, so with preemptions the running gauge caps the batch.
+        // Otherwise the counters are more reliable, as a scrape may fall between two waves of requests.
         let preempts = observation.server.total.counts[Counter::Preemptions] != Some(0.0);
         let most = if preempts { running } else { f64::INFINITY };
         let batch = engine.decoding().map_or(running, |decoding| (decoding / occupied).clamp(1.0, most));
@@ -49,7 +49,7 @@ impl Load {
             prefill_per_token: computed.0 / output,
             computed_prompt: prompt * computed_share,
             prefill_context: prompt * (1.0 - computed_share / 2.0),
-            // By what flows, not by what has ended, which leans to short answers.
+            // Uses tokens generated per request started. Finished requests would be biased toward short answers.
             output: observation.server.total.per(Counter::OutputTokens, Counter::FirstTokens).map(Tokens),
             share_prefixes: true,
             drafts: engine.per(Counter::DraftTokens, Counter::TokenGaps).unwrap_or(0.0),
@@ -79,11 +79,11 @@ impl Load {
     }
 
     pub fn measured_host_share(observation: &Observation) -> Option<f64> {
-        /// With fewer readings, chance decides whether they fell in work or in a pause.
+        /// With fewer GPU readings, their mean depends on whether they happened to fall in work or in a pause.
         const ENOUGH_READINGS: usize = 10;
         const UNBROKEN: f64 = 0.9;
         let usage = observation.gpu_usage()?;
-        // Scrapes see a few instants only, and steps may be counted twice, so the lesser figure holds.
+        // Scrapes see only a few instants, and steps may be counted twice, so take the lower of the two estimates.
         let stepping = |engine: &Activity| {
             GaugeStats::of(
                 engine.occupied.mean().map(|occupied| occupied.min(engine.stepping_share().unwrap_or(1.0))),
@@ -97,13 +97,13 @@ impl Load {
         } else {
             usage.busy_while_running.mean().or(usage.busy).filter(|_| stepping >= UNBROKEN)
         };
-        // A GPU that does nothing while tokens flow is not the one that makes them.
+        // A GPU that is idle while tokens are generated is not this server's GPU, so it is ignored.
         ratio(busy?, stepping)
             .filter(|working| *working > GPU_SHARE_ERROR)
             .map(|working| 1.0 - working.min(1.0))
     }
 
-    /// Output tokens per second, first tokens aside.
+    /// Output tokens per second, excluding first tokens.
     pub fn decoded(&self) -> f64 {
         self.steps_per_second * self.batch * self.requests.tokens_per_step
     }
@@ -112,7 +112,7 @@ impl Load {
         Seconds(self.occupied / self.steps_per_second)
     }
 
-    /// The steps that this load takes under `config`, with the tokens that were computed again.
+    /// The steps that this load takes under `config`, including recomputed tokens.
     pub fn steps(&self, config: &Config) -> Steps {
         let recomputed = self.batch * self.requests.tokens_per_step * self.recomputed_per_token;
         TokenCosts::new(config, &self.requests)
@@ -120,19 +120,19 @@ impl Load {
     }
 }
 
-/// The share of the time between tokens that went to other requests' prompts, as the step times show it.
-/// Steps without prefill are the fastest ones. Both the histogram's lowest filled bucket and the fastest
-/// of an engine's `windows` at a like batch bound their time from above.
+/// The share of inter-token time that went to other requests' prefill, from the measured step times. Steps without
+/// prefill are the fastest. Both the histogram's lowest filled bucket and the fastest of an engine's `windows` at a
+/// similar batch size give an upper bound on their time.
 pub fn measured_stall(
     observation: &Observation,
     windows: &[Activity],
     total: &Activity,
     batch: f64,
 ) -> Option<f64> {
-    /// Fewer than this share of steps may be fast only because their batch was small.
+    /// The quantile taken as the fastest steps. Steps below it may be fast only because their batch was small.
     const FASTEST: f64 = 0.05;
     const LIKE_BATCH: f64 = 0.8;
-    // A hang lengthens the mean too, and is no prompt's doing.
+    // A hang also raises the mean but is not caused by prefill, so there is no estimate after one.
     let mean = total.step_time().filter(|_| total.stalled == Seconds(0.0))?;
     let bucket = (observation.measured.quantile(Latency::BetweenTokens, FASTEST))
         .filter(|_| observation.engines.len() == 1)
@@ -145,8 +145,8 @@ pub fn measured_stall(
     ratio((mean - plain).0, mean.0)
 }
 
-/// The pool gives the mean context exactly, except that a shared prefix is stored once and read by
-/// each request. Lengths give it only for requests that began or ended in the window.
+/// The mean context length. KV usage gives it exactly, except that a shared prefix is stored once and read by each
+/// request. The length metrics cover only requests that began or ended in the window.
 fn context(engine: &Activity, observation: &Observation) -> Option<Tokens> {
     let setup = &observation.setup;
     let prompt = engine.prompt_length();

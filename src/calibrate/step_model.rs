@@ -13,18 +13,18 @@ use crate::observe::window::Activity;
 use crate::serving::Config;
 use crate::units::{Seconds, Tokens};
 
-/// Contexts and routing are known only as means, so even a long stretch is off by about this much.
+/// The model's error for even a long stretch of a run, since contexts and expert routing are known only as means.
 const STRETCH_ERROR: f64 = 0.02;
-/// Stretches of one run share their errors, so more of them would add certainty and no knowledge.
+/// Stretches of one run have correlated errors, so more of them would only overstate the certainty.
 const MOST_STRETCHES: usize = 16;
-/// A prompt is counted when it ends, perhaps in the stretch after its work. This many in a stretch
-/// keep that small.
+/// A prompt is counted when its prefill ends, which may be in the next stretch. This many prompts in a stretch keep
+/// that error small.
 const PROMPTS_PER_STRETCH: f64 = 8.0;
 
 /// A server's config, and the factors that fit its step times, with their uncertainty.
 #[derive(Clone, Debug)]
 pub struct StepModel {
-    /// With a stand-in for a GPU or a model that is not known.
+    /// The server's config, with a stand-in for a GPU or a model that is not known.
     pub config: Config,
     pub factors: Distribution,
     pub knows_gpu: bool,
@@ -32,7 +32,7 @@ pub struct StepModel {
 }
 
 impl StepModel {
-    /// Learns from `earlier` runs of the same model on the same GPU too.
+    /// Fits the model to `observation`, and to any `earlier` runs of the same model on the same GPU.
     pub fn of(observation: &Observation, earlier: &[&Observation]) -> Option<Self> {
         let (config, load) = (config_with_stand_ins(observation)?, Load::of_busiest(observation)?);
         let knows_gpu = observation.deployment.gpu.is_ok() && observation.setup.tensor_parallel.is_some();
@@ -48,16 +48,16 @@ impl StepModel {
         Some(Self { config, factors, knows_gpu, knows_model })
     }
 
-    /// The most likely one.
+    /// The most likely calibration.
     pub fn calibration(&self) -> Calibration<'static> {
         Calibration::Steps(self.factors.mean)
     }
 
-    /// What the server showed of its KV pool and its host under `load`.
+    /// The server's measured KV pool and host overhead under `load`.
     pub fn reference(&self, observation: &Observation, load: &Load) -> Reference {
         let (setup, ledger, context) = (&observation.setup, Ledger::of(&self.config), load.requests.context);
         let longest = setup.max_context.map_or(context, |length| length.value);
-        // Bytes that were read fit no stand-in model.
+        // A pool size in bytes is usable only with the real model: a stand-in has other bytes per token.
         let bytes = (setup.kv_pool_bytes.filter(|_| self.knows_model))
             .or(setup.kv_pool.map(|pool| ledger.pool_of_tokens(pool.value, longest)))
             .or(load.capacity.map(|capacity| ledger.cache_held(context) * capacity));
@@ -74,18 +74,18 @@ impl StepModel {
     }
 }
 
-/// Deviations of the logarithms: 0.1 is a tenth either way, and 0.7 a factor of two.
+/// The prior for each factor, as a standard deviation of its logarithm: 0.1 is 10% either way, 0.7 a factor of two.
 fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Distribution {
     let deviation = |factor| match factor {
         // GPUs differ tenfold in bandwidth, and models more than that in size.
         Factor::Speed if !(knows_gpu && knows_model) => 1.5,
-        // Clocks and cooling.
+        // Clocks and cooling vary between GPUs of one type.
         Factor::Speed => 0.1,
         // Measured kernels reach 0.7 to 0.9 of bandwidth.
         Factor::Weights => 0.1,
         Factor::Cache if !knows_model => 0.8,
         Factor::Cache => 0.15,
-        // GPUs have from 40 to 420 operations for each byte of bandwidth, and experts fewer still.
+        // GPUs range from 40 to 420 operations per byte of bandwidth, and MoE models do less arithmetic per byte.
         Factor::Arithmetic if !(knows_gpu && knows_model) => 0.6,
         // Measured kernels reach 0.45 to 0.9 of the peak.
         Factor::Arithmetic => 0.25,
@@ -93,12 +93,12 @@ fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Di
         // Without peer-to-peer transfers, PCIe runs at a fraction of its rate.
         Factor::Link if matches!(config.gpu.link.kind, LinkKind::Pcie) || !knows_gpu => 0.7,
         Factor::Link => 0.3,
-        // These follow the host's CPU and the version.
+        // These depend on the host's CPU and the engine's version.
         Factor::PerLayer | Factor::PerRequest | Factor::Overlap => 0.6,
-        // From a look-up of n-grams to a drafter that takes longer than the model: a thousandfold.
+        // Drafting costs vary a thousandfold, from an n-gram look-up to a drafter slower than the model.
         Factor::Drafting => 1.5,
         Factor::Launch => 0.35,
-        // The engine's own estimate of its activations and graphs takes part.
+        // The pool also depends on the engine's own estimate of its activations and graphs.
         Factor::Memory => 0.1,
     };
     let mut mean = Factors::default();
@@ -110,8 +110,8 @@ fn prior(config: &Config, load: &Load, knows_gpu: bool, knows_model: bool) -> Di
     Distribution::independent(mean, FACTORS.map(deviation))
 }
 
-/// The GPU's time per step in each stretch of the run. Stretches differ in batch, context and
-/// prefill, which is what tells the factors apart.
+/// Measures the GPU's time per step in each stretch (a run of consecutive windows). Stretches differ in batch, context
+/// and prefill, which lets the fit tell the factors apart.
 fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a>> {
     let (mut measurements, host_share) = (Vec::new(), Load::host_share(run));
     let loaded: Vec<_> =
@@ -124,7 +124,7 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
             let stretch = Activity::total(windows);
             let Some(load) = Load::of(&stretch, run) else { continue };
             let steps = load.steps(config);
-            // Where the load comes and goes, scrapes tell the busy time only to about one of their intervals.
+            // Under intermittent load, the busy time is known only to about one scrape interval.
             let edges =
                 if load.occupied < 1.0 { 1.0 / (load.occupied * stretch.occupied.count()) } else { 0.0 };
             measurements.push(Measurement {
@@ -140,7 +140,7 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
     measurements
 }
 
-/// About what one prompt adds to the steps that carry it.
+/// Estimates the time that one prompt adds to the steps that carry it.
 fn prompt_time(config: &Config, load: &Load) -> Seconds {
     let times = StepTimes::typical(config);
     let with = |prompt| times.time(&TokenCosts::new(config, &load.requests).step(load.batch, prompt));

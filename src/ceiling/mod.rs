@@ -14,21 +14,21 @@ use crate::units::{Seconds, TokensPerSecond};
 /// The bounds that the datasheet sets on an observed server, and where its time went.
 #[derive(Clone, Debug)]
 pub struct Ceiling {
-    /// Per token, at the present batch, context and prefill share.
+    /// The least time per token, at the present batch, context and prefill share.
     pub itl_floor: Seconds,
-    /// Of the whole server, at `batch`.
+    /// The most throughput that the whole server could deliver, at `batch`.
     pub throughput: TokensPerSecond,
     /// The largest batch of this traffic that fits one engine's GPUs.
     pub batch: f64,
     pub time_shares: TimeShares,
 }
 
-/// The most that a server could deliver with any number of requests running. It ends at the ceiling.
+/// The most throughput that a server could deliver, as a curve over running requests. It ends at the ceiling.
 pub struct Roof {
     config: Config,
     requests: Requests,
     engines: f64,
-    /// The requests of this traffic that fit all the engines together.
+    /// How many requests of this traffic fit in all the engines together.
     pub most_running: f64,
 }
 
@@ -76,7 +76,7 @@ impl Roof {
         })
     }
 
-    /// With `running` requests on average, spread evenly over the engines.
+    /// The most throughput with `running` requests on average, spread evenly over the engines.
     pub fn at(&self, running: f64) -> TokensPerSecond {
         at_best(&self.config, self.requests, running / self.engines).throughput * self.engines
     }
@@ -86,7 +86,7 @@ fn at_best(config: &Config, requests: Requests, batch: f64) -> Prediction {
     predict(config, &requests.in_batch(batch), &Calibration::Datasheet)
 }
 
-/// `None` if the server beat it.
+/// The least inter-token latency that the datasheet allows. `None` if the measured one is lower.
 fn itl_floor(config: &Config, loads: &[Option<Load>], observation: &Observation) -> Option<Seconds> {
     let engines: Vec<_> = loads
         .iter()
@@ -98,7 +98,7 @@ fn itl_floor(config: &Config, loads: &[Option<Load>], observation: &Observation)
             / engines.iter().map(|(_, tokens)| tokens).sum::<f64>()
     };
     let measured = observation.measured.mean(Latency::BetweenTokens).map(|mean| Seconds(mean.value));
-    // Clients that start together are all through prefill before they decode, and see none of it.
+    // Clients that start together all finish prefill before any decodes, so the decode-only floor is tried too.
     let floors = [floor(|best| best.between_tokens), floor(|best| best.between_tokens_plain)];
     floors.into_iter().find(|floor| measured.is_none_or(|measured| *floor <= measured))
 }

@@ -8,7 +8,7 @@ use crate::units::{Bytes, DollarsPerHour, Known, Origin, Seconds, Tokens, Tokens
 
 /// The largest tensor-parallel size that is ever proposed.
 pub const MOST_GPUS: u32 = 64;
-/// The usual defaults. Which one a GPU gets is no limit of the GPU's, so a ceiling takes the best.
+/// The usual default budgets. Which one a GPU gets is not a hardware limit, so the ceiling takes the best.
 const TOKEN_BUDGETS: [f64; 3] = [2048.0, 8192.0, 16384.0];
 
 /// The traffic that a server is planned for.
@@ -36,23 +36,23 @@ pub enum Fit {
     TooLarge(Shortage),
 }
 
-/// Of a server that fits.
+/// The KV pool and the performance of a planned server that fits its GPUs.
 #[derive(Clone, Copy, Debug)]
 pub struct PlannedFit {
-    /// On each GPU.
+    /// The KV pool's bytes on each GPU.
     pub kv_pool: Bytes,
-    /// Requests that the pool holds.
+    /// How many requests fit in the pool.
     pub capacity: f64,
-    /// At the concurrency asked for, or as much of it as fits.
+    /// The performance at the requested concurrency, capped at `capacity`.
     pub asked: BatchPoint,
     pub fullest: BatchPoint,
 }
 
-/// Of a server that does not fit. The bytes are each GPU's.
+/// The memory needs of a planned server that does not fit. All bytes are per GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Shortage {
     pub weights: Bytes,
-    /// For the engine's own work and one request.
+    /// The engine's working memory plus one request's KV cache.
     pub besides_weights: Bytes,
     pub kept_by_host: Bytes,
     /// The least tensor-parallel size that fits, if there is one.
@@ -93,7 +93,7 @@ impl PlannedCeiling {
                 fullest: at(capacity),
             })
         } else {
-            // Other sizes may divide the heads, but seldom every matrix as well.
+            // Only powers of two are tried: other sizes may divide the heads, but seldom every matrix as well.
             let mut sizes =
                 (1..=MOST_GPUS).filter(|size| size.is_power_of_two() && splits_heads(&config.model, *size));
             Fit::TooLarge(Shortage {
@@ -120,7 +120,7 @@ fn point(config: &Config, requests: Requests, batch: f64) -> BatchPoint {
     });
     BatchPoint {
         batch,
-        // Requests that start together can all be through prefill before any of them decodes.
+        // The floor leaves out prefill: requests that start together can all finish it before any decodes.
         tpot_floor: at_best[0].between_tokens_plain,
         tpot_expected: likely.between_tokens,
         ceiling: at_best.iter().map(|best| best.throughput).fold(TokensPerSecond(0.0), TokensPerSecond::max),

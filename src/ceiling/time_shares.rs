@@ -103,10 +103,10 @@ impl TimeShares {
         shares.with_stall(stall * load.occupied)
     }
 
-    /// Where steps were seen to stall for longer than the model gives their prompts, the measurement holds,
-    /// as far as there is unexplained time.
+    /// If the measured prefill stall is larger than the modelled one, moves the difference from `Remainder` to
+    /// `Prefill`, as far as `Remainder` has time to give.
     fn with_stall(mut self, stall: f64) -> Self {
-        /// The fastest of many windows is up to a fifth under their mean with no prompt at all.
+        /// A smaller stall may be noise: even with no prefill, the fastest of many windows is up to 20% under the mean.
         const BEYOND_SCATTER: f64 = 0.3;
         if stall < BEYOND_SCATTER {
             return self;

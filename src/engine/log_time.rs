@@ -11,14 +11,14 @@ const YEAR: i64 = 365 * DAY;
 pub struct LogTime(i64);
 
 impl LogTime {
-    /// The first that stands before a line's message.
+    /// Finds the first timestamp near the start of a line.
     pub fn of(line: &str) -> Option<Self> {
         /// A pod's name and a collector's fields may come first.
         const LONGEST_PREFIX: usize = 256;
         line.as_bytes().windows(LENGTH).take(LONGEST_PREFIX).find_map(Self::parse)
     }
 
-    /// Negative if `other` is later. They are taken to lie within half a year of each other.
+    /// Negative if `other` is later. The two times are assumed to be within half a year of each other.
     pub fn seconds_after(self, other: Self) -> i64 {
         (self.0 - other.0 + YEAR / 2).rem_euclid(YEAR) - YEAR / 2
     }

@@ -1,4 +1,4 @@
-//! The kinds of engine, and which of them a scrape or a command line is of.
+//! The kinds of engine, and which kind a scrape or a command line belongs to.
 
 pub mod log_time;
 pub mod servers;
@@ -11,7 +11,7 @@ use crate::serving::{EngineKind, MetricNames, Scrape, ServerCommand};
 
 /// Every kind of engine that can be read.
 pub const KINDS: [&dyn EngineKind; 1] = [&vllm::Vllm];
-/// Taken where nothing shows the kind.
+/// The kind that is assumed where nothing identifies it.
 pub const DEFAULT: &dyn EngineKind = KINDS[0];
 
 /// The kind that wrote a reply of `/metrics`.
@@ -33,7 +33,7 @@ pub fn read_command(words: &[String]) -> Option<ServerCommand> {
     KINDS.into_iter().find_map(|kind| kind.read_command(words))
 }
 
-/// Of every kind.
+/// The metric names of every kind of engine.
 pub fn metric_names() -> impl Iterator<Item = &'static MetricNames> {
     KINDS.into_iter().map(EngineKind::metric_names)
 }
@@ -46,7 +46,7 @@ pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, ReadError> {
     Ok(KINDS[kind].parse_scrape(text)?.into_iter().map(named).collect())
 }
 
-/// As [`scrapes`], with a failure for each of the `known` servers at the target, or else for the target itself.
+/// As [`scrapes`], but a failure is reported for each `known` server at the target, or else for the target itself.
 pub fn scrapes_among<T>(
     sample: &Sample,
     known: &BTreeMap<String, T>,

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::exposition::Labels;
 use crate::serving::{KeySeries, MetricNames};
 
-/// Twice as many as the largest reply has room for, with all their series.
+/// Twice the number of engines whose full metrics fit in the largest accepted reply.
 pub const MOST_ENGINES: usize = 2000;
-/// The labels that make the best names, the best first. The model's comes after these.
+/// The labels to name a server by, in order of preference. The model label is tried after these.
 const NAMING_LABELS: [&str; 7] =
     ["exported_pod", "exported_instance", "pod", "server", "instance", "replica", "ReplicaId"];
-/// Kubernetes and a collector together add about twenty.
+/// A limit far above real use: Kubernetes and a collector together add about twenty labels.
 const MOST_LABELS: usize = 200;
 
 /// A series' value for each label that tells servers apart.
@@ -23,14 +23,14 @@ type Identity<'a> = Vec<Option<Cow<'a, str>>>;
 pub struct PerServerLabels<'a>(BTreeMap<KeySeries, BTreeSet<&'a str>>);
 
 impl<'a> PerServerLabels<'a> {
-    /// Ignores any other series.
+    /// Notes the labels of a KV usage or output token series, and ignores any other series.
     pub fn add(&mut self, series: Option<KeySeries>, labels: impl Iterator<Item = (&'a str, &'a str)>) {
         if let Some(series @ (KeySeries::KvUsage | KeySeries::OutputTokens)) = series {
             self.0.entry(series).or_default().extend(labels.map(|(name, _)| name));
         }
     }
 
-    /// A label that either lacks divides the requests of one server, as by priority.
+    /// True if both series have the label. Any other label only splits one server's requests, as by priority.
     pub fn can_tell_servers_apart(&self, label: &str) -> bool {
         self.0.values().all(|labels| labels.contains(label))
     }
@@ -38,13 +38,13 @@ impl<'a> PerServerLabels<'a> {
 
 /// The series of one reply, by server.
 pub struct ByServer<T> {
-    /// By name, which is empty where there is one server.
+    /// Each server's series, by its name. The name is empty where there is only one server.
     pub servers: BTreeMap<String, Vec<T>>,
-    /// An engine's gauges come once for each process, and are not parts of a sum.
+    /// Each process exports its own copy of an engine's gauges, so they must not be summed.
     pub gauges_are_copies: bool,
 }
 
-/// `describe` gives the labels of one of `all`, and which key series it is.
+/// Splits the series in `all` by server. `describe` gives a series' key series, if it is one, and its labels.
 pub fn split<'a, T>(
     all: Vec<T>,
     names: &MetricNames,
@@ -86,7 +86,7 @@ pub fn within(amount: usize, limit: usize, what: &str) -> Result<(), String> {
     }
 }
 
-/// Those that do not have one value on all of `series`.
+/// The labels whose value is not the same on all of `series`.
 fn varying_labels<'a>(series: &[Labels<'a>]) -> Result<Vec<&'a str>, String> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
     for (name, value) in series.iter().flat_map(|labels| labels.pairs()) {
@@ -97,8 +97,8 @@ fn varying_labels<'a>(series: &[Labels<'a>]) -> Result<Vec<&'a str>, String> {
     Ok(values.into_iter().filter(|(_, all)| varies(all)).map(|(name, _)| name).collect())
 }
 
-/// The series of each of the `known` servers. One that could be any of several, such as a router's own, goes
-/// to none.
+/// Assigns each series to one of the `known` servers. A series that matches several, such as a router's own, is
+/// dropped.
 fn assign<'a, T>(
     all: Vec<T>,
     known: &[Identity<'a>],
@@ -123,7 +123,7 @@ fn assign<'a, T>(
     Ok(assigned)
 }
 
-/// By one well-known label that tells all apart, so that a name stays the same when other servers come and go.
+/// Names the servers by one well-known label if that is unique, so that names stay stable as servers come and go.
 fn server_names(servers: &[Identity], labels: &[&str], model_label: &str) -> Vec<String> {
     let value = |server: &Identity, at: usize| server[at].as_deref().unwrap_or_default().to_owned();
     let by_one = |label: &&str| {

@@ -21,27 +21,27 @@ use crate::units::TokensPerSecond;
 pub struct Forecast {
     pub throughput: Range,
     pub between_tokens: Range,
-    /// `None` where it is unread, or where the queue would grow without end.
+    /// The time to first token. `None` where it is unread, or where the queue would grow without end.
     pub first_token: Option<Range>,
     pub dollars_per_million_tokens: Option<Range>,
     pub kv_usage: Option<f64>,
     pub overloaded: bool,
     /// The factor by which throughput rises or a request's latency falls, whichever is more.
     pub gain: f64,
-    /// The same for a fall or a longer latency.
+    /// The factor by which throughput falls or a request's latency rises, whichever is more.
     pub loss: f64,
-    /// Where that is more than it has now.
+    /// The GPUs that the new flags need, if that is more than the server has now.
     pub gpus_needed: Option<u32>,
-    /// Those of the given targets that it would miss.
+    /// The user's targets that the server would miss.
     pub missed: Vec<Target>,
 }
 
-/// What a forecast comes to, on the whole.
+/// A forecast's overall result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Helps,
     Hurts,
-    /// No more than two starts of one server differ by.
+    /// The change is within the noise between two starts of one server.
     Negligible,
 }
 
@@ -54,7 +54,7 @@ impl Forecast {
         }
     }
 
-    /// The requests that would run. By Little's law, they grow with the throughput and the time per token.
+    /// Forecasts the running requests. By Little's law, they grow with the throughput and the time per token.
     pub fn running(&self, from: &Observation) -> Option<f64> {
         let faster = self.throughput.mid / from.measured.throughput?.value;
         let slower = self.between_tokens.mid / from.measured.mean(Latency::BetweenTokens)?.value;
@@ -97,7 +97,7 @@ impl<'a> Forecaster<'a> {
         Ok(Self { observation, model, targets, load, traffic, present, reference })
     }
 
-    /// Enough to choose among changes by, at a twenty-fifth of a forecast's work.
+    /// A forecast without ranges, for ranking candidates. It takes a twenty-fifth of the work.
     pub fn preview(&self, edits: &[Edit]) -> Result<Preview, NoForecast> {
         let scenario = self.knowable(edits)?;
         let (before, after) = self.states(&scenario, &self.model.factors.mean, 1.0);
@@ -122,7 +122,7 @@ impl<'a> Forecaster<'a> {
         Ok(scenario)
     }
 
-    /// Requests come at their own rate, and do not wait for earlier ones to end.
+    /// Whether the load is open-loop: requests arrive at their own rate, without waiting for earlier ones to end.
     fn has_open_arrivals(&self) -> bool {
         matches!(self.traffic.kind, TrafficPattern::Arrivals | TrafficPattern::Overload)
     }
@@ -147,7 +147,7 @@ impl<'a> Forecaster<'a> {
             // The number of arrivals is random, in the window that was measured and in the next.
             throughput = throughput.widened((2.0 / self.traffic.arrivals.unwrap_or(1.0).max(1.0)).sqrt());
         }
-        // The measurement is no guide if a queue comes or goes: the model's errors then do not cancel.
+        // If a queue appears or disappears, the model's errors do not cancel, so the measured TTFT is not used.
         let queues = |state: &Prediction| state.delay >= NOTABLE_WAIT;
         let like_wait = measured.mean(Latency::FirstToken).filter(|_| queues(&before) == queues(&after));
         let first_token = range(like_wait, |state| state.first_token.map(|time| time.0));
@@ -205,7 +205,7 @@ impl<'a> Forecaster<'a> {
                     Some(state.between_tokens_stalled.0 * slower)
                 }
                 Figure::Quantile(Latency::BetweenTokens, _) => mean(Latency::BetweenTokens),
-                // An exponential tail, which is about the widest that lengths and waits have.
+                // Assumes an exponential tail, which is about the widest that lengths and waits have.
                 Figure::Quantile(latency, share) => Some(mean(latency)? * (-(1.0 - share).ln()).max(1.0)),
             }
         };
@@ -213,7 +213,7 @@ impl<'a> Forecaster<'a> {
         self.targets.iter().filter(is_missed).cloned().collect()
     }
 
-    /// The present server as it is, and `scenario` under `growth` times its traffic.
+    /// Predicts the present server as it is, and `scenario` under `growth` times its traffic.
     pub(super) fn states(
         &self,
         scenario: &Scenario,
@@ -234,14 +234,14 @@ impl<'a> Forecaster<'a> {
         };
         let mut after = under(scenario, growth * scale);
         if matches!(self.traffic.kind, TrafficPattern::Clients | TrafficPattern::Bursts) {
-            // The pauses stay as long, however fast the bursts go.
+            // Only the busy time speeds up: the pauses between bursts keep their length.
             let (busy, faster) = (self.load.occupied, after.throughput / before.throughput / growth);
             after.throughput = before.throughput * growth / (busy / faster + 1.0 - busy);
         }
         (before, after)
     }
 
-    /// `growth` times what each engine was asked for.
+    /// Each engine's measured demand, multiplied by `growth`.
     fn demand(&self, growth: f64) -> Demand {
         let engines = self.observation.engines.iter().map(|engine| &engine.total);
         if self.has_open_arrivals() {
@@ -261,7 +261,7 @@ impl<'a> Forecaster<'a> {
     }
 }
 
-/// Scales `measured` by the model's ratio of after to before, or without it takes the model's own figure.
+/// Scales `measured` by the model's ratio of after to before. With no measurement, takes the model's own figure.
 fn range_of(
     states: &Sensitivity<(Prediction, Prediction)>,
     measured: Option<Estimate>,

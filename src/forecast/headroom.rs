@@ -6,18 +6,18 @@ use crate::observe::figure::Figure;
 use crate::serving::Edit;
 use crate::targets::Target;
 
-/// Further than this from what was measured, the model is not trusted.
+/// The largest growth factor that is searched. The model is not trusted further from the measurement.
 const FURTHEST: f64 = 100.0;
-/// Chance arrivals always queue a little. It counts from this share of a request's latency.
+/// Random arrivals always queue a little, so queueing counts only from this share of a request's latency.
 const QUEUEING: f64 = 0.01;
 
 /// How much the traffic can grow, and what ends that.
 #[derive(Clone, Debug)]
 pub struct Headroom {
-    /// Times the present clients or arrival rate.
+    /// The possible growth, as a multiple of the present clients or arrival rate.
     pub factor: f64,
     pub until: HeadroomEnd,
-    /// Unread, the seat cap may bind sooner.
+    /// If false, the seat cap was not read and may be reached sooner.
     pub knows_seats: bool,
 }
 
@@ -26,18 +26,18 @@ pub struct Headroom {
 pub enum HeadroomEnd {
     Queue(Bound),
     Missed(Target),
-    /// Nothing, as far as the model is trusted.
+    /// Nothing goes wrong within the range in which the model is trusted.
     Unseen,
 }
 
 impl Forecaster<'_> {
-    /// With `edits` made. `None` where requests would wait or miss a target already.
+    /// The headroom after `edits`. `None` where requests would already queue or miss a target.
     pub fn headroom(&self, edits: &[Edit]) -> Option<Headroom> {
         let scenario = self.scenario(edits).ok()?;
         self.load.capacity?;
         let limit = |growth: f64| {
             let (before, state) = self.states(&scenario, &self.model.factors.mean, growth);
-            // More traffic only helps throughput and cost.
+            // Only latency targets are checked: more traffic can only improve throughput and cost.
             let is_latency = |target: &Target| !matches!(target.subject, Figure::Throughput | Figure::Cost);
             let missed =
                 self.missed(&before, &state, 1.0).into_iter().find(is_latency).map(HeadroomEnd::Missed);

@@ -111,7 +111,7 @@ fn needs_model_size(change: Change, present: &Config) -> bool {
     }
 }
 
-/// Lengths spread, so a limit under twice their mean turns a noticeable part away.
+/// Refuses a lower context limit under twice the mean request length: lengths vary, so it would reject many.
 fn keeps_requests(limit: Option<Tokens>, observation: &Observation) -> Result<(), NoForecast> {
     let lengths = [observation.measured.prompt_tokens, observation.measured.output_tokens];
     let mean: f64 = lengths.iter().flatten().map(|length| length.value).sum();

@@ -9,16 +9,16 @@ use crate::targets::Target;
 
 /// The answer of `profile forecast`.
 pub struct WhatIf {
-    /// Without the flags that are in force already.
+    /// The typed flags as edits, without those that are already in force.
     pub edits: Vec<Edit>,
-    /// Or why there is none.
+    /// The forecast, or the reason that there is none.
     pub forecast: Result<Forecast, String>,
-    /// One that does not forbid the flags.
+    /// An obstacle that is only a warning, and does not forbid the flags.
     pub obstacle: Option<Obstacle>,
 }
 
 impl WhatIf {
-    /// The error is an obstacle that forbids the flags in `words`.
+    /// Fails if an obstacle forbids the flags in `words`.
     pub fn new(
         words: Vec<String>,
         observation: &Observation,

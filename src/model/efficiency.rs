@@ -10,45 +10,45 @@ use crate::catalog::{LinkKind, Precision};
 use crate::serving::Config;
 use crate::units::Seconds;
 
-/// Of memory bandwidth, in large matrix products and in decode attention.
+/// The share of peak memory bandwidth reached in large matrix products and in decode attention.
 const BANDWIDTH_REACHED: f64 = 0.8;
-/// Of the 16-bit peak, in large matrix products.
+/// The share of the 16-bit peak FLOPS reached in large matrix products.
 const MATMUL_REACHED: f64 = 0.75;
-/// Of an 8- or 4-bit peak, which quantizing the activations and the power limit keep further off.
+/// The share of an 8- or 4-bit peak reached. Quantizing the activations and the power limit make it lower.
 const QUANTIZED_MATMUL_REACHED: f64 = 0.55;
 const ATTENTION_REACHED: f64 = 0.55;
-/// Of the link's nominal rate, in an all-reduce.
+/// The share of the link's nominal rate reached in an all-reduce.
 const FABRIC_REACHED: f64 = 0.7;
 const PCIE_REACHED: f64 = 0.5;
-/// What a kernel takes to be launched from a graph, fill the GPU and drain, however little it does.
+/// A kernel's fixed cost, however little it does: launching from a graph, filling the GPU and draining it.
 const KERNEL: Seconds = Seconds(4e-6);
 /// Four matrix products, attention and its cache write, two norms, the rotation and the activation.
 const KERNELS_PER_LAYER: f64 = 10.0;
-/// Routing, sorting tokens by expert, and summing the experts' results.
+/// An MoE layer adds kernels for routing, sorting tokens by expert, and summing the experts' results.
 const MORE_KERNELS_WITH_EXPERTS: f64 = 6.0;
-/// Each doubling of the GPUs adds a round to an all-reduce, whatever its size.
+/// The latency of one all-reduce round. Each doubling of the GPUs adds a round, whatever the message size.
 const FABRIC_ROUND: Seconds = Seconds(5e-6);
 const PCIE_ROUND: Seconds = Seconds(20e-6);
-/// Scheduling one request, preparing its inputs and sampling its token. No GPU makes it shorter.
+/// The time to schedule one request, prepare its inputs and sample its token. A faster GPU does not shorten it.
 const PER_REQUEST: Seconds = Seconds(20e-6);
-/// Proposing one draft token, as a share of reading the weights: a draft head is one layer and the
+/// The cost of proposing one draft token, as a share of the time to read the weights: a draft head is one layer and the
 /// output matrix.
 const DRAFTING: f64 = 0.05;
-/// Reading and arithmetic overlap within a kernel, but not wholly where they are alike in size: they
-/// combine as a norm of this order, between a sum (1) and a maximum (infinite).
+/// Memory reads and arithmetic overlap within a kernel, but only partly when they take similar times. They combine as a
+/// p-norm of this order, between a sum (1) and a maximum (infinite).
 const OVERLAP: f64 = 2.0;
-/// Without CUDA graphs, Python dispatches each kernel through PyTorch and the engine's own wrappers.
+/// The time to launch one kernel without CUDA graphs, through Python, PyTorch and the engine's own wrappers.
 const EAGER_LAUNCH: Seconds = Seconds(40e-6);
 
 /// One way in which a server may differ from the typical one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Factor {
-    /// All of the GPU's work alike.
+    /// Scales all of the GPU's work alike.
     Speed,
     Weights,
     Cache,
     Arithmetic,
-    /// On top of the others, for kernels of quantized weights.
+    /// An extra factor for kernels that use quantized weights.
     Quantized,
     Link,
     PerLayer,
@@ -56,7 +56,7 @@ pub enum Factor {
     Overlap,
     Drafting,
     Launch,
-    /// On the memory that a change of flags gives to or takes from the pool.
+    /// Scales the memory that a change of flags adds to or takes from the KV pool.
     Memory,
 }
 
@@ -68,7 +68,7 @@ pub const FACTORS: [Factor; 12] = {
     ]
 };
 
-/// The logarithm of each factor, so that zero is typical and no value is negative.
+/// The logarithm of each factor, so that zero is typical and no factor can be negative.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Factors(pub [f64; FACTORS.len()]);
 
@@ -93,7 +93,7 @@ pub struct StepTimes {
     link_latency: Seconds,
     per_step: Seconds,
     per_request: Seconds,
-    /// What the host needs to launch a step without CUDA graphs.
+    /// The host's time to launch a step without CUDA graphs.
     pub eager_launch: Seconds,
 }
 

@@ -1,4 +1,4 @@
-//! The one account of a GPU's memory: the weights, the engine's own work, and the KV pool.
+//! Accounts for a GPU's memory: the weights, the engine's working memory, and the KV pool.
 
 use crate::catalog::{Gpu, Model};
 use crate::serving::{Config, KvSize};
@@ -7,8 +7,8 @@ use crate::units::{Bytes, Tokens};
 /// What an engine needs on a GPU besides weights and cache: its CUDA context, activations and graphs.
 /// Servers' start-up logs put it between 1 and 5 GiB; a model that leaves less than this cannot start.
 const WORKING_MEMORY: Bytes = Bytes(1.5 * Bytes::GIB.0);
-/// The most of unified memory that an engine should take. The rest is for the system, its own host processes
-/// and the compilers that they start, none of which it counts.
+/// The largest share of unified memory that an engine should take. The rest is for the OS, the engine's host processes
+/// and the compilers that they start, none of which the engine counts.
 pub const UNIFIED_SHARE: f64 = 0.8;
 
 /// A token's activations, in bytes per hidden unit: chiefly the MLP's three 16-bit buffers, each
@@ -31,13 +31,13 @@ pub struct Ledger<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Pool {
     pub bytes: Bytes,
-    /// One GPU's memory, where it and the model are known, so that bytes can be moved between uses.
+    /// One GPU's total memory. Set only if the model is known too, since it serves to resize the pool in bytes.
     pub gpu_memory: Option<Bytes>,
-    /// The length of the request by which blocks are turned into bytes.
+    /// The request length used to convert KV blocks to bytes.
     pub context: Tokens,
 }
 
-/// The host keeps a part of unified memory.
+/// The memory that an engine can use: all of it, less the host's part where memory is unified.
 pub fn usable_memory(gpu: &Gpu) -> Bytes {
     gpu.memory * if gpu.unified_memory { UNIFIED_SHARE } else { 1.0 }
 }
@@ -69,7 +69,7 @@ impl<'a> Ledger<'a> {
         (weights_on_each(self.model, self.tensor_parallel) - self.offloaded).max(Bytes(0.0))
     }
 
-    /// By one request. Context parallelism divides what tensor parallelism would copy, and no more.
+    /// One request's KV cache on each GPU. Context parallelism removes only the copies that tensor parallelism makes.
     pub fn cache_held(&self, context: Tokens) -> Bytes {
         let held = |gpus| self.model.cache_held(context, self.kv_bytes_per_element, gpus);
         match self.context_parallel {
@@ -91,7 +91,7 @@ impl<'a> Ledger<'a> {
         self.weights() + self.working_memory()
     }
 
-    /// The pool that `gpu` would have, by this estimate alone. Negative where the model does not fit.
+    /// Estimates the KV pool on `gpu` without any measurement. Negative where the model does not fit.
     pub fn estimated_pool(&self, gpu: &Gpu) -> Bytes {
         match self.kv_size {
             KvSize::Bytes(bytes) => bytes,
@@ -100,7 +100,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// The requests of length `context` that `pool` holds.
+    /// How many requests of length `context` fit in `pool`.
     pub fn requests_in(&self, pool: Bytes, context: Tokens) -> f64 {
         (pool / self.cache_held(context).max(Bytes(1.0))).max(0.0)
     }
@@ -110,12 +110,12 @@ impl<'a> Ledger<'a> {
         self.requests_in(usable_memory(gpu) - self.weights(), context)
     }
 
-    /// The bytes of a pool that is counted in `tokens` of requests of length `longest`, as engines count it.
+    /// Converts a pool's size from `tokens` to bytes. Engines count those tokens for requests of length `longest`.
     pub fn pool_of_tokens(&self, tokens: Tokens, longest: Tokens) -> Bytes {
         self.cache_held(longest) * (tokens / longest)
     }
 
-    /// This ledger's pool, given the one that `measured` had. `None` where it changes by an unknown amount.
+    /// The KV pool under this ledger, given that it was `pool` under `measured`. `None` if the change is unknown.
     pub fn pool(&self, measured: &Self, pool: Pool) -> Option<Bytes> {
         let freed = measured.overhead() - self.overhead();
         match (measured.kv_size, self.kv_size, pool.gpu_memory) {
@@ -128,7 +128,7 @@ impl<'a> Ledger<'a> {
             }
             (_, KvSize::Share(share), Some(memory)) => Some(memory * share - self.overhead()),
             (KvSize::Share(was), KvSize::Share(share), None) => {
-                // The pool is what the rest leaves of the share, and so that share is the two together.
+                // The GPU's size is unknown, but the old share equals the pool plus the overhead, so scale that sum.
                 let taken = pool.bytes + measured.overhead();
                 Some(pool.bytes + taken * (share / was - 1.0) + freed)
             }

@@ -1,4 +1,4 @@
-//! What a server delivers under a workload. Ceilings, forecasts, headroom and the choice of a fix all ask here.
+//! Predicts what a server delivers under a workload, for ceilings, forecasts, headroom and the choice of a fix.
 
 use std::collections::BTreeMap;
 
@@ -16,15 +16,15 @@ const LIKE_DEMAND: f64 = 0.05;
 /// How a server differs from its GPU's datasheet.
 #[derive(Clone, Copy)]
 pub enum Calibration<'a> {
-    /// Not at all, which gives a bound that no server reaches.
+    /// The server runs at datasheet rates, which gives a bound that no real server reaches.
     Datasheet,
-    /// Its steps take this long. The default factors are a well-run server's.
+    /// Step times are scaled by these factors. The default factors are a well-run server's.
     Steps(Factors),
-    /// As `Steps`, and its KV pool and its host are as a measured server showed them.
+    /// As `Steps`, with the KV pool and the host overhead taken from a measured server.
     Measured(Factors, &'a Reference),
 }
 
-/// What a server showed under one config, from which its pool and its host's time follow under another.
+/// A server's measurements under one config, from which its KV pool and host time under another are derived.
 #[derive(Clone, Debug)]
 pub struct Reference {
     pub config: Config,
@@ -33,7 +33,7 @@ pub struct Reference {
     /// The share of a step in which the GPUs waited for the host.
     pub host_share: f64,
     pub pool: Option<Pool>,
-    /// The requests that the pool held.
+    /// How many requests fit in the pool.
     pub capacity: Option<f64>,
 }
 
@@ -86,7 +86,7 @@ pub fn predict(config: &Config, workload: &Workload, calibration: &Calibration) 
 }
 
 impl Calibration<'_> {
-    /// The requests that one engine's KV pool holds. `None` where the measured server did not show its own.
+    /// How many requests fit in one engine's KV pool. `None` where the measured server's pool is unknown.
     pub fn capacity(&self, config: &Config, requests: &Requests) -> Option<f64> {
         let (ledger, context) = (Ledger::of(config), requests.context);
         let Self::Measured(factors, reference) = self else {
@@ -102,8 +102,8 @@ impl Calibration<'_> {
 }
 
 impl Reference {
-    /// Whether `config` allows larger batches, and the measured steps all ran in graphs. Otherwise the
-    /// calibration holds the cost of launching kernels already.
+    /// Whether `config` allows larger batches while all measured steps ran in CUDA graphs. If some did not, the
+    /// calibration already includes the cost of launching kernels.
     fn lacks_eager_steps(&self, config: &Config) -> bool {
         let had_graphs = self.config.has_cuda_graphs && !outgrows_graphs(&self.config, self.batch);
         had_graphs && config.seats > self.config.seats
@@ -114,7 +114,7 @@ fn outgrows_graphs(config: &Config, batch: f64) -> bool {
     config.largest_graph.is_some_and(|largest| batch.floor() > largest)
 }
 
-/// The least time that the host needs for a step, and the time that the GPU waits for it in each.
+/// The host's minimum time for a step, and the time that the GPU waits for the host in each step.
 fn host_time(config: &Config, reference: Option<&Reference>, eager_launch: Seconds) -> (Seconds, Seconds) {
     let none = Seconds(0.0);
     let gap = reference.map_or(none, |reference| reference.step_time * reference.host_share);
@@ -126,8 +126,8 @@ fn host_time(config: &Config, reference: Option<&Reference>, eager_launch: Secon
     }
 }
 
-/// Groups engines with like demand, so that a large fleet is solved no more often than a small one. Gives each
-/// group's mean demand and its size. Each engine keeps its own demand, unless their number changes.
+/// Groups engines with similar demand, so that a large fleet needs no more solving than a small one. Gives each group's
+/// mean demand and size. If the number of engines changes, the demand is spread evenly over them.
 fn levels(mut amounts: Vec<f64>, engines: usize) -> impl Iterator<Item = (f64, f64)> {
     if engines != amounts.len() {
         amounts = vec![amounts.iter().sum::<f64>() / engines as f64; engines];

@@ -8,7 +8,7 @@ use crate::units::{Seconds, Tokens, TokensPerSecond};
 
 /// A new request waits for the rest of the running step and the one that is scheduled already.
 const STEPS_BEFORE_ADMISSION: f64 = 1.5;
-/// Beyond this use of the token budget the wait is that of a standing queue, which is counted apart.
+/// Caps the token budget's utilisation in the prefill wait. Above it a standing queue forms, which is counted apart.
 const BUSIEST_PREFILL: f64 = 0.9;
 
 /// One engine, with what bounds its batch and how long its steps take.
@@ -17,7 +17,7 @@ pub struct Scheduler<'a> {
     pub config: &'a Config,
     pub requests: Requests,
     pub step_time: &'a dyn Fn(&StepWork) -> Seconds,
-    /// The requests that the KV pool holds.
+    /// How many requests fit in the KV pool.
     pub capacity: Option<f64>,
     /// The host needs this long for a step, whatever the GPU does meanwhile.
     pub host_floor: Seconds,
@@ -32,7 +32,7 @@ pub enum EngineDemand {
     Arrivals(TokensPerSecond),
 }
 
-/// What runs out first.
+/// The limit that caps the batch first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Bound {
@@ -41,20 +41,20 @@ pub enum Bound {
     TokenBudget,
 }
 
-/// What a server delivers in its steady state. All but the throughput are of its busiest engine.
+/// What a server delivers in its steady state. Every figure but the throughput is for its busiest engine.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction {
     pub throughput: TokensPerSecond,
-    /// Infinite while the queue grows, and `None` where the answers' length is unread.
+    /// The time to first token. Infinite while the queue grows, and `None` where the output length is unread.
     pub first_token: Option<Seconds>,
     pub between_tokens: Seconds,
-    /// The same in the steps that only decode, and in those that carry a prompt too.
+    /// The time between tokens in steps that only decode, and in steps that also carry a prompt.
     pub between_tokens_plain: Seconds,
     pub between_tokens_stalled: Seconds,
-    /// The share of a request's steps that carry another's prompt.
+    /// The share of a request's steps that carry another request's prompt.
     pub share_stalled: f64,
     pub running: f64,
-    /// The share of a request's latency in the queue.
+    /// The share of a request's latency that is spent in the queue.
     pub delay: f64,
     pub bound: Bound,
 }
@@ -65,8 +65,8 @@ impl Scheduler<'_> {
         if first.bound != Bound::KvCache || first.delay == 0.0 {
             return first;
         }
-        // In a full pool each new token displaces one of another request's, which is computed again.
-        // With few requests waiting the pool is full only part of the time.
+        // In a full KV pool each new token evicts a token of another request, which must be recomputed. With few
+        // requests waiting the pool is full only part of the time.
         let displaced = (first.delay / (1.0 - first.delay) * first.running.sqrt()).min(1.0);
         let prefill_per_token = self.requests.prefill_per_token + displaced;
         Self { requests: Requests { prefill_per_token, ..self.requests }, ..*self }.without_preemption(demand)
@@ -74,7 +74,7 @@ impl Scheduler<'_> {
 
     fn without_preemption(&self, demand: EngineDemand) -> Prediction {
         let requests = &self.requests;
-        // On average, half a request's worth of the pool is too little for the next one.
+        // On average, half a request's worth of the pool stays unused, because the next request does not fit in it.
         let fit = self.capacity.map_or(f64::MAX, |capacity| (capacity - 0.5).max(1.0));
         let seats = self.config.seats.unwrap_or(f64::MAX);
         let (places, mut bound) = if fit < seats { (fit, Bound::KvCache) } else { (seats, Bound::Seats) };
@@ -107,11 +107,11 @@ impl Scheduler<'_> {
         }
     }
 
-    /// The engine with `batch` requests decoding on average, and none waiting for a place.
+    /// Predicts the engine's state with `batch` requests decoding on average, and none queued.
     pub fn decoding(&self, costs: &TokenCosts, batch: f64) -> Prediction {
         let requests = &self.requests;
         let time = |step: &StepWork| (self.step_time)(step).max(self.host_floor) + self.host_gap;
-        // Under one request, the engine is idle for part of the time.
+        // A mean batch below 1 means that the engine is idle for part of the time.
         let together = batch.max(1.0);
         let steps = costs.steps(together, requests.prefill_for(together));
         let seen = costs.steps(together, requests.prefill_seen_in(together));
@@ -120,7 +120,7 @@ impl Scheduler<'_> {
         let throughput = Tokens(batch * requests.tokens_per_step) / steps.blend(plain, with_prefill);
         let seen_step = seen.blend(plain, stalled);
 
-        // Prompts take turns in the token budget, as in a queue with one server and even service.
+        // Prompts queue for the token budget, modelled as an M/D/1 queue: one server with a fixed service time.
         let service = with_prefill * steps.pieces;
         let used = (requests.prefill_seen_in(together) / self.config.token_budget).min(BUSIEST_PREFILL);
         let behind_others = service * (used / (2.0 * (1.0 - used)));
@@ -143,7 +143,7 @@ impl Scheduler<'_> {
     }
 }
 
-/// The mean queue of independent arrivals at `places` servers, by Sakasegawa's approximation.
+/// The mean queue length for Poisson arrivals at `places` servers, by Sakasegawa's approximation.
 fn erlang_queue(utilisation: f64, places: f64) -> f64 {
     if utilisation >= 1.0 {
         f64::INFINITY
@@ -152,12 +152,12 @@ fn erlang_queue(utilisation: f64, places: f64) -> f64 {
     }
 }
 
-/// To a millionth.
+/// This many bisection steps give a precision of one millionth.
 const HALVINGS: u32 = 20;
-/// Far above the error of [`solve`], and far under a queue that matters.
+/// A smaller share of clients waiting counts as none. It is far above [`solve`]'s error, and too small to matter.
 const LEAST_SHARE_WAITING: f64 = 1e-3;
 
-/// The least value up to `most` from which `reached` holds, or `most` if it never does.
+/// Bisects for the least value up to `most` at which `reached` holds. Returns `most` if it never does.
 pub fn solve(most: f64, reached: impl Fn(f64) -> bool) -> f64 {
     let (mut low, mut high) = (0.0, most);
     for _ in 0..HALVINGS {

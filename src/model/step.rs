@@ -20,12 +20,12 @@ pub struct StepWork {
     pub drafts: f64,
 }
 
-/// What the requests' tokens cost on one engine, worked out once for the thousands of steps that a forecast tries.
+/// Per-token costs on one engine, computed once for the thousands of steps that a forecast tries.
 pub struct TokenCosts {
     requests: Requests,
     token_budget: Tokens,
     weights: WeightReads,
-    /// Of all the GPUs together.
+    /// The memory bandwidth of all the engine's GPUs together.
     bandwidth: BytesPerSecond,
     cache_per_request: Seconds,
     layers_per_token: Seconds,
@@ -41,12 +41,12 @@ pub struct Steps {
     pub plain: StepWork,
     pub with_prefill: StepWork,
     pub share_with_prefill: f64,
-    /// The steps that one prompt takes.
+    /// The number of steps that one prompt's prefill takes.
     pub pieces: f64,
 }
 
 impl StepWork {
-    /// Memory and arithmetic may overlap wholly. The all-reduce overlaps with neither.
+    /// The step's least time: memory reads and arithmetic overlap fully, and the all-reduce overlaps with neither.
     pub fn floor(&self) -> Seconds {
         (self.weights + self.cache).max(self.matmul + self.attention) + self.link
     }
@@ -115,7 +115,7 @@ impl TokenCosts {
     }
 }
 
-/// Of one token. In a ring each GPU sends its part twice: once to be summed and once to be shared.
+/// The all-reduce time per token. In a ring each GPU sends its part twice: to be summed, then to be shared.
 fn all_reduce(config: &Config) -> Seconds {
     let Config { gpu, model, .. } = config;
     let gpus = f64::from(config.tensor_parallel);

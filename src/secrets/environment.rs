@@ -9,7 +9,7 @@ use crate::words::lists;
 /// A process's environment.
 pub type Variables = BTreeMap<String, String>;
 
-/// The starts of the names that an engine's libraries read.
+/// Prefixes of the variables that an engine's libraries read.
 const LIBRARY_PREFIXES: &str = "CUDA_ CUBLAS_ CUDNN_ HIP_ ROCR_ ROCM_ HSA_ AITER_ MIOPEN_ HF_ HUGGING_FACE_ \
     HUGGINGFACE_ TRANSFORMERS_ TOKENIZERS_ SAFETENSORS_ TIKTOKEN_ NCCL_ RCCL_ GLOO_ UCX_ NVSHMEM_ NIXL_ PYTORCH_ \
     TORCH_ TORCHINDUCTOR_ TORCHDYNAMO_ TRITON_ FLASHINFER_ OMP_ MKL_ KMP_ GOMP_ RAY_ LMCACHE_ MOONCAKE_ RUNAI_ \
@@ -18,10 +18,10 @@ const LIBRARY_NAMES: &str = "LD_LIBRARY_PATH LD_PRELOAD PYTHONPATH PYTHONHASHSEE
     http_proxy HTTPS_PROXY https_proxy ALL_PROXY all_proxy NO_PROXY no_proxy REQUESTS_CA_BUNDLE SSL_CERT_FILE \
     PROMETHEUS_MULTIPROC_DIR";
 
-/// Parts of names that an image, or a Kubernetes service named after the engine, gives to every process in a container.
+/// Name parts of variables that every process in a container gets, from its image or from a Kubernetes service.
 const OF_A_CONTAINER: &str = "_BUILD_ _SERVICE_HOST _SERVICE_PORT _TCP_ADDR _TCP_PORT _TCP_PROTO";
 
-/// What a login, a shell, a terminal or systemd sets anew for each session.
+/// Variables that a login, a shell, a terminal or systemd sets anew for each session.
 const SESSION_NAMES: &str = "_ PWD OLDPWD SHLVL SHELL USER LOGNAME MAIL HOSTNAME TERM TERMCAP COLORTERM COLUMNS \
     LINES LS_COLORS LESSOPEN LESSCLOSE PS1 DISPLAY WINDOW WINDOWID STY TMUX TMUX_PANE MOTD_SHOWN INVOCATION_ID \
     JOURNAL_STREAM SYSTEMD_EXEC_PID XDG_RUNTIME_DIR XDG_SEAT XDG_VTNR CONDA_SHLVL CONDA_PROMPT_MODIFIER \
@@ -31,11 +31,11 @@ const SESSION_PREFIXES: &str = "SSH_ SUDO_ XDG_SESSION_ DBUS_ VSCODE_ TERM_PROGR
 /// The variables of one kind of engine. Spaces separate the names in each list.
 #[derive(Clone, Copy)]
 pub struct EngineVariables {
-    /// Starts every name that the engine itself reads.
+    /// The prefix of every variable that the engine itself reads.
     pub prefix: &'static str,
-    /// Set by its container image, and of no use to a restart.
+    /// Variables that the engine's container image sets, and that a restart does not need.
     pub of_image: &'static str,
-    /// Those that choose among its own options.
+    /// Variables whose value is one of the engine's own options.
     pub choices: &'static str,
     pub paths: &'static str,
     pub addresses: &'static str,
@@ -51,15 +51,15 @@ impl EngineVariables {
         needed.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    /// Those of the engine and its libraries that a server started from `shell` would get, and this one lacks.
+    /// The engine and library variables that this server lacks, but would inherit if started from `shell`.
     pub fn to_unset(self, server: &Variables, shell: &Variables) -> Vec<String> {
         let added =
             shell.iter().filter(|(name, value)| self.is_needed(name, value) && !server.contains_key(*name));
         added.map(|(name, _)| name.clone()).collect()
     }
 
-    /// What a restart command has for a variable: its value if that is known to be harmless, else a placeholder
-    /// that asks for it by name. `None` for another program's, of which a shell may have dozens to ask for.
+    /// A variable's text in a restart command: its value if that is known to be harmless, else a placeholder. `None`
+    /// for other programs' variables, since a shell may have dozens and each placeholder must be filled in.
     pub fn shown(self, name: &str, value: &str) -> Option<String> {
         if is_variable(name) && self.is_harmless(name, value) {
             Some(value.to_owned())

@@ -44,13 +44,13 @@ pub const ADDRESSES: &str = "
     MASTER_ADDR LMCACHE_REMOTE_URL OTEL_EXPORTER_OTLP_ENDPOINT OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";
 
 const SWITCH_VALUES: &str = "0 1 true false on off yes no auto";
-/// Words that make a variable a switch, also one for tokens or keys.
+/// Words that mark a variable as a switch, even if its name also mentions a token or a key.
 const SWITCH_WORDS: &str = "USE ENABLE DISABLE ALLOW SKIP";
 
-/// Words that make a number a quantity, and not a code or an account.
+/// Words in a name that mark a numeric value as a quantity, and not a code or an account number.
 const QUANTITY_WORDS: &str = "SIZE BUFFSIZE BYTES KB MB GB SPACE LEN MAX MIN NUM COUNT LIMIT THRESHOLD THREADS \
     NTHREADS TOKENS TIMEOUT INTERVAL MS SEC SECONDS RATIO FRACTION PORT VERSION";
-/// A number of no more digits could be guessed, and so is no secret.
+/// A number with at most this many digits could be guessed, so it is not treated as a secret.
 const GUESSABLE_DIGITS: usize = 3;
 
 pub fn is_choice_or_path(value: &str) -> bool {

@@ -2,19 +2,19 @@
 
 use crate::words::lists;
 
-/// They mark a secret anywhere in a name, with or without separators, as in `CLIENTSECRET` and `passPhrase`.
+/// Words that mark a secret anywhere in a name, with or without separators, as in `CLIENTSECRET` and `passPhrase`.
 const SECRET_MARKS: &str = "secret password passwd passphrase credential authorization bearer cookie webhook \
     apikey accesskey secretkey accountkey privatekey accesstoken authtoken apitoken hftoken connectionstring";
 
-/// Words before `token` that make it a token of text. `HF_HUB_DISABLE_IMPLICIT_TOKEN` is a switch.
+/// After these words, `token` means a model's token and not a secret. `HF_HUB_DISABLE_IMPLICIT_TOKEN` is a switch.
 const TEXT_TOKENS: &str = "per adapter bos eos eot eod pad unk sep cls mask start end stop image img video audio \
     vision boi eoi patch placeholder special newline think thinking reasoning draft first last next from implicit";
-/// Words before `key` that make it the key of a map.
+/// After these words, `key` means the key of a map and not a secret.
 const MAP_KEYS: &str = "sort cache lookup partition dispatch text content input output prompt label config";
-/// Words before `pass` that make it a pass of the compiler.
+/// After these words, `pass` means a compiler pass and not a password.
 const COMPILER_PASSES: &str = "pre post custom grad graph fusion inductor forward backward single multi";
 
-/// The last words of the keys that connectors and loaders take their settings under.
+/// A connector's or loader's key that ends in one of these words holds a plain setting.
 const SETTINGS: &str = "path paths dir directory folder file pattern prefix bucket region host hostname ip addr \
     address port server url uri endpoint name type mode method policy strategy protocol transport format layout \
     dtype serde backend backends device devices connector role class cls module channel level size bytes timeout";
@@ -49,21 +49,21 @@ pub fn is_free_form(name: &str) -> bool {
 
 /// Whether an entry of a free-form map is known to be a setting.
 pub fn is_harmless_entry(key: &str, value: &str) -> bool {
-    /// A longer number may be a code, unless its key says what it counts.
+    /// A longer number may be a secret code, unless its key names a setting.
     const LONGEST_NUMBER: usize = 5;
     let is_literal = value.len() <= LONGEST_NUMBER && value.parse::<f64>().is_ok()
         || ["true", "false", "null", "none", "auto"].iter().any(|word| value.eq_ignore_ascii_case(word));
     is_literal || words(key).last().is_some_and(|last| lists(SETTINGS, last)) && !may_be_webhook(value)
 }
 
-/// A webhook's secret is its path.
+/// Whether `value` is a web URL with a path. A webhook's path is its secret.
 pub fn may_be_webhook(value: &str) -> bool {
     let web_address =
         value.split_once("://").filter(|(scheme, _)| scheme.starts_with("http") || scheme.starts_with("ws"));
     web_address.is_some_and(|(_, rest)| rest.trim_end_matches('/').contains('/'))
 }
 
-/// `api` and `token` for `apiToken`, and for `API_TOKEN_2`, whose number is no word.
+/// Splits a name into lower-case words: `apiToken` and `API_TOKEN_2` both give `api` and `token`.
 fn words(name: &str) -> Vec<String> {
     let mut snake = String::with_capacity(name.len());
     let mut after_lower_case = false;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::names::is_secret;
 
 pub const START: &str = "<secret:";
-/// Stands for a secret in a message, where no variable will be put in its place.
+/// Replaces a secret in a message, where no variable will be substituted for it.
 pub const NOT_SHOWN: &str = "<not shown>";
 
 pub fn placeholder(variable: &str) -> String {
@@ -30,7 +30,7 @@ pub fn variables_in(words: &[String]) -> BTreeSet<String> {
     splits.map(|(_, variable, _)| variable.to_owned()).collect()
 }
 
-/// Whether a shell can read and set a variable of this name.
+/// Whether `name` is a valid name for a shell variable.
 pub fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -69,7 +69,7 @@ pub struct Placeholders {
 }
 
 impl Placeholders {
-    /// Avoids the names that are `taken`. A variable of `environment` stands only for the secret that it holds.
+    /// New placeholders avoid the `taken` names. A variable of `environment` is used only for the secret that it holds.
     pub fn beside(mut taken: BTreeSet<String>, environment: &BTreeMap<String, String>) -> Self {
         let mut holders = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in environment.iter().filter(|(name, _)| is_variable(name)) {
@@ -99,12 +99,12 @@ impl Placeholders {
 #[derive(Default)]
 struct Names {
     taken: BTreeSet<String>,
-    /// How often each name was tried, so that thousands of secrets under one name cost no more each.
+    /// The last number tried for each name, so that thousands of secrets under one name take linear time.
     tries: BTreeMap<String, usize>,
 }
 
 impl Names {
-    /// `wanted`, else `wanted_2`, and so on.
+    /// Reserves the first free name among `wanted`, `wanted_2`, and so on.
     fn claim(&mut self, wanted: &str) -> String {
         let tries = self.tries.entry(wanted.to_owned()).or_default();
         loop {

@@ -16,23 +16,23 @@ const TOKEN_PREFIXES: &[(&str, &str)] = &[
     ("github_pat_", "GITHUB_TOKEN"),
 ];
 const SHORTEST_TOKEN: usize = 30;
-/// A token in base64 may have a `-` or `_` anywhere, and no model's name is as long as this.
+/// No model name is this long, so a longer word is a token even with `-` or `_` in it, as base64 may have.
 const LONGEST_NAME: usize = 80;
 /// A value in a query that is no longer than this could be guessed, and so is no secret.
 const LONGEST_GUESSABLE: usize = 3;
-/// What may stand before the secret in a header.
+/// Authorization schemes that may precede the secret in a header.
 const SCHEMES: &[&str] = &["bearer ", "basic ", "token ", "apikey "];
 
-/// The flag whose value a text is.
+/// The flag whose value is being redacted.
 #[derive(Clone, Copy)]
 pub struct TextOwner<'a> {
-    /// Starts the name of each placeholder.
+    /// The prefix of each placeholder's name.
     pub name: &'a str,
     /// Whether a key in the text holds a secret.
     pub is_secret: fn(&str) -> bool,
 }
 
-/// For text that is no flag's value. Recordings hold placeholders that start with this name.
+/// The owner of text that is not a flag's value. Existing recordings hold placeholders with this prefix.
 const UNOWNED: TextOwner = TextOwner { name: "VLLM", is_secret: names::is_secret };
 
 /// A flag's value without its secrets.
@@ -45,13 +45,13 @@ pub fn redact_line(line: &str) -> String {
     redact_value(line, UNOWNED, &mut Placeholders::default())
 }
 
-/// A scrape or a JSON reply without its secrets, and as well-formed as it was.
+/// Redacts a scrape or a JSON reply, and keeps its syntax valid.
 pub fn redact_reply(reply: &str) -> String {
     let redact = |line| scan(line, UNOWNED, &mut Placeholders::default(), Numbers::Kept);
     reply.split('\n').map(redact).collect::<Vec<_>>().join("\n")
 }
 
-/// What becomes of an unquoted value in an object.
+/// Whether an unquoted value under a secret key is replaced. Replacing it would make JSON invalid.
 #[derive(Clone, Copy, PartialEq)]
 enum Numbers {
     Replaced,
@@ -111,8 +111,8 @@ fn scan(text: &str, owner: TextOwner, placeholders: &mut Placeholders, numbers: 
     redacted + rest
 }
 
-/// Copies the map or list that `text` opens with, and returns what follows it. Of its texts only the keys are
-/// shown, and the values that are known to be settings. Under a name that marks a secret, none is.
+/// Copies the map or list at the start of `text` to `redacted`, and returns the rest. Only keys, and values that are
+/// known to be settings, stay visible. Under a secret name every value is hidden.
 fn scan_map<'a>(
     text: &'a str,
     name: &'a str,
@@ -174,7 +174,7 @@ fn token_variable(word: &str) -> Option<&'static str> {
     (has_long_run || word.len() > LONGEST_NAME).then_some(variable)
 }
 
-/// The text after a name from its value on, if it goes on with `=` or `":`.
+/// If the text after a name starts with `=` or `":`, returns it from the value on.
 fn assignment(text: &str) -> Option<&str> {
     let after_quote =
         || text.trim_start_matches('\\').strip_prefix(['"', '\''])?.trim_start().strip_prefix(':');
@@ -200,13 +200,13 @@ fn bearer_token(text: &str) -> Option<Range<usize>> {
     Some(1..1 + bare_value(text.strip_prefix(' ')?).len())
 }
 
-/// The signature of a signed link may have any name.
+/// Locates a URL query value. Any long one is redacted, since a signed link's signature may have any name.
 fn query_value(text: &str) -> Option<Range<usize>> {
     let value = bare_value(text.strip_prefix('=').filter(|value| !value.starts_with(NOT_SHOWN))?);
     (value.len() > LONGEST_GUESSABLE).then_some(1..1 + value.len())
 }
 
-/// In prose a colon follows `key` and `token` too, so only a header's name counts.
+/// Locates the secret in `Name: value`. Only header names count: in prose a colon follows `key` and `token` too.
 fn header_value(name: &str, text: &str) -> Option<Range<usize>> {
     let has_several_words = ["authorization", "cookie"].iter().any(|one| name.eq_ignore_ascii_case(one));
     let is_header = name.contains('-') || has_several_words;
@@ -224,11 +224,11 @@ fn header_value(name: &str, text: &str) -> Option<Range<usize>> {
 
 fn bare_value(text: &str) -> &str {
     let value = text.split(|c: char| c.is_whitespace() || ",;&)]}\"'".contains(c)).next();
-    // A backslash at its end belongs to the quote that follows.
+    // A trailing backslash escapes the quote that follows, and is not part of the value.
     value.unwrap_or_default().trim_end_matches('\\')
 }
 
-/// For text that opens a string: the text from its content on, the content's length, and what follows it.
+/// If `text` starts with a quote: the text after that quote, the string's length, and the text after the string.
 fn quoted(text: &str) -> Option<(&str, usize, &str)> {
     // JSON inside a JSON string has its quotes escaped.
     let quote = ["\"", "'", "\\\""].into_iter().find(|quote| text.starts_with(quote))?;

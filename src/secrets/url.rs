@@ -34,7 +34,7 @@ pub fn bare_password(before_user: &str, text: &str) -> Option<Range<usize>> {
     let within_word = rest.char_indices().take(LONGEST_LOGIN).take_while(|(_, c)| !ends_word(*c));
     let (at, _) = within_word.filter(|(_, c)| *c == '@').last()?;
     let host = &rest[at + 1..];
-    // `image:tag@sha256:digest` has none.
+    // `image:tag@sha256:digest` has no password.
     let has_host =
         host.starts_with(|c: char| c.is_alphanumeric() || c == '[') && !host.starts_with("sha256:");
     has_host.then_some(1..1 + at)

@@ -1,4 +1,4 @@
-//! A change of one setting, in no engine's words.
+//! A change of one setting, independent of any engine's flags.
 
 use super::config::{KvSize, KvType};
 use crate::catalog::WeightFormat;
@@ -11,7 +11,7 @@ pub enum Change {
     Seats(Option<f64>),
     /// The most tokens that the scheduler puts in a step.
     TokenBudget(Tokens),
-    /// The most tokens that a step can hold. The seats and the token budget must fit it.
+    /// The most tokens that a step can hold. The seats and the token budget must not exceed it.
     StepCapacity(Tokens),
     /// The most tokens of a step that one prompt may take.
     PrefillChunk(Tokens),
@@ -20,7 +20,7 @@ pub enum Change {
     KvSize(KvSize),
     KvType(KvType),
     PrefixCaching(bool),
-    /// At load time. `None` serves the checkpoint as it is stored.
+    /// Quantizes the weights at load time. `None` serves the checkpoint as it is stored.
     Quantization(Option<WeightFormat>),
     NoWeightOffload,
     NoSpeculation,
@@ -29,7 +29,7 @@ pub enum Change {
     LargestGraph(Option<f64>),
     TensorParallel(u32),
     ContextParallel(u32),
-    /// The engines of one replica.
+    /// The number of engines in one replica.
     DataParallel(u32),
     ApiServers(u32),
     LoraSlots(f64),

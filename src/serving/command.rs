@@ -5,14 +5,14 @@ use std::fmt;
 /// One line for a POSIX shell.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ShellCommand {
-    /// Each is quoted already.
+    /// The command's words, already quoted for the shell.
     pub words: Vec<String>,
-    /// The variables that stand for secrets in it, which must be set first.
+    /// The shell variables that stand for the command's secrets. The user must set them first.
     pub secrets: Vec<String>,
 }
 
 impl ShellCommand {
-    /// From a line that holds no secret, and no space within a word.
+    /// Splits `line` at spaces. It must hold no secret, and no space within a word.
     pub fn plain(line: &str) -> Self {
         Self { words: line.split(' ').map(String::from).collect(), secrets: Vec::new() }
     }

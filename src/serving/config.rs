@@ -1,4 +1,4 @@
-//! A server as the model sees it.
+//! A server's configuration, as the input of `predict`.
 
 use crate::catalog::{Gpu, Model};
 use crate::units::{Bytes, Tokens};
@@ -10,13 +10,13 @@ pub const SMALLEST_TOKEN_BUDGET: Tokens = Tokens(2048.0);
 #[derive(Clone, Debug)]
 pub struct Config {
     pub gpu: Gpu,
-    /// As served, with any quantization at load time.
+    /// The model as it is served, including any quantization at load time.
     pub model: Model,
-    /// Of all replicas together.
+    /// The number of engines, summed over all replicas.
     pub engines: usize,
-    /// The GPUs of one engine.
+    /// The number of GPUs in one engine.
     pub tensor_parallel: u32,
-    /// How many of those share one request's KV cache.
+    /// How many of an engine's GPUs share one request's KV cache.
     pub context_parallel: u32,
     pub kv_bytes_per_element: f64,
     pub kv_size: KvSize,
@@ -32,10 +32,10 @@ pub struct Config {
 /// What decides the size of the KV pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KvSize {
-    /// What the weights and the engine's own work leave of this share of the GPU's memory.
+    /// The engine takes this share of GPU memory. The pool is what the weights and working memory leave of it.
     Share(f64),
     Bytes(Bytes),
-    /// As many tokens as were measured, whatever each of them takes.
+    /// A fixed number of blocks: the pool keeps its measured token count, whatever the bytes per token.
     Blocks,
     Unread,
 }
@@ -43,7 +43,7 @@ pub enum KvSize {
 /// The number format of the KV cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KvType {
-    /// The one that the model declares.
+    /// The format that the model declares.
     Auto,
     Bits16,
     Bits8,
@@ -80,7 +80,7 @@ impl KvSize {
 }
 
 impl KvType {
-    /// Of a key or a value, scales aside. An unread model is taken for a 16-bit one.
+    /// Bytes per element of a key or value, excluding scales. An unread model is assumed to be 16-bit.
     pub fn bytes_per_element(self, model: Option<&Model>) -> f64 {
         match self {
             Self::Auto if model.is_some_and(Model::declares_fp8_kv) => 1.0,

@@ -16,31 +16,31 @@ pub enum Counter {
     FinishedOutputTokens,
     FirstTokens,
     FirstTokenSeconds,
-    /// One for each request in each step after its first, however many tokens the step gave it.
+    /// Gaps between tokens: one for each request in each step after its first, however many tokens the step gave.
     TokenGaps,
     TokenGapSeconds,
     Completions,
     CompletionSeconds,
-    /// Parts of `CompletionSeconds`: in the scheduler's queue, from there to the last token, and to the first.
+    /// The next three are parts of `CompletionSeconds`: queued, scheduled to last token, scheduled to first token.
     QueueSeconds,
     InferenceSeconds,
     PrefillSeconds,
-    /// Those that gave a token. With several API servers, each counts the same step.
+    /// Engine steps that produced a token. With several API servers, each counts the same step.
     Steps,
     DraftTokens,
     AcceptedTokens,
-    /// Those of `Finished` that the engine gave up.
+    /// Finished requests that ended in an engine error.
     Errors,
-    /// Of a sample of the cached blocks, under `--kv-cache-metrics`.
+    /// The next four cover a sample of the cached KV blocks, and need `--kv-cache-metrics`.
     Evictions,
     SecondsIdleBeforeEviction,
     Reuses,
     SecondsBetweenReuses,
-    /// This and the rest are the API server's. They go with its first engine, so a sum holds them once.
+    /// From here on the counters are the API server's. Only its first engine stores them, so sums count them once.
     Replies,
     ServerErrorReplies,
     ClientErrorReplies,
-    /// Turned away by a limit on the queue.
+    /// Requests refused by a limit on the queue.
     Rejections,
     ApiServerCpuSeconds,
 }
@@ -52,8 +52,8 @@ const COUNTERS: usize = Counter::ApiServerCpuSeconds as usize + 1;
 pub struct Counters([Option<f64>; COUNTERS]);
 
 impl Counters {
-    /// Without `counts` it adds 0: a series may appear only with its first event, and its siblings show
-    /// that there was none.
+    /// Adds `value` if `counts`, and else 0, which still marks the counter as read. A series may appear only with its
+    /// first event, so its sibling series are the evidence that the count is 0.
     pub fn add(&mut self, counter: Counter, value: f64, counts: bool) {
         *self.0[counter as usize].get_or_insert(0.0) += if counts { value } else { 0.0 };
     }
@@ -74,12 +74,12 @@ impl Counters {
         self.zip(other, Option::or)
     }
 
-    /// A sum of which one part had no reading has none itself.
+    /// Marks non-finite counters as unread: they are sums in which one part had no reading.
     pub fn without_unread(&self) -> Self {
         Self(self.0.map(|count| count.filter(|count| count.is_finite())))
     }
 
-    /// How many of three counters that every server moves are lower than they were.
+    /// How many of the three counters that grow on every working server are lower than in `earlier`.
     pub fn fallen_since(&self, earlier: &Self) -> usize {
         [Counter::OutputTokens, Counter::PromptTokens, Counter::Finished]
             .into_iter()

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// How a switch that is turned off reads as text. One that is turned on reads as the empty text.
+/// The text form of a switch that is turned off. A switch that is on is the empty text.
 pub const OFF: &str = "off";
 
 /// One flag, with its value before and after. `None` is a flag that is not given.

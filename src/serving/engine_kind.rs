@@ -1,4 +1,4 @@
-//! What has to be known of a kind of engine in order to read a server that runs it.
+//! The trait that a kind of engine implements so that its servers can be read.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,18 +23,18 @@ pub trait EngineKind: Sync {
 
     fn variables(&self) -> EngineVariables;
 
-    /// Each server in a reply of `/metrics`, by its name among them, which is empty where there is one.
-    /// The error says why the reply cannot be diagnosed, and the next step.
+    /// Parses a reply of `/metrics` into a scrape for each server in it, by name. A lone server's name is empty. The
+    /// error says why the reply cannot be diagnosed, and the next step.
     fn parse_scrape(&self, text: &str) -> Result<BTreeMap<String, Scrape>, String>;
 
-    /// What may be stored of a body. `None` if it is not this engine's.
+    /// Reduces a body to what may be recorded. `None` if it is not from this kind of engine.
     fn to_store(&self, body: EngineBody, text: &str) -> Option<String>;
 
     /// `None` if these words do not start a server of this kind.
     fn read_command(&self, words: &[String]) -> Option<ServerCommand>;
 
-    /// A command line, or only its flags, without secrets. Redacting twice changes nothing. A variable of
-    /// `environment` stands for a secret only if it holds that very secret.
+    /// Redacts the secrets in a command line, or in a list of flags. Redacting twice changes nothing. A variable of
+    /// `environment` is used as a placeholder only if it holds that same secret.
     fn redact_command(&self, words: Vec<String>, environment: &Variables) -> Vec<String>;
 
     /// Reads the text of the config file that `command` names.
@@ -45,15 +45,15 @@ pub trait EngineKind: Sync {
 
     fn log_filter(&self) -> Box<dyn LogFilter>;
 
-    /// The step that a range of this name marks in a profiler's trace, if it marks one.
+    /// Parses the name of a range in a profiler's trace. `None` if the range does not mark an engine step.
     fn annotated_step(&self, range: &str) -> Option<StepTokens>;
 
     fn profiling(&self) -> Profiling;
 
-    /// Of the server that gave `scrape`, which has this many engines.
+    /// Builds the setup of the server that gave `scrape` and has this many engines.
     fn setup(&self, raw: RawSetup, scrape: &Scrape, engines: usize) -> Setup;
 
-    /// A server that does not exist yet, as the newest release would run it. An error where that would not start.
+    /// The config of a planned server, as the newest release would run it. Fails if it would not start.
     fn planned_config(&self, gpu: Gpu, model: Model, flags: &PlannedFlags) -> anyhow::Result<Config>;
 }
 
@@ -61,9 +61,9 @@ pub trait EngineKind: Sync {
 #[derive(Clone, Copy)]
 pub struct Endpoints {
     pub version: &'static str,
-    /// Gives the settings in force. It may have a query.
+    /// The path that returns the settings in force. It may have a query.
     pub server_info: &'static str,
-    /// Those that a typed address may end in, with spaces between them.
+    /// Path suffixes to strip from an address that the user typed, separated by spaces.
     pub typed: &'static str,
 }
 
@@ -78,18 +78,18 @@ pub struct PlannedFlags<'a> {
     pub kv_type: &'a str,
 }
 
-/// A sample's body whose form is the engine's own.
+/// The kinds of sample body whose format depends on the engine.
 #[derive(Clone, Copy)]
 pub enum EngineBody {
     Version,
     ServerInfo,
-    /// As [`FileFlags::body`].
+    /// The text in [`FileFlags::body`].
     ConfigFile,
-    /// As [`LogFilter::finish`] gives it.
+    /// The text that [`LogFilter::finish`] returns.
     Log,
 }
 
-/// What a server's command line says of where to find its port and its files.
+/// The port and the file locations in a server's command line.
 #[derive(Default)]
 pub struct ServerCommand {
     pub port: u16,
@@ -97,7 +97,7 @@ pub struct ServerCommand {
     pub model: Option<String>,
     pub revision: Option<String>,
     pub download_dir: Option<PathBuf>,
-    /// The file of flags that it names, or why the engine ignores that file.
+    /// The config file that the command line names, or the reason that the engine ignores it.
     pub config_file: Option<Result<PathBuf, &'static str>>,
 }
 
@@ -110,7 +110,7 @@ pub struct FileFlags {
     pub command: Vec<String>,
 }
 
-/// A process below the one that was started as the server.
+/// A descendant of the process that was started as the server.
 pub struct Descendant {
     pub pid: u32,
     pub parent: u32,

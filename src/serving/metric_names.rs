@@ -3,20 +3,20 @@
 
 /// What one kind of engine calls its series and labels.
 pub struct MetricNames {
-    /// What may stand before the names of its series.
+    /// The prefixes that the names of its series may have.
     pub prefixes: &'static [&'static str],
-    /// The names that are read of a server that uses this prefix. Those that its libraries write have none.
+    /// The series names to read from a server that uses this prefix. Series from its libraries are unprefixed.
     pub read_under: fn(&str) -> Vec<&'static str>,
     /// The gauge of running requests, without a prefix. Every scrape has one for each engine.
     pub running: &'static str,
-    /// Which key series has this name, under any prefix.
+    /// Maps a series name, with any prefix, to its key series.
     pub key_series: fn(&str) -> Option<KeySeries>,
     pub model_label: &'static str,
-    /// Tells apart the engines of one server.
+    /// The label that tells apart the engines of one server.
     pub engine_label: &'static str,
     /// Each API server of one server may export its own copy of a gauge under this label.
     pub process_label: &'static str,
-    /// What it takes for there to be metrics. Follows "check that".
+    /// What the server needs in order to export metrics, worded to follow "check that".
     pub precondition: &'static str,
 }
 

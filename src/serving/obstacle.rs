@@ -13,11 +13,11 @@ pub struct Obstacle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Refused,
-    /// It would take memory that the host needs.
+    /// The server would take memory that the host needs.
     Unsafe,
-    /// It would start, and not do what the flag says.
+    /// The server would start, but not do what the flag says.
     Futile,
-    /// Something that decides was not read.
+    /// The server may not start: that depends on something that was not read.
     Unsure,
 }
 

@@ -18,16 +18,16 @@ pub struct Process {
     pub environment: Vec<(String, String)>,
     /// The environment belongs to another user, so a restart command lacks its variables.
     pub environment_hidden: bool,
-    /// The names of its other variables that the shell running `profile` lacks, or has with another value.
+    /// The names of the server's other variables, which the shell running `profile` lacks or has with another value.
     pub environment_left_out: Vec<String>,
-    /// The names of the variables that it lacks, and that it would read if started from that shell.
+    /// Variables that the server lacks, but would inherit and read if it were started from `profile`'s shell.
     pub environment_unset: Vec<String>,
-    /// The names of its variables whose value is one of the secrets in its command line.
+    /// The server's variables whose value is one of the secrets in its command line.
     pub environment_in_command: Vec<String>,
     pub directory: Option<String>,
     /// The CPUs that it is confined to, as `taskset -c` takes them.
     pub cpus: Option<String>,
-    /// Its user's id, if that is not the user of `profile`.
+    /// The id of the server's user, if that is not the user running `profile`.
     pub other_user: Option<u32>,
     pub supervisor: Option<Supervisor>,
 }
@@ -42,8 +42,8 @@ pub enum Supervisor {
 }
 
 impl Process {
-    /// With only what may be shown of its environment, if it is one of these engines. Redacting twice changes
-    /// nothing.
+    /// Keeps only the variables that one of `engines` allows to be shown, and lists the others by name. Redacting twice
+    /// changes nothing.
     pub fn redacted(mut self, engines: &[EngineVariables]) -> Self {
         for (name, value) in std::mem::take(&mut self.environment) {
             match engines.iter().find_map(|engine| engine.shown(&name, &value)) {
@@ -56,7 +56,7 @@ impl Process {
         self
     }
 
-    /// A placeholder, unless the value is known to be harmless.
+    /// A variable's value if that is known to be harmless, and else its placeholder.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.environment.iter().find(|(kept, _)| kept == name).map(|(_, value)| value.as_str())
     }
@@ -65,7 +65,7 @@ impl Process {
         matches!(self.supervisor, Some(Supervisor::Container | Supervisor::Kubernetes))
     }
 
-    /// The variables that may not stand for a secret of the command line, as they may hold another.
+    /// Variable names that a command-line placeholder must not use, since they may hold a different secret.
     pub fn variables_apart_from_command(&self) -> BTreeSet<String> {
         let all = self.environment.iter().map(|(name, _)| name).chain(&self.environment_left_out);
         &all.cloned().collect::<BTreeSet<_>>() - &self.environment_in_command.iter().cloned().collect()
@@ -76,7 +76,7 @@ impl Process {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Parses, tokenizes and streams, in Python, whose lock holds it to about one core.
+    /// Parses, tokenizes and streams. It runs in Python, whose GIL limits it to about one core.
     ApiServer,
     /// Schedules each step, and with one GPU also runs it.
     Engine,

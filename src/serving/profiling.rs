@@ -11,11 +11,11 @@ pub struct Profiling {
     pub stop_path: &'static str,
     /// Where the server is told to write its traces.
     pub folder: &'static str,
-    /// Starts a server that is profiled from `start_path` on, and not during its warm-up.
+    /// A command that starts a server which is profiled from a call to `start_path` on, and not during warm-up.
     pub serve_command: &'static str,
-    /// A run that ends by itself, for a profiler that repeats it.
+    /// A command that exits by itself, for a profiler that repeats the run.
     pub short_run_command: &'static str,
-    /// A sentence that says which of the trace files that it writes hold the GPUs' work.
+    /// A sentence that tells the user which of the engine's trace files hold the GPUs' work.
     pub which_file: &'static str,
 }
 
@@ -25,7 +25,7 @@ pub struct TraceCapture {
     pub profiling: Profiling,
     /// The arguments or the variable that the server must be started with.
     pub start_with: String,
-    /// Traces the running server. `None` if its address is not known or cannot be printed.
+    /// A command that traces the running server. `None` if its address is not known or cannot be printed.
     pub command: Option<ShellCommand>,
 }
 

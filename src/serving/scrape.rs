@@ -13,7 +13,7 @@ pub enum Latency {
     EndToEnd,
 }
 
-/// Upper edges in seconds, each with the count at or under it.
+/// A cumulative histogram: each bucket's upper edge in seconds, with the count at or under it.
 pub type Buckets = Vec<(f64, f64)>;
 
 /// The settings that an engine exports with its metrics, by label. Only the engine's folder reads them.
@@ -24,7 +24,7 @@ pub type SettingLabels = BTreeMap<&'static str, String>;
 pub struct EngineScrape {
     pub running: Option<f64>,
     pub waiting: Option<f64>,
-    /// Waiting for something other than room: a LoRA slot, a KV transfer, a grammar.
+    /// Requests that wait for something other than capacity: a LoRA slot, a KV transfer, a grammar.
     pub deferred: Option<f64>,
     pub kv_usage: Option<f64>,
     pub asleep: bool,
@@ -33,19 +33,19 @@ pub struct EngineScrape {
     pub latencies: BTreeMap<Latency, Buckets>,
 }
 
-/// The LoRA adapters that a batch can hold, and those that the requests in flight ask for.
+/// How many LoRA adapters a batch can hold, and how many the requests in flight ask for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Adapters {
     pub slots: f64,
     pub wanted: f64,
-    /// When the engine last wrote them.
+    /// When the engine last updated these figures.
     pub stated_at: f64,
 }
 
 /// One server's metrics at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Scrape {
-    /// The place in `engine::KINDS` of the kind of engine that wrote it.
+    /// The index in `engine::KINDS` of the kind of engine that wrote this scrape.
     pub kind: usize,
     pub engines: BTreeMap<String, EngineScrape>,
     pub model_name: Option<String>,
@@ -62,24 +62,24 @@ impl EngineScrape {
 }
 
 impl Scrape {
-    /// Whether it lacks something that `other` has, as a reply does that was cut off on its way.
+    /// Whether this scrape looks truncated: it lacks digits, engines or counters that `other` has.
     pub fn is_cut_short_of(&self, other: &Self) -> bool {
         self.lacks_digits_of(other)
             || other.engines.keys().any(|name| !self.engines.contains_key(name))
             || self.beside(other).any(|(own, others)| own.or(others) != *own)
     }
 
-    /// A sender that ends its other replies with a line feed did not end this one.
+    /// Whether this reply ends in mid-line although `other` did not, so that its last number may be truncated.
     pub fn lacks_digits_of(&self, other: &Self) -> bool {
         self.ends_in_mid_line && !other.ends_in_mid_line
     }
 
-    /// Neither lacks digits of the other.
+    /// Whether both replies end in a line feed, or neither does.
     pub fn ends_like(&self, other: &Self) -> bool {
         self.ends_in_mid_line == other.ends_in_mid_line
     }
 
-    /// The counters of each engine that is in both.
+    /// Pairs the present and the earlier counters of each engine that is in both scrapes.
     fn beside<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = (&'a Counters, &'a Counters)> {
         (self.engines.iter())
             .filter_map(|(name, now)| Some((&now.counters, &earlier.engines.get(name)?.counters)))
@@ -94,12 +94,12 @@ impl Scrape {
         self.engines.values().map(|engine| engine.counters[Counter::OutputTokens].map(Tokens)).sum()
     }
 
-    /// With several API servers there is no start time, so a counter that fell is a sign too.
+    /// Whether the server restarted. With several API servers there is no start time, so a fallen counter counts too.
     pub fn follows_restart_of(&self, earlier: &Self) -> bool {
         let fallen = self.beside(earlier).map(|(now, before)| now.fallen_since(before)).max().unwrap_or(0);
         let is_another =
             differ(&self.started_at, &earlier.started_at) || differ(&self.settings, &earlier.settings);
-        // A cut within a number, or between the parts of a sum, changes the one figure that it runs through.
+        // A truncated reply lowers at most one counter, so one fall means a restart only if the reply is whole.
         fallen > 1 || fallen == 1 && !self.is_cut_short_of(earlier) || is_another && self.ends_like(earlier)
     }
 }

@@ -10,12 +10,12 @@ pub struct ServedModel {
     /// The hub id or folder behind that name.
     pub root: Option<String>,
     pub max_model_len: Option<f64>,
-    /// Set for a LoRA adapter.
+    /// The base model, set only for a LoRA adapter.
     parent: Option<String>,
 }
 
 impl ServedModel {
-    /// The first that is not an adapter.
+    /// The first model in the reply that is not a LoRA adapter.
     pub fn from_reply(reply: &str) -> Option<Self> {
         #[derive(Deserialize)]
         struct Reply {
@@ -25,7 +25,7 @@ impl ServedModel {
     }
 }
 
-/// `Org/Name` for a snapshot folder of the Hugging Face cache, by which an offline server names its model.
+/// Turns a Hugging Face cache snapshot path, which an offline server reports as its model, into `Org/Name`.
 pub fn hub_id(label: &str) -> String {
     let mut folders = label.trim_end_matches('/').rsplit('/').skip(1);
     match (folders.next(), folders.next().and_then(|folder| folder.strip_prefix("models--"))) {

@@ -1,4 +1,4 @@
-//! How a running server is set up: its settings in no engine's words, and the [`Launch`] that knows its flags.
+//! How a running server is set up: its engine-neutral settings, and the [`Launch`] that knows its flags.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -34,23 +34,23 @@ pub struct RawSetup {
 pub struct Setup {
     pub launch: Arc<dyn Launch>,
     pub release: Release,
-    /// As the server spells it, which may be no release number.
+    /// The version as the server reports it, which may not be a release number.
     pub release_name: Option<String>,
-    /// The oldest and the newest release whose flags were checked, if this is none of them.
+    /// The oldest and the newest release whose flags were checked. Set only if this release is not in that range.
     pub checked_releases: Option<[Version; 2]>,
     /// The hub id where there is one, else the folder or the served name.
     pub model: Option<String>,
     /// `model` is what was loaded, and not just an alias or a folder's name.
     pub is_model_certain: bool,
     pub served_name: Option<String>,
-    /// Of all replicas together.
+    /// The number of engines, summed over all replicas.
     pub engines: usize,
-    /// The servers that have this setup.
+    /// The number of servers that have this setup.
     pub replicas: usize,
     /// The most requests that one engine runs at once.
     pub seats: Option<Known<f64>>,
     pub token_budget: Option<Known<Tokens>>,
-    /// The most of a step that one prompt may take. `None` also where there is no limit.
+    /// The most tokens of a step that one prompt may take. `None` also where there is no limit.
     pub prefill_chunk: Option<Known<Tokens>>,
     pub max_context: Option<Known<Tokens>>,
     pub lacks_async_scheduling: bool,
@@ -60,46 +60,46 @@ pub struct Setup {
     pub tensor_parallel: Option<Known<u32>>,
     pub pipeline_parallel: u32,
     pub context_parallel: u32,
-    /// False only where they are known to be off.
+    /// False only where CUDA graphs are known to be off.
     pub has_cuda_graphs: bool,
     /// The largest decoding batch that has a CUDA graph, where the operator chose it.
     pub largest_graph: Option<f64>,
     pub dtype: Option<String>,
     pub quantization: Option<Known<String>>,
     pub slow_kernel: SlowKernel,
-    /// By the log.
+    /// Weight bytes on each GPU, from the start-up log.
     pub weights_per_gpu: Option<Bytes>,
     pub offloaded_weights: Option<Bytes>,
     /// `None` for a type whose size is not known.
     pub kv_type: Option<KvType>,
     pub kv_type_name: Option<Known<String>>,
     pub kv_size: KvSize,
-    /// One engine's.
+    /// The size of one engine's KV pool.
     pub kv_pool: Option<Known<Tokens>>,
-    /// The same on each GPU, where a flag or the log gives it.
+    /// The KV pool's bytes on each GPU, where a flag or the log gives them.
     pub kv_pool_bytes: Option<Bytes>,
     pub kv_block: Option<Tokens>,
-    /// Of each GPU. `None` also where the engine `takes_free_memory`.
+    /// The share of each GPU's memory that the engine takes. `None` also where `takes_free_memory` is true.
     pub memory_share: Option<Known<f64>>,
     /// The metrics say that the pool takes whatever memory is free.
     pub takes_free_memory: bool,
-    /// The share with no flag for it. At 1 the engine takes only what is free.
+    /// The memory share when no flag sets it. 1 means that the engine takes whatever is free.
     pub default_memory_share: f64,
     pub prefix_caching: Option<Known<bool>>,
-    /// How far apart the cached checkpoints of sliding-window and recurrent layers lie.
+    /// The tokens between the cached checkpoints of sliding-window and recurrent layers.
     pub retention_interval: Option<Known<Tokens>>,
     pub unjudged: Option<Unjudged>,
-    /// The operator's flags that bear on speed, each value in one form, so that two starts compare.
+    /// The operator's flags that affect speed, with values normalized so that two starts can be compared.
     pub given_flags: Option<BTreeMap<String, String>>,
-    /// The settings that no metric shows were read, as given or as the engine runs.
+    /// Whether the settings that no metric shows were read, from the operator's flags or from the running engine.
     pub knows_flags: bool,
     pub unread_flags: Option<UnreadFlags>,
-    /// Why the log was not used.
+    /// Where the log disagrees with the server. If there is any such place, the log was not used.
     pub log_mismatches: Vec<Mismatch>,
     pub process: Option<Process>,
-    /// It stands for several servers, so no one command line or process is its own.
+    /// This setup describes several servers, so it has no single command line or process.
     pub is_shared: bool,
-    /// It was read for an earlier time (`--at`), so its requests in flight are long gone.
+    /// This setup was read for a past time (`--at`), so the requests then in flight are long gone.
     pub is_past: bool,
 }
 
@@ -111,7 +111,7 @@ pub enum Unjudged {
     SplitPrefill,
 }
 
-/// The signs that naming a quantization method keeps the engine from the Marlin kernel.
+/// Evidence that an explicit quantization method stops the engine from using the faster Marlin kernel.
 #[derive(Clone, Debug)]
 pub struct SlowKernel {
     /// The method that the operator named.
@@ -127,11 +127,11 @@ pub struct SlowKernel {
 pub enum UnreadFlags {
     NoSource,
     LogIsCut,
-    /// They are in the file at this path.
+    /// The flags are in the config file at this path.
     InFile(String),
 }
 
-/// One thing, as a log has it and as the server does.
+/// A value on which the log and the running server disagree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mismatch {
     pub logged: String,
@@ -142,15 +142,15 @@ pub struct Mismatch {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DefaultLimits {
     pub seats: f64,
-    /// `None` where it follows other settings.
+    /// `None` where the default depends on other settings.
     pub token_budget: Option<Tokens>,
 }
 
-/// The edits that are to settings in the server's config file.
+/// The edits that change settings in the server's config file.
 pub struct ConfigFileEdits {
     pub path: String,
     pub keys: Vec<&'static str>,
-    /// No flag overrides one of them, so the restart command has the file's flags in place of its name.
+    /// A flag cannot override one of these keys, so the restart command lists the file's flags instead of the file.
     pub is_spelled_out: bool,
 }
 
@@ -160,16 +160,16 @@ pub struct ServerFacts<'a> {
     pub setup: &'a Setup,
     pub gpu: Option<&'a Gpu>,
     pub gpu_memory: Option<Bytes>,
-    /// The GPU's memory is the host's.
+    /// The GPU shares its memory with the host.
     pub has_unified_memory: bool,
-    /// As served.
+    /// The model as it is served, including any quantization at load time.
     pub model: Option<&'a Model>,
-    /// As stored.
+    /// The model as it is stored, before any quantization at load time.
     pub checkpoint: Option<&'a Model>,
-    /// As the metrics show them, for a server whose flags were not read.
+    /// LoRA slots and draft tokens as the metrics show them, for a server whose flags were not read.
     pub lora_slots: Option<f64>,
     pub drafts: f64,
-    /// A server that runs disproves each constraint that its present flags seem to break.
+    /// If true, constraints that the present flags break are ignored, since the server did start.
     pub is_running: bool,
 }
 
@@ -177,16 +177,16 @@ pub struct ServerFacts<'a> {
 pub trait Launch: Any + Debug + Send + Sync {
     fn spelling(&self) -> Spelling;
 
-    /// On this GPU. `None` where it is not known that no flag sets them.
+    /// The default limits on this GPU. `None` unless it is known that they apply where no flag was seen.
     fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits>;
 
     /// The edits that make `changes`, with any that must come along for the server to start.
     fn edits(&self, server: ServerFacts, changes: &[Change]) -> Vec<Edit>;
 
-    /// The edits that flags on a command line would make.
+    /// Parses flags that the user typed into edits.
     fn parse_edits(&self, setup: &Setup, words: Vec<String>) -> Vec<Edit>;
 
-    /// What `edit` changes when it is made `among` these, or why its effect cannot be known.
+    /// The changes that `edit` makes, given all the edits in `among`. The error says why its effect is unknown.
     fn changes(&self, server: ServerFacts, edit: &Edit, among: &[Edit]) -> Result<Vec<Change>, String>;
 
     /// The worst obstacle to a start with `edits`.
@@ -209,12 +209,12 @@ pub trait Launch: Any + Debug + Send + Sync {
 
     fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits>;
 
-    /// The flags that show without a command line, as far as they do in `other` too.
+    /// The flags whose values can be seen without a command line, both on this server and on `other`.
     fn visible_flags(&self, setup: &Setup, other: &Setup) -> BTreeMap<String, String>;
 }
 
 impl Setup {
-    /// The engines of one replica.
+    /// The number of engines in one replica.
     pub fn data_parallel(&self) -> usize {
         self.engines / self.replicas.max(1)
     }
@@ -224,7 +224,7 @@ impl Setup {
         Some(per_engine.saturating_mul(u32::try_from(self.engines).ok()?))
     }
 
-    /// Small chunks of prefill cost the least beside the weights, so an unread budget keeps the floor low.
+    /// An unread budget is taken as the smallest, so that the floor stays a lower bound.
     pub fn token_budget_or_smallest(&self) -> Tokens {
         self.token_budget.map_or(SMALLEST_TOKEN_BUDGET, |budget| budget.value)
     }
@@ -243,7 +243,7 @@ impl Setup {
         self.restart_command(edits).filter(|_| !self.is_supervised())
     }
 
-    /// The flags that can be held against `other`'s: the operator's where both were read, else the visible ones.
+    /// The flags to compare with `other`'s: the operator's where both were read, else the visible ones.
     pub fn comparable_flags(&self, other: &Self) -> BTreeMap<String, String> {
         let given = self.given_flags.clone().filter(|_| other.given_flags.is_some());
         given.unwrap_or_else(|| self.launch.visible_flags(self, other))

@@ -36,7 +36,7 @@ pub struct Spelling {
     pub tensor_parallel: &'static str,
     pub data_parallel: &'static str,
     pub api_servers: &'static str,
-    /// A phrase: which servers can have several API servers.
+    /// A phrase: the condition under which a server can have several API servers.
     pub api_servers_condition: &'static str,
     pub lora_slots: &'static str,
     /// A phrase: the values of `quantization` that rule out the Marlin kernel.
@@ -48,7 +48,7 @@ pub struct Spelling {
 }
 
 impl Spelling {
-    /// `text` with each field in place of its name in braces. Only for our own texts, never for a user's.
+    /// Replaces each `{field}` in `text` with that field's value. Only for our own texts, never for a user's.
     pub fn fill(&self, text: &'static str) -> String {
         let fields = serde_json::to_value(self).unwrap_or_default();
         let words = fields.as_object().into_iter().flatten();

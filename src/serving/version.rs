@@ -36,7 +36,7 @@ impl Version {
         (version > Self::new(1, 0)).then_some(version)
     }
 
-    /// The first of the next series: 0.12.0 for 0.11.2.
+    /// The next minor release: 0.12.0 for 0.11.2.
     pub const fn next_minor(self) -> Self {
         Self { minor: self.minor + 1, patch: 0, ..self }
     }

@@ -1,4 +1,4 @@
-//! Traffic as the model sees it.
+//! A server's traffic, as the input of `predict`.
 
 use crate::units::{Tokens, TokensPerSecond};
 
@@ -12,15 +12,15 @@ pub struct Workload {
 /// The mean request.
 #[derive(Clone, Copy, Debug)]
 pub struct Requests {
-    /// What a decoding request attends to.
+    /// The mean number of tokens that a decoding request attends to.
     pub context: Tokens,
-    /// The whole answer. Without it, no time to the first token can be predicted.
+    /// The length of the whole answer. Without it, the time to first token cannot be predicted.
     pub output: Option<Tokens>,
     /// Prompt tokens computed for each token generated.
     pub prefill_per_token: f64,
     /// The part of a prompt that is computed, and not found in the prefix cache.
     pub computed_prompt: Tokens,
-    /// What a token of that part attends to, on average.
+    /// The mean number of tokens that a computed prompt token attends to.
     pub prefill_context: Tokens,
     /// Requests with a common prefix may share its KV blocks.
     pub share_prefixes: bool,
@@ -33,16 +33,16 @@ pub struct Requests {
 /// How much traffic there is.
 #[derive(Clone, Debug)]
 pub enum Demand {
-    /// For each engine, the clients that send a request as soon as their last one ends.
+    /// Closed loop: each engine's number of clients, which send a request as soon as their last one ends.
     Clients(Vec<f64>),
-    /// For each engine, the output tokens that arrive as requests, however slow the server is.
+    /// Open loop: the output tokens per second that each engine is asked for, however slow the server is.
     Arrivals(Vec<TokensPerSecond>),
     /// One engine decodes this many requests at once, whatever its limits, and never waits for its host.
     Batch(f64),
 }
 
 impl Requests {
-    /// With no prefix in common and no speculation.
+    /// Requests of these lengths, with no common prefix and no speculation.
     pub fn of_lengths(prompt: Tokens, output: Tokens) -> Self {
         Self {
             context: prompt + output / 2.0,
@@ -64,7 +64,7 @@ impl Requests {
         Self { drafts: 0.0, tokens_per_step: 1.0, ..self }
     }
 
-    /// With all of each `prompt` computed.
+    /// The same requests with no prefix cache, so that the whole `prompt` is computed.
     pub fn without_prefix_cache(self, prompt: Tokens) -> Self {
         Self {
             prefill_per_token: self.prefill_per_token * (prompt / self.computed_prompt.max(Tokens(1.0))),
@@ -80,13 +80,13 @@ impl Requests {
         Tokens(batch * self.tokens_per_step * self.prefill_per_token)
     }
 
-    /// The part of that which delays a decoding request: its own prompt came before.
+    /// The prompt tokens per step that delay one decoding request: those of the other requests in the batch.
     pub fn prefill_seen_in(&self, batch: f64) -> Tokens {
         self.prefill_for((batch - 1.0).max(0.0))
     }
 
-    /// The largest share of the time between tokens that prompts can take. A prompt token costs no more than
-    /// a decoded one, which also reads its whole context.
+    /// An upper bound on the share of inter-token time spent on prefill. A prompt token costs no more than a decoded
+    /// token, which also reads its whole context.
     pub fn most_stall(&self, batch: f64) -> f64 {
         let prefill = self.prefill_seen_in(batch).0;
         prefill / (prefill + batch)

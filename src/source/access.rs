@@ -1,4 +1,4 @@
-//! What gets a request past a gateway: a key and headers.
+//! Credentials for a server or a gateway: an API key and headers.
 
 use std::str::FromStr;
 
@@ -11,7 +11,7 @@ pub struct Credentials {
     pub headers: Vec<Header>,
 }
 
-/// One that was given with `--header`.
+/// An HTTP header that was given with `--header`.
 #[derive(Clone)]
 pub struct Header(pub(super) HeaderName, pub(super) HeaderValue);
 

@@ -10,18 +10,18 @@ use crate::engine;
 use crate::words::lists;
 
 pub(super) const METRICS_PATH: &str = "metrics";
-/// What follows `/v1/` in an OpenAI-compatible API. After anything else, `/v1` is part of a gateway's prefix.
+/// The path segments that follow `/v1/` in OpenAI's API. Before any other, `/v1` is part of a gateway's prefix.
 const API_SECTIONS: &str =
     "audio chat completions embeddings messages models realtime rerank responses score";
 const SERVER_ENDPOINTS: [&str; 3] = [METRICS_PATH, "v1", "chat/completions"];
 const PROMETHEUS_ENDPOINTS: [&str; 7] =
     ["api/v1/query", "api/v1/query_range", "api/v1", "graph", "query", "targets", METRICS_PATH];
 
-/// The root URL of a server, an exporter or Prometheus. It may hold a password, so it is only ever shown without its user, password and query.
+/// The root URL of a server, an exporter or Prometheus. It is shown without its user, password and query.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Address(Url);
 
-/// That of a server or an exporter, with or without an endpoint.
+/// Parses the address of a server or an exporter, and strips a known endpoint from its path.
 impl FromStr for Address {
     type Err = String;
 
@@ -39,7 +39,7 @@ impl FromStr for Address {
 fn parse(typed: &str) -> Result<Url, String> {
     let typed = typed.trim();
     let whole = match typed.trim_start_matches(':') {
-        // A URL would take a lone number for an IPv4 address.
+        // A lone number is a port. The URL parser would read it as an IPv4 address.
         port if port.bytes().all(|byte| byte.is_ascii_digit()) && !port.is_empty() => {
             format!("http://localhost:{port}")
         }
@@ -56,11 +56,11 @@ fn without(endpoints: impl IntoIterator<Item = &'static str>, path: &str) -> &st
 }
 
 impl Address {
-    /// With or without one of Prometheus's endpoints.
+    /// Parses the address of Prometheus, and strips a known endpoint from its path.
     pub fn of_prometheus(typed: &str) -> Result<Self, String> {
         let url = parse(typed)?;
         let mut address = Self::at(&url, without(PROMETHEUS_ENDPOINTS, url.path().trim_end_matches('/')));
-        // Prometheus would answer a pasted query in place of ours.
+        // Drop a pasted query, or Prometheus would answer it in place of ours.
         let is_ours = |pair: &&str| pair.starts_with("query=") || pair.starts_with("time=");
         let others: Vec<_> =
             url.query().unwrap_or_default().split('&').filter(|pair| !is_ours(pair)).collect();

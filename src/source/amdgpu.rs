@@ -38,7 +38,7 @@ impl AmdGpus {
         let visible = topology::visible(&nodes, &server.process);
         Some(placement::choose(&candidates, &server.pids, visible.as_deref()).map(|chosen| {
             nodes.retain(|node| chosen.contains(&node.index));
-            // A virtual machine may hide the hive, so its absence tells nothing.
+            // A virtual machine may hide the hive (the Infinity Fabric group), so without one the link is unknown.
             let is_one_hive = nodes.iter().all(|node| node.hive.is_some() && node.hive == nodes[0].hive);
             let fabric = (nodes.len() > 1 && is_one_hive).then_some(true);
             Self(nodes.iter().map(|node| Gpu::new(sys_root, node, fabric)).collect())
@@ -74,7 +74,7 @@ impl Gpu {
     }
 
     fn read(&self) -> GpuReading {
-        // The files describe the whole GPU, and so the neighbours' work too.
+        // A partition gets no readings: the files describe the whole GPU, including other partitions' work.
         if self.facts.sliced {
             return self.facts.clone();
         }
@@ -82,7 +82,7 @@ impl Gpu {
         let sensor = |name| number(&self.sensors.as_ref()?.join(name));
         let share = |percent: f64| (percent / 100.0).min(1.0);
         let watts = |microwatts: f64| Watts(microwatts / 1e6);
-        // An integrated GPU keeps the model in system memory, beside a small memory of its own.
+        // Ignore VRAM if more system memory is in use: an integrated GPU keeps the model there.
         let memory_used = file("mem_info_vram_used").filter(|used| Some(*used) >= file("mem_info_gtt_used"));
         GpuReading {
             memory_total: memory_used.and(file("mem_info_vram_total")).map(Bytes),
@@ -90,7 +90,7 @@ impl Gpu {
             busy: file("gpu_busy_percent").map(share),
             memory_activity: file("mem_busy_percent").map(share),
             sm_clock: sensor("freq1_input").map(|hertz| Megahertz(hertz / 1e6)),
-            // The junction is what throttles. Older GPUs measure only the edge.
+            // Prefer the junction temperature, which drives throttling. Older GPUs measure only the edge temperature.
             temperature: sensor("temp2_input")
                 .or_else(|| sensor("temp1_input"))
                 .map(|thousandths| Celsius(thousandths / 1e3)),
@@ -101,7 +101,7 @@ impl Gpu {
     }
 }
 
-/// From lines such as `1: 2100Mhz *`.
+/// The highest clock in lines such as `1: 2100Mhz *`.
 fn highest_clock(levels: &str) -> Option<Megahertz> {
     let clock = |line: &str| line.split_once(':')?.1.split_once(['M', 'm'])?.0.trim().parse::<u32>().ok();
     levels.lines().filter_map(clock).max().map(|clock| Megahertz(clock.into()))

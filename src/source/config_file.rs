@@ -14,7 +14,7 @@ use crate::serving::FileFlags;
 
 /// Such a file is a page of flags, with at most a chat template of some kilobytes.
 const LARGEST_FILE: ByteSize = ByteSize::mib(1);
-/// The kernel gives the time of boot to the second, and Python takes longer than this to get to the file.
+/// Slack for the start time, as boot time is given to the second. Python takes longer than this to read the file.
 const START_PRECISION: Duration = Duration::from_secs(2);
 
 /// `None` if the server names no such file.
@@ -24,7 +24,7 @@ pub fn read(server: &LocalServer) -> Option<anyhow::Result<FileFlags>> {
 }
 
 fn read_as(server: &LocalServer, path: &Path) -> anyhow::Result<FileFlags> {
-    // Another user's root is closed to us, but outside a container it is our own.
+    // Another user's `/proc/PID/root` is closed to us, but outside a container it is the same as our root.
     let shares_our_root = server.process.environment_hidden && !server.process.is_contained();
     let file = if shares_our_root && path.is_absolute() { Some(path.to_owned()) } else { server.reach(path) };
     let file = file.context("the server's working directory is hidden")?;

@@ -1,4 +1,4 @@
-//! The fuzzer's way to the files of `/proc`, cgroups and amdgpu.
+//! The fuzzer's entry point for the files of `/proc`, cgroups and amdgpu.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use super::process;
 use super::procfs::Procfs;
 use crate::fuzzing::sections;
 
-/// Each section is a file of a made-up host, or with a body `-> TARGET` a link.
+/// Each section of `input` becomes a file of a fake host, or a symlink if its body is `-> TARGET`.
 pub fn host(input: &[u8]) {
     let root = tempfile::tempdir().expect("a temporary folder");
     for (name, body) in sections(input) {

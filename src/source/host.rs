@@ -17,15 +17,15 @@ const SYS: &str = "/sys";
 /// A sample without its time and target.
 pub type SampleBody = (Source, Result<String, String>);
 
-/// Empty unless the server's process was found: a forwarded port must not get this machine's GPU.
+/// The readers of a local server's CPUs and GPUs. Empty if no process was found, as behind a forwarded port.
 #[derive(Default)]
 pub struct Host(Vec<Reader>);
 
 type Reader = Box<dyn Fn() -> SampleBody>;
 
 impl Host {
-    /// Looks for the server on a local `port`, and reads what holds for as long as it runs. `model_root` is the
-    /// model in `/v1/models`, and `model_label` that in the metrics. Beside an exporter no driver is opened.
+    /// Finds the server on a local `port`, and reads what stays fixed while it runs. `model_root` is the model in
+    /// `/v1/models`, and `model_label` the one in the metrics. With `has_exporter`, no GPU driver is opened.
     pub fn inspect(
         port: Option<u16>,
         model_root: Option<&str>,
@@ -63,7 +63,7 @@ impl Host {
     }
 }
 
-/// A failure comes with the source that it is recorded under.
+/// Opens the server's AMD or NVIDIA GPUs. An error comes with the source to record it under.
 fn open_gpus(proc: Procfs, server: &LocalServer) -> Result<Reader, (Source, anyhow::Error)> {
     if let Some(gpus) = AmdGpus::open(Path::new(SYS), proc, server) {
         let gpus = gpus.map_err(|error| (Source::Amdgpu, error))?;

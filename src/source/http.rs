@@ -17,11 +17,11 @@ use super::address::{Address, authority};
 use crate::secrets::NOT_SHOWN;
 
 const MOST_REDIRECTS: usize = 5;
-/// Where a third of the requests fail, three in a row do so one time in 27.
+/// Even if a third of all requests fail, three attempts all fail only one time in 27.
 const MOST_ATTEMPTS: usize = 3;
 /// Rate limits are mostly counted by the second.
 const RATE_LIMIT_PAUSE: Duration = Duration::from_secs(1);
-/// A shorter value, such as a tenant's number, is in any text by chance.
+/// Shorter values, such as a tenant's number, are not hidden: they appear in any text by chance.
 const SHORTEST_SECRET: usize = 4;
 
 /// Sends requests to one address, with its credentials.
@@ -45,12 +45,12 @@ impl Http {
         Self { clients: clients.clone(), address: address.clone(), peer, api_key, headers }
     }
 
-    /// The body, or why there is none.
+    /// Returns the reply's body, or the reason that the request failed.
     pub async fn get(&self, path: &str, timeout: Duration) -> Result<String, String> {
         self.fetch(self.address.url(path), timeout).await.map_err(|failure| failure.explain(self.peer, path))
     }
 
-    /// As `get`, for what is read only once, so that a passing fault does not lose it for the whole run.
+    /// As `get`, with retries. It is for data that is read only once, which a brief fault would lose for the run.
     pub async fn get_with_retries(
         &self,
         path: &str,
@@ -79,7 +79,7 @@ impl Http {
         let response =
             timeout_at(deadline, self.follow(url)).await.map_err(|_| HttpFailure::TimedOut { seconds })??;
         let status = response.status();
-        // Read even if it is not wanted, or the connection could not be used again.
+        // Read the body even if it is not needed, or the connection could not be reused.
         let body = timeout_at(deadline, read_body(response)).await;
         let is_explained = self.peer == Peer::Prometheus
             && matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
@@ -111,7 +111,7 @@ impl Http {
             let Some(mut next) = redirection(&response) else { return Ok(response) };
             let is_upgrade = (url.scheme(), next.scheme()) == ("http", "https");
             is_trusted &= next.origin() == url.origin() || is_upgrade;
-            // A gateway that needs the headers is of no use without them.
+            // Refuse a redirect that would drop the user's headers: a gateway that needs them would reject the request.
             if next.host_str() != given.host_str() || !(is_trusted || self.headers.is_empty()) {
                 return Err(HttpFailure::RedirectsAway(authority(&next)));
             }
@@ -141,7 +141,7 @@ fn redirection(response: &Response) -> Option<Url> {
     response.url().join(location.to_str().ok()?).ok()
 }
 
-/// The client unpacks it as it comes, so the limit is on the unpacked size.
+/// Reads the body. The client decompresses it as it arrives, so the limit applies to the decompressed size.
 async fn read_body(mut response: Response) -> Result<String, HttpFailure> {
     // The client removes the header of an encoding that it unpacks.
     if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {

@@ -7,14 +7,14 @@ use std::path::Path;
 /// The kernel allows a command line and its environment 6 MiB together. Only a router's routes are longer.
 const LARGEST_FILE: u64 = 8 << 20;
 
-/// `None` too if it is too large, because half a command line would start another server.
+/// Reads a file. `None` also if it is too large, since a truncated command line would start a different server.
 pub fn text(path: &Path) -> Option<String> {
     let (mut file, mut bytes) = (File::open(path).ok()?.take(LARGEST_FILE), Vec::new());
     file.read_to_end(&mut bytes).ok()?;
     (file.limit() > 0).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The whole number that is all a file holds.
+/// Reads a file that holds one whole number.
 pub fn number(path: &Path) -> Option<f64> {
     parse_number(&text(path)?)
 }

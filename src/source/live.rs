@@ -15,10 +15,10 @@ use crate::units::Seconds;
 const MODELS_PATH: &str = "v1/models";
 /// A loaded API server can take seconds to answer.
 const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
-/// For all but the metrics, which it must not delay for long.
+/// The timeout for requests other than the metrics, so that they do not delay a scrape for long.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 const SERVER_INFO_TIMEOUT: Duration = Duration::from_secs(1);
-/// The first request for its settings makes vLLM collect facts about its machine for seconds. It caches them.
+/// When to retry `/server_info`. The first request makes vLLM collect facts for seconds, which it then caches.
 const SERVER_INFO_DELAY: Duration = Duration::from_secs(12);
 /// An exporter that hangs is not asked for this long, so that our requests do not pile up in it.
 const EXPORTER_PAUSE: Duration = Duration::from_secs(12);
@@ -28,7 +28,7 @@ pub struct Feed {
     http: Http,
     polled: Polled,
     timer: PollTimer,
-    /// When the scrape that is under way was asked for.
+    /// When the scrape in progress was requested.
     asked: Option<(Seconds, Instant)>,
 }
 
@@ -38,21 +38,21 @@ enum Polled {
 }
 
 struct PolledServer {
-    /// As of its last scrape.
+    /// The kind of engine, as of the server's last scrape.
     engine: &'static dyn EngineKind,
     host: Host,
-    /// When the first request for its settings was sent, if that ran out of time.
+    /// When the first request for the server's settings was sent, if that request timed out.
     unanswered_at: Option<Instant>,
     has_exporter: bool,
 }
 
 /// What a feed reads next.
 pub enum FeedTask {
-    /// The metrics alone, when they are next due.
+    /// Read only the metrics, when they are next due.
     Scrape,
-    /// All that changes from one poll to the next, when it is next due.
+    /// Read everything that changes between polls, when it is next due.
     Poll,
-    /// What holds for as long as the server runs, at once.
+    /// Read at once what stays fixed while the server runs.
     ReadSetup { model_label: Option<String> },
 }
 
@@ -111,7 +111,7 @@ impl Feed {
         (self, samples)
     }
 
-    /// The failure of a scrape that was given up at the end of a measurement, unless it was only slow.
+    /// A failed sample for a scrape still pending when the measurement ends. `None` if it has not been pending long.
     pub fn overdue(&self) -> Option<Sample> {
         let (time, asked) = self.asked.filter(|(_, asked)| asked.elapsed() >= SHORT_TIMEOUT)?;
         let error = format!("no answer within {} s", asked.elapsed().as_secs());
@@ -119,7 +119,7 @@ impl Feed {
     }
 }
 
-/// To the millisecond, so that a recording holds exactly what the live run saw.
+/// The time, cut to the millisecond so that a recording holds exactly what the live run saw.
 fn now() -> Seconds {
     static START: LazyLock<(Duration, Instant)> =
         LazyLock::new(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()));

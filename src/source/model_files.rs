@@ -21,7 +21,7 @@ const QUANT_CONFIG: &str = "hf_quant_config.json";
 /// Configs that list every quantized layer reach a few megabytes. Weights given by mistake are far larger.
 const LARGEST_FILE: ByteSize = ByteSize::mib(16);
 
-/// The variables that place the hub cache, strongest first, each with the path from it to the cache.
+/// The variables that locate the hub cache, by priority, each with the cache's path below it.
 const CACHE_VARIABLES: &[(&str, &str)] = &[
     ("HF_HUB_CACHE", ""),
     ("HUGGINGFACE_HUB_CACHE", ""),
@@ -46,7 +46,7 @@ impl ModelConfigs {
     }
 }
 
-/// For a model's folder or its config file: that file, then where its quantization may be described.
+/// For a model's folder or config file: the config's path, then the two paths of a possible quantization config.
 pub fn paths(path: &Path) -> [PathBuf; 3] {
     let config = if path.is_dir() { path.join(CONFIG) } else { path.to_owned() };
     [config.clone(), config.with_extension(QUANT_CONFIG), config.with_file_name(QUANT_CONFIG)]
@@ -82,7 +82,7 @@ pub fn find(model: &str, server: Option<&LocalServer>) -> Option<ModelConfigs> {
     caches.extend(hub_cache(|name| std::env::var(name).ok()));
     folders.extend(caches.iter().filter_map(|cache| snapshot(cache, &hub_id(model), revision)));
 
-    // The name comes from the network and the file gets recorded, and Docker keeps its logins in a config.json.
+    // The path comes from the network and the file is recorded, so refuse others, such as Docker's with its logins.
     let is_of_a_model = |files: &ModelConfigs| files.config.contains(r#""model_type""#);
     (folders.iter().filter(|folder| folder.join(CONFIG).is_file()))
         .find_map(|folder| read(folder).ok().filter(is_of_a_model))
@@ -102,7 +102,7 @@ fn snapshot(cache: &Path, id: &str, revision: &str) -> Option<PathBuf> {
     if named.is_dir() {
         return Some(named);
     }
-    // A download by commit writes no reference.
+    // A download by commit hash writes no `refs` file, so fall back to the only snapshot.
     let mut all = fs::read_dir(snapshots).ok()?;
     Some(all.next()?.ok()?.path()).filter(|_| revision == "main" && all.next().is_none())
 }

@@ -32,7 +32,7 @@ struct Gpu<'nvml> {
     slices: Vec<String>,
     /// The fields that do not change.
     facts: GpuReading,
-    /// From the read before. Hopper and later give their activity between two such samples.
+    /// The previous read's counter sample. Hopper and later give their activity between two such samples.
     counters: Cell<Option<GpmSample<'nvml>>>,
     has_counters: bool,
 }
@@ -67,7 +67,7 @@ impl<'nvml> NvidiaGpus<'nvml> {
     }
 }
 
-/// The indices of the GPUs that the server may use. `None` if it names none, or by numbers that are not NVML's.
+/// The indices of the GPUs that the server may use. `None` if it lists none, or numbers them differently from NVML.
 fn visible(all: &[Gpu], server: &Process) -> Option<Vec<u32>> {
     let entries: Vec<_> = server.variable(VISIBLE_DEVICES)?.split(',').map(str::trim).collect();
     // Unless told otherwise CUDA numbers the fastest GPU first, and NVML always goes by bus.
@@ -106,7 +106,7 @@ impl<'nvml> Gpu<'nvml> {
         Self {
             candidate: HostGpu { index, name: facts.name.clone(), pids: pids.collect() },
             slices: (0..slices).filter_map(slice).collect(),
-            // On a sliced GPU they would count the neighbours' work too.
+            // On a MIG GPU the counters would include the other slices' work.
             has_counters: !sliced && device.gpm_support().unwrap_or(false),
             counters: Cell::new(None),
             facts,

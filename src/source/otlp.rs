@@ -15,9 +15,9 @@ use crate::units::Seconds;
 use crate::words::count;
 
 const FOREIGN: &str = "it is not OTLP JSON. Give the output of OpenTelemetry's file exporter";
-/// One export is held whole. A collector takes 4 MiB at a time over gRPC, and 20 MiB over HTTP.
+/// One export is held in memory whole. A collector takes 4 MiB at a time over gRPC, and 20 MiB over HTTP.
 const LARGEST_EXPORT: ByteSize = ByteSize::mib(64);
-/// Ten a second for the longest window. They take some 300 bytes each.
+/// This allows ten spans a second over the longest window. Each takes some 300 bytes.
 const MOST_SPANS: usize = 1_000_000;
 
 #[derive(Deserialize)]
@@ -157,7 +157,7 @@ impl Entry {
         self.attributes.iter().find(|attribute| attribute.key == key)?.value.text.as_deref()
     }
 
-    /// By OpenTelemetry's conventions for generative AI or OpenInference's, and else by the name's first word.
+    /// Classifies by OpenTelemetry's GenAI conventions or OpenInference's, and else by the name's first word.
     fn kind(&self) -> SpanKind {
         let by_word = |word: &str| match word.to_lowercase().as_str() {
             "chat" | "text_completion" | "generate_content" | "llm" | "llm_request" => Some(SpanKind::Model),

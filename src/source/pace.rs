@@ -8,7 +8,7 @@ use crate::units::Seconds;
 
 /// Each scrape costs vLLM's API server several milliseconds of its one thread.
 pub const POLL: Duration = Duration::from_secs(1);
-/// A slow answer means that thread is behind, so it gets no request for three quarters of the time.
+/// A slow answer means that the API server is behind, so we pause for three times as long as it took.
 const PAUSE_PER_WAIT: u32 = 3;
 /// vLLM closes a connection that is idle for 5 s.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);

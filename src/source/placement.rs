@@ -12,7 +12,7 @@ pub struct HostGpu {
     /// Its place in the driver's list.
     pub index: u32,
     pub name: Option<String>,
-    /// Its compute processes. Inside a container these may be the host's ids, or missing.
+    /// The ids of its compute processes. Inside a container these may be the host's ids, or missing.
     pub pids: Vec<u32>,
 }
 

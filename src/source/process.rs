@@ -31,7 +31,7 @@ pub struct LocalServer {
 }
 
 impl LocalServer {
-    /// Our path to what the server calls `path`.
+    /// Translates a path as the server sees it into a path that we can open.
     pub fn reach(&self, path: &Path) -> Option<PathBuf> {
         let absolute = Path::new(self.process.directory.as_deref().unwrap_or_default()).join(path);
         Some(self.root.join(absolute.strip_prefix("/").ok()?))
@@ -61,7 +61,7 @@ pub fn find(proc_root: &Path, port: u16) -> Option<LocalServer> {
     let direct = launchers.iter().filter(|launcher| launcher.listens(proc, port, &listeners));
     let published = || {
         let proxies: Vec<_> = commands.values().filter_map(|words| docker_target(words, port)).collect();
-        // Each proxy has one socket, so any further one is another program's.
+        // Each proxy has one socket, so any further listener belongs to another program.
         let (address, port) = only(BTreeSet::from_iter(&proxies).into_iter().copied())
             .filter(|_| listeners.len() <= proxies.len())?;
         only(launchers.iter().filter(|launcher| {
@@ -129,8 +129,8 @@ impl Launcher {
         !listeners.is_empty() && listeners.iter().all(is_held)
     }
 
-    /// Another user's open files are hidden. Its flags, its user id and its network's sockets are not.
-    /// A server binds one socket, so with two on the port the match is not sure.
+    /// Guesses from flags, user id and sockets, for another user's server, whose open files are hidden. A server binds
+    /// one socket, so with two on the port the match is not sure.
     fn seems_to_listen(&self, proc: Procfs, port: u16, listeners: &[Listener]) -> bool {
         engine::read_command(&self.words).is_some_and(|command| command.port == port)
             && matches!(listeners, [listener] if Some(listener.user) == proc.of(self.pid).user())
@@ -178,7 +178,7 @@ impl Launcher {
     }
 }
 
-/// Where the server's `PATH` found a bare `python`. The next shell may lack its virtual environment.
+/// Resolves a bare `python` by the server's `PATH`, since the restarting shell may lack its virtual environment.
 fn locate(program: &str, search_path: &str, root: &Path) -> Option<String> {
     search_path
         .split(':')

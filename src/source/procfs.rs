@@ -51,7 +51,7 @@ impl Procfs<'_> {
         numbered(self.0).map(|pid| (pid, self.of(pid).command())).collect()
     }
 
-    /// The sockets that listen on `port` in our own network.
+    /// The sockets that listen on `port` in our own network namespace.
     pub fn listeners(self, port: u16) -> Vec<Listener> {
         ProcFolder(self.0.to_owned()).listeners(port)
     }
@@ -80,7 +80,7 @@ impl ProcFolder {
         Some(variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
 
-    /// `None` too if it was removed since, and so cannot be entered.
+    /// The working directory. `None` also if it has been deleted, and so cannot be entered.
     pub fn directory(&self) -> Option<String> {
         let directory = fs::read_link(self.0.join("cwd")).ok()?.to_string_lossy().into_owned();
         (!directory.ends_with(" (deleted)")).then_some(directory)
@@ -121,7 +121,7 @@ impl ProcFolder {
         hierarchy("name=systemd:").or_else(|| hierarchy(":")).map(str::to_owned)
     }
 
-    /// The sockets that listen on `port` in its network.
+    /// The sockets that listen on `port` in this process's network namespace.
     pub fn listeners(&self, port: u16) -> Vec<Listener> {
         const LISTENING: &str = "0A";
         let local_port = format!(":{port:04X}");
@@ -147,7 +147,7 @@ impl ProcFolder {
         let folder = self.0.join("fd");
         let open = numbered(&folder)
             .filter_map(move |fd| Some((fd, fs::read_link(folder.join(fd.to_string())).ok()?)));
-        // Root without the right to trace may list the links, but not read them.
+        // Root without ptrace rights can list the links but not read them, so no readable link means hidden.
         let mut files = open.peekable();
         files.peek()?;
         Some(files)
@@ -159,7 +159,7 @@ impl ProcFolder {
         self.open_files().is_some_and(|mut files| files.any(|(_, target)| target == socket))
     }
 
-    /// Whether an IPv4 address is local in its network.
+    /// Whether an IPv4 address is local in this process's network namespace.
     pub fn has_address(&self, address: &str) -> bool {
         let routes = self.text("net/fib_trie").unwrap_or_default();
         routes.lines().zip(routes.lines().skip(1)).any(|(leaf, route)| {

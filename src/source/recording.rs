@@ -27,7 +27,7 @@ use crate::units::Seconds;
 const FORMAT: &str = "profile-recording";
 const VERSION: u64 = 1;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-/// 512 KB reach back to the scrape before, even with eight engines, and keep the encoder small.
+/// A 512 KB window reaches back to the previous scrape, even with eight engines, and keeps the encoder small.
 const ZSTD_WINDOW_LOG: u32 = 19;
 /// A quarter of the default match tables, which saves over half a megabyte of memory.
 const ZSTD_TABLES: [CParameter; 2] = [CParameter::HashLog(15), CParameter::ChainLog(14)];
@@ -94,7 +94,7 @@ fn unpacked<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     })
 }
 
-/// Another release's source may hold any kind of body.
+/// Whether the line has an unknown source. That is not damage: another release may store any kind of body.
 fn is_foreign(line: &[u8]) -> bool {
     #[derive(Deserialize)]
     struct Named {
@@ -131,7 +131,7 @@ impl Line<'_> {
 pub struct Writer(Box<dyn Write>);
 
 impl Writer {
-    /// Packs as the name says, and keeps a file that was there.
+    /// Creates a recording, compressed as its name says. An existing file is renamed, not overwritten.
     pub fn create(path: &Path) -> io::Result<Self> {
         let packing = Packing::of(path).map_err(io::Error::other)?;
         let file = file::create(path)?;
@@ -214,7 +214,7 @@ mod tests {
             let bytes = std::fs::read(&path).unwrap();
             assert_eq!(samples(&bytes).unwrap(), (written.clone(), 0));
 
-            // Past gzip's trailer and its empty blocks.
+            // Cut enough to get past gzip's trailer and its empty blocks.
             let cut = if name.ends_with("gz") { 20 } else { 12 };
             let (kept, damaged) = samples(&bytes[..bytes.len() - cut]).unwrap();
             assert_eq!((kept.as_slice(), damaged), (&written[..19], 1), "{name}");

@@ -15,8 +15,8 @@ use crate::serving::EngineBody;
 
 /// The longest line that matters, the engine's config, is under 10 KB. A logged prompt is cut to this.
 const LONGEST_LINE: usize = 1 << 20;
-/// `kubectl logs -f` never ends, so it is closed once it has brought no old lines for this long. That includes
-/// one of the stats lines that a busy server writes every 10 s.
+/// `kubectl logs -f` never ends, so it is closed once it has brought no old lines for this long. The time is long
+/// enough to see one of the stats lines that a busy server writes every 10 s.
 pub const CAUGHT_UP: Duration = Duration::from_secs(15);
 /// A rotated log of some hundred megabytes takes this long over a slow link.
 const LONGEST_BACKLOG: Duration = Duration::from_secs(300);
@@ -24,7 +24,7 @@ const LONGEST_BACKLOG: Duration = Duration::from_secs(300);
 /// What was kept of a log.
 pub struct ServerLog {
     pub essentials: String,
-    /// It is a pipe that was left before its end.
+    /// The log is a pipe that we stopped reading before its end.
     pub is_followed: bool,
 }
 
@@ -41,7 +41,7 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         let line = match next_line(&mut input) {
             Ok(Some(line)) => line,
             Ok(None) => break false,
-            // A log that is still being packed is cut short.
+            // A log that is still being compressed ends early.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => break false,
             Err(error) if error.kind() == ErrorKind::TimedOut => break true,
             Err(error) => return Err(error.into()),
@@ -49,7 +49,7 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
         filters.iter_mut().for_each(|filter| filter.push(&line));
         let has_start = filters.iter().any(|filter| filter.has_start());
         let now = began.elapsed();
-        // Volume alone may be any endless output. Waiting for it is worthwhile only in a log that has had a start.
+        // Volume alone could be any endless output, so it extends the wait only once a start-up line was seen.
         if backlog.sign(&line, now).is_some_and(|sign| sign == Sign::FastClock || has_start) {
             last_old_line = now;
             deadline.postpone_to(began + now.min(LONGEST_BACKLOG) + CAUGHT_UP);
@@ -72,7 +72,7 @@ pub fn read(path: &Path) -> anyhow::Result<ServerLog> {
     }
 }
 
-/// The next that is not empty. A progress bar ends its lines with a bare carriage return.
+/// The next line that is not empty. A bare carriage return ends a line too, as in a progress bar.
 fn next_line(input: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut line = Vec::new();
     loop {

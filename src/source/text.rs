@@ -1,4 +1,4 @@
-//! Turns a file that a person names into UTF-8, however it was saved, and gives up on one that has no end.
+//! Reads a file that the user names as UTF-8, whatever its encoding, and gives up on one that never ends.
 
 use std::borrow::Borrow;
 use std::cell::Cell;
@@ -15,12 +15,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 pub(super) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-/// A rotated log or export holds some hundred megabytes. A megabyte of gzip can claim a thousand.
+/// The limit on unpacked size. Real logs hold some hundred megabytes, but 1 MB of gzip can unpack to 1 GB.
 const LARGEST_UNPACKED: ByteSize = ByteSize::gib(1);
 /// A command that makes a small file is done long before this, and a pipe with no writer never is.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// All of a file that is at most `largest`.
+/// Reads a whole file. Fails if it is larger than `largest`.
 pub fn read(path: &Path, largest: ByteSize) -> io::Result<String> {
     let mut bytes = Vec::new();
     let refusal = format!("it is too large (over {largest})");
@@ -91,7 +91,7 @@ impl<R: Read, Room: Borrow<Cell<u64>>> Read for Limited<R, Room> {
     }
 }
 
-/// When reading a pipe fails. Its reader may keep a copy, and postpone it.
+/// The time at which reading a pipe times out. The reader may keep a clone, and postpone it.
 #[derive(Clone)]
 pub struct Deadline(Rc<Cell<Instant>>);
 
@@ -107,7 +107,7 @@ impl Deadline {
     }
 }
 
-/// Opened and read on a thread of its own, because either can block for ever.
+/// A pipe that is opened and read on its own thread, because both steps can block for ever.
 struct Pipe {
     chunks: Receiver<io::Result<Vec<u8>>>,
     chunk: Cursor<Vec<u8>>,
@@ -124,7 +124,7 @@ impl Pipe {
     }
 }
 
-/// Up to the end of the input, or until nobody receives.
+/// Sends `input` in chunks until it ends, or until the receiver is dropped.
 fn forward(mut input: impl Read, sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
     /// What a pipe holds on Linux.
     const CHUNK: usize = 64 << 10;

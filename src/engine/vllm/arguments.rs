@@ -74,7 +74,7 @@ impl Arguments {
         self.values.insert(flag.name().to_owned(), value);
     }
 
-    /// From a field of the engine's own account of its settings.
+    /// Sets `flag` from a field of the settings that the engine reports.
     pub(super) fn set_reported(&mut self, flag: Flag, field: Option<&Value>) {
         if let Some(text) = field.and_then(as_text) {
             self.set(flag, text.trim_start_matches("torch.").to_owned());
@@ -107,7 +107,7 @@ impl Arguments {
             .any(|value| matches!(value, "pooling" | "embed" | "embedding" | "classify" | "score" | "reward"))
     }
 
-    /// Every flag that can bear on performance, with each value in one form, so that two starts compare.
+    /// Every flag that can affect performance, with values normalized so that two starts can be compared.
     pub fn settings(&self) -> BTreeMap<String, String> {
         self.values
             .iter()
@@ -118,7 +118,7 @@ impl Arguments {
     }
 }
 
-/// The flags in `words` that can bear on performance, each with its value, or `None` to take it away.
+/// The flags in `words` that can affect performance, each with its value, or `None` to remove the flag.
 pub fn overrides(words: &[String]) -> Vec<(String, Option<String>)> {
     let arguments = syntax::split(words, 0);
     let given = Arguments::from_arguments(&arguments);

@@ -13,7 +13,7 @@ pub fn load_command(setup: &Setup, url: &str) -> Option<ShellCommand> {
     for (flag, value) in named.into_iter().chain(alias.map(|name| ("--served-model-name", name))) {
         words.extend([flag.into(), quote_value(value)?]);
     }
-    // The longest request is half as long again as the mean, and must fit the context.
+    // The longest request is 1.5 times the mean, and must fit the context.
     let mean_length = setup.max_context.map_or(800.0, |limit| (limit.value.0 / 2.0).min(800.0));
     let (input, output) = (mean_length * 0.625, mean_length * 0.375);
     let load = format!(

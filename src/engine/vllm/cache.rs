@@ -61,7 +61,7 @@ const TYPES: &[(Version, &[&str])] = &[
     (Version::new(35, 0), &["mxfp4_mla"]),
     (Version::new(36, 0), &["nvfp4_swa_fp8", "nvfp4_4over6_swa_fp8"]),
 ];
-/// No backend asks for larger blocks. Only a recurrent layer's state does.
+/// No attention backend asks for larger blocks, so a larger block means that it holds recurrent state.
 const LARGEST_ATTENTION_BLOCK: Tokens = Tokens(256.0);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,7 +75,7 @@ pub struct CacheConfig {
     pub fixed_blocks: Option<f64>,
     pub block_size: Option<Tokens>,
     pub offloaded_weights: Option<Bytes>,
-    /// Zero is a value: it keeps the fewest checkpoints.
+    /// Zero is a real setting, not "unset": it keeps the fewest checkpoints.
     pub retention_interval: Option<Tokens>,
     /// Recurrent state is kept after every block, and not only where a step ends.
     pub checkpoints_every_block: bool,
@@ -114,12 +114,12 @@ impl CacheConfig {
         }
     }
 
-    /// One engine's pool. The block count is the sum over all engines; the token count is not.
+    /// One engine's KV pool. vLLM sums the block count over all engines, but reports the token count per engine.
     pub fn pool(&self, engines: usize) -> Option<Tokens> {
         self.tokens.or_else(|| Some(self.block_size? * self.blocks? / engines.max(1) as f64))
     }
 
-    /// One engine's.
+    /// The number of KV blocks in one engine.
     pub fn blocks(&self, engines: usize) -> Option<f64> {
         Some((self.blocks? / engines.max(1) as f64).floor())
     }
@@ -135,7 +135,7 @@ impl CacheConfig {
     }
 }
 
-/// The labels that [`CacheConfig`] reads. Those that only date the release are kept without their value, which
+/// The labels that [`CacheConfig`] reads. Labels that only help to date the release are kept without their value, which
 /// may differ between the engines of one server.
 pub fn setting_labels(labels: Labels<'_>) -> SettingLabels {
     let dating =
@@ -148,7 +148,7 @@ pub fn type_since(dtype: &str) -> Option<Version> {
     TYPES.iter().find(|(_, types)| types.contains(&dtype)).map(|(since, _)| *since)
 }
 
-/// Of a value of `--kv-cache-dtype`. `None` for a type whose size is not known.
+/// Parses a value of `--kv-cache-dtype`. `None` for a type whose size is not known.
 pub fn kv_type(dtype: &str) -> Option<KvType> {
     match dtype {
         "auto" => Some(KvType::Auto),

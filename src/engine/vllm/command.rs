@@ -19,7 +19,7 @@ use crate::serving::{Edit, FlagValue, Process, ShellCommand};
 /// start no vLLM server, or cannot be printed safely.
 pub fn restart_command(words: &[String], process: Option<&Process>, edits: &[Edit]) -> Option<ShellCommand> {
     let start = syntax::arguments_start(words)?;
-    // A shell, or `env`, would take such a program for an assignment or an option.
+    // A shell, or `env`, would read such a program name as an assignment or an option.
     if words.first().is_some_and(|program| program.contains('=') || program.starts_with('-')) {
         return None;
     }
@@ -29,7 +29,7 @@ pub fn restart_command(words: &[String], process: Option<&Process>, edits: &[Edi
 
     let (mut line, mut secrets) = (Vec::new(), Vec::new());
     let mut quote = |word: &str| shell::quote(word, &mut secrets);
-    // Any text in a flag, a file or a variable may be a relative path, and Python imports from the folder.
+    // Restore the working directory: any flag, file or variable may be relative to it, and so are Python imports.
     if let Some(directory) = &process.directory {
         line.extend(["cd".into(), quote(directory).filter(|_| directory.starts_with('/'))?, "&&".into()]);
     }
@@ -49,7 +49,7 @@ pub fn restart_command(words: &[String], process: Option<&Process>, edits: &[Edi
     Some(ShellCommand { words: line, secrets })
 }
 
-/// Puts the new form where the flag first stood, or else at the end, and drops its other occurrences.
+/// Applies one edit where the flag first stood, or else at the end, and drops the flag's other occurrences.
 fn apply(mut words: Vec<String>, start: usize, edit: &Edit) -> Vec<String> {
     let arguments = syntax::split(&words, start);
     let occurrences: Vec<_> = arguments.iter().filter(|argument| argument.name == edit.flag).collect();
@@ -72,7 +72,7 @@ fn spell(edit: &Edit) -> Vec<String> {
     }
 }
 
-/// Moves the model to the front if the flag that parted it from a list, such as the API keys, is gone.
+/// Moves the model to the front if removing a flag left it right after a list, such as the API keys.
 fn keep_model_apart(words: &mut [String], start: usize, before: &[Argument]) {
     let model =
         before.iter().find(|argument| argument.is(Flag::Model)).and_then(|model| model.values.first());

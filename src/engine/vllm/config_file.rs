@@ -17,8 +17,8 @@ use super::secrets::redact_command;
 use crate::secrets::{keep_apart, variables_in};
 use crate::serving::{Release, Version};
 
-/// From here on the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but
-/// looks for that flag among those of `vllm` itself, and so still drops the line.
+/// From this release the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but looks
+/// for that flag among those of `vllm` itself, and so still drops the line.
 const READS_FALSE_SINCE: Version = Version::new(28, 0);
 
 /// The file's keys in order, without their secrets. The body of a `server_config` sample.
@@ -64,7 +64,7 @@ fn config_argument(words: &[String]) -> Option<Argument> {
 }
 
 impl ConfigFile {
-    /// The error gives a line's number and never its text, which may be a secret.
+    /// Parses the file. An error gives the line's number but never its text, which may be a secret.
     pub fn parse(yaml: &str) -> Result<Self, String> {
         let entry = |(key, value): (Node, Node)| {
             let value = match value {
@@ -78,7 +78,7 @@ impl ConfigFile {
         Ok(yaml::load(yaml)?.into_iter().map(entry).collect::<Map<_, _>>().into())
     }
 
-    /// `None` if `command` names no file.
+    /// Combines this file with `command`. `None` if the command names no config file.
     pub fn with_command(&self, command: &[String], release: Release) -> Option<Configured> {
         let start = syntax::arguments_start(command)?;
         let mut rest = command.to_vec();
@@ -124,7 +124,7 @@ impl Configured {
         words
     }
 
-    /// Also where the command line overrides it.
+    /// Whether the file sets `flag`, even if the command line overrides it.
     pub fn file_sets(&self, flag: Flag) -> bool {
         self.lines.iter().any(|line| Argument::new(&line[0], Vec::new()).is(flag))
     }

@@ -6,10 +6,10 @@ use crate::units::{Bytes, Tokens};
 /// The oldest and the newest release whose flags and defaults were checked.
 pub const OLDEST: Version = Version::new(6, 0);
 pub const NEWEST: Version = Version::new(36, 0);
-/// From here on an unset `--gpu-memory-utilization` takes all free memory, so any value shrinks the pool.
+/// From this release an unset `--gpu-memory-utilization` takes all free memory, so any value shrinks the pool.
 pub const EXTENSIBLE_CACHE_SINCE: Version = Version::new(34, 0);
 pub const ASYNC_SCHEDULING_SINCE: Version = Version::new(14, 0);
-/// The smallest default of any version and GPU.
+/// The smallest default for `--max-num-seqs` in any version and on any GPU.
 pub const FEWEST_SEATS: f64 = 256.0;
 pub const LORA_SLOTS: u32 = 1;
 
@@ -18,7 +18,7 @@ pub fn api_servers(version: Version, engines: usize) -> u32 {
     if version >= Version::new(15, 0) { engines as u32 } else { 1 }
 }
 
-/// The share of a GPU's memory that vLLM takes when no flag says.
+/// The share of a GPU's memory that vLLM takes when no flag sets it.
 pub fn memory_share(release: Release, extensible: bool) -> f64 {
     match () {
         () if extensible => 1.0,
@@ -27,7 +27,7 @@ pub fn memory_share(release: Release, extensible: bool) -> f64 {
     }
 }
 
-/// Under the V0 engine the token budget follows the context length and chunked prefill.
+/// The default seats and token budget. V0 has no fixed budget: it depends on context length and chunked prefill.
 pub fn limits(version: Version, gpu_name: &str, memory: Bytes) -> DefaultLimits {
     let since = |minor, patch| version >= Version::new(minor, patch);
     let named = |part| gpu_name.to_lowercase().contains(part);
@@ -51,7 +51,7 @@ pub fn limits_of(server: ServerFacts) -> Option<DefaultLimits> {
     Some(limits(server.setup.release.version()?, &server.gpu?.name, server.gpu_memory?))
 }
 
-/// Whether naming this method keeps vLLM from Marlin. Later releases take either name for the same method.
+/// Whether naming this method stops vLLM from using Marlin. Later releases treat both names as one method.
 pub fn rules_out_marlin(method: &str, release: Release) -> bool {
     let merged = match method {
         "awq" => Version::new(24, 0),
@@ -61,7 +61,7 @@ pub fn rules_out_marlin(method: &str, release: Release) -> bool {
     release.is_before(merged)
 }
 
-/// Blackwell for data centres, which has other kernels and defaults than that for desktops.
+/// Whether this is data-centre Blackwell, whose kernels and defaults differ from desktop Blackwell's.
 pub fn is_sm100(capability: f64) -> bool {
     capability.floor() == 10.0
 }

@@ -25,12 +25,12 @@ impl<'a> Flags<'a> {
         Self { setup, launch, edits: &[] }
     }
 
-    /// With these edits in place of its own.
+    /// The same server with `edits` in place of the present edits.
     pub fn with(self, edits: &'a [Edit]) -> Self {
         Self { edits, ..self }
     }
 
-    /// `flag` from its present value to `to`.
+    /// An edit that changes `flag` from its present value to `to`.
     pub fn set(self, flag: Flag, to: impl ToString) -> Edit {
         Edit { to: Some(FlagValue::new(to)), ..self.remove(flag) }
     }
@@ -63,7 +63,7 @@ impl<'a> Flags<'a> {
         resolved.or_else(|| launch.text(flag).map(|given| given.value))
     }
 
-    /// Its new value if it changes, which is `None` if it goes.
+    /// `Some(new value)` if an edit sets the flag, `Some(None)` if one removes it, and `None` if it is not edited.
     pub fn changed(self, flag: Flag) -> Option<Option<&'a str>> {
         let edit = self.edits.iter().rfind(|edit| edit.flag == flag.name())?;
         Some(edit.to.as_ref().map(FlagValue::as_str))
@@ -80,12 +80,12 @@ impl<'a> Flags<'a> {
         }
     }
 
-    /// `None` also for 0, which turns a limit off.
+    /// The flag's numeric value. `None` also for 0, which turns a limit off.
     pub fn number(self, flag: Flag) -> Option<f64> {
         parse_number(&self.text(flag)?).filter(|number| *number > 0.0)
     }
 
-    /// As [`Self::number`], with a better source than the flags for the present value.
+    /// The flag's new number if it is edited, and else `present`, which has a better source than the flags.
     pub fn number_or(self, flag: Flag, present: Option<f64>) -> Option<f64> {
         if self.moves(flag) { self.number(flag) } else { present }
     }
@@ -98,7 +98,7 @@ impl<'a> Flags<'a> {
         self.switch(flag) == Some(true)
     }
 
-    /// `Null` where it is not given.
+    /// The flag's JSON value, or `Null` where it is not given.
     pub fn object(self, flag: Flag) -> Value {
         self.text(flag).and_then(|text| parse_object(&text)).unwrap_or_default()
     }
@@ -131,21 +131,21 @@ impl<'a> Flags<'a> {
         }
     }
 
-    /// By `python -m …api_server`, which takes the flags of `vllm serve` and acts on only some.
+    /// Whether it was started by `python -m …api_server`, which accepts `vllm serve`'s flags but ignores some.
     pub fn is_started_as_module(self) -> bool {
         let is_module =
             |words: &[String]| Some(words.get(arguments_start(words)?.checked_sub(1)?)? != "serve");
         !self.setup.is_shared && self.launch.stated.command.as_deref().and_then(is_module).unwrap_or(false)
     }
 
-    /// By the operator, to the server that runs.
+    /// Whether the operator gave `flag` to the running server.
     pub fn was_given(self, flag: Flag) -> bool {
         self.launch.arguments.as_ref().is_some_and(|given| given.value.text(flag).is_some())
     }
 
-    /// The version, or else the oldest that has the server's cache labels and the flags that it was given.
+    /// The server's version, or else the oldest release that has its cache labels and its flags.
     pub fn earliest_version(self) -> Option<Version> {
-        // Older releases have other flags that are read as these two.
+        // These two cannot date a release: flags of older releases are parsed as them too.
         let is_dated = |flag: &Flag| !matches!(flag, Flag::OptimizationLevel | Flag::SpeculativeConfig);
         let given = Flag::ALL.iter().copied().filter(is_dated).filter(|flag| self.was_given(*flag));
         let bounds = given.filter_map(Flag::since).chain(self.launch.stated.cache.earliest_version);
@@ -156,14 +156,14 @@ impl<'a> Flags<'a> {
         self.setup.process.as_ref()?.variable(name)
     }
 
-    /// `None` where the environment was not read.
+    /// Whether the variable is `1` or `true`. `None` where the environment was not read.
     pub fn is_enabled_by_variable(self, name: &str) -> Option<bool> {
         let process = self.setup.process.as_ref().filter(|process| !process.environment_hidden)?;
         let value = process.variable(name).unwrap_or_default().trim().to_lowercase();
         Some(value == "1" || value == "true")
     }
 
-    /// The flags that get a value, with it.
+    /// Each flag that an edit sets, with its new value.
     pub fn assigned(self) -> impl Iterator<Item = (Flag, &'a str)> {
         self.edits.iter().filter_map(|edit| Some((Flag::named(&edit.flag)?, edit.to.as_ref()?.as_str())))
     }

@@ -8,7 +8,7 @@ pub const ENDPOINTS: Endpoints = Endpoints {
     version: "version",
     // Releases before 0.11 ignore the query, and answer with the text form.
     server_info: "server_info?config_format=json",
-    // Not those such as `/rerank`, which gateways also use as a model's prefix.
+    // Paths such as `/rerank` are left out, because gateways also use them as a model's prefix.
     typed: "detokenize docs health invocations openapi.json ping redoc server_info tokenize version",
 };
 

@@ -82,7 +82,7 @@ impl Flag {
         Self::ALL.iter().copied().find(|flag| flag.name() == name)
     }
 
-    /// The first version that takes it, for those that came after 0.6 and that a fix may set.
+    /// The first version that accepts the flag. Given only for flags that came after 0.6 and that a fix may set.
     pub fn since(self) -> Option<Version> {
         let (minor, patch) = match self {
             Self::MaxNumActiveSeqs => (31, 0),
@@ -101,7 +101,7 @@ impl Flag {
         Some(Version::new(minor, patch))
     }
 
-    /// The first version that no longer takes it.
+    /// The first version that no longer accepts the flag.
     pub fn gone(self) -> Option<Version> {
         (self == Self::CudaGraphSizes).then_some(Version::new(13, 0))
     }

@@ -11,10 +11,10 @@ use super::flag::Flag;
 use crate::catalog::Gpu;
 use crate::serving::{Edit, Version};
 
-/// Keys of `--compilation-config`. These two count tokens, for all steps.
+/// Keys of `--compilation-config`. These two are in tokens, and apply to both prefill and decode steps.
 const SIZES: &str = "cudagraph_capture_sizes";
 const LARGEST: &str = "max_cudagraph_capture_size";
-/// From 0.34 decoding has its own, which must not stand beside those.
+/// From 0.34 decoding has its own keys, which cannot be combined with the two above.
 const DECODE_SIZES: &str = "decode_cudagraph_capture_request_sizes";
 const DECODE_REQUESTS: &str = "max_decode_cudagraph_capture_requests";
 const DECODE_TOKENS: &str = "max_decode_cudagraph_capture_tokens";
@@ -28,12 +28,12 @@ const SPLIT_KEYS: [&str; 4] = [
 pub const SIZE_FLAGS: [Flag; 3] =
     [Flag::MaxCudagraphCaptureSize, Flag::CudagraphCaptureSizes, Flag::CudaGraphSizes];
 
-/// vLLM's sizes are 1, 2, 4, multiples of 8 up to this one, and of 16 from it.
+/// vLLM's graph sizes are 1, 2, 4, then multiples of 8 up to this size, and multiples of 16 above it.
 const COARSE_FROM: f64 = 256.0;
 /// A larger step takes longer than launching its kernels does, so its graph would only cost memory.
 const LARGEST_USEFUL: f64 = 2048.0;
 
-/// The flags that turn the graphs off and can be taken away. `--compilation-config` is a third way.
+/// The given flags that turn CUDA graphs off and can be removed. `--compilation-config` can turn them off too.
 pub fn disabling_flags(flags: Flags) -> impl Iterator<Item = Flag> {
     let is_level_zero = flags.text(Flag::OptimizationLevel).is_some_and(|level| level == "0");
     let eager = flags.is_on(Flag::EnforceEager).then_some(Flag::EnforceEager);
@@ -41,7 +41,7 @@ pub fn disabling_flags(flags: Flags) -> impl Iterator<Item = Flag> {
 }
 
 pub fn are_on(flags: Flags) -> bool {
-    // As text, since a log may cut the object short.
+    // Searches the text and does not parse it, since a log may truncate the object.
     let is_none = |config: String| config.replace(' ', "").contains(r#""cudagraph_mode":"NONE""#);
     disabling_flags(flags).next().is_none() && !flags.text(Flag::CompilationConfig).is_some_and(is_none)
 }
@@ -54,7 +54,7 @@ pub fn are_full(flags: Flags) -> bool {
         && mode.as_str().map_or(by_level, |mode| mode.to_uppercase().contains("FULL"))
 }
 
-/// Two ways of giving the sizes that vLLM does not take together.
+/// The reason, if the flags give the graph sizes in two ways that vLLM does not accept together.
 pub fn conflict(flags: Flags) -> Option<String> {
     let config = flags.object(Flag::CompilationConfig);
     let (listed, largest) = (listed(flags), flags.number(Flag::MaxCudagraphCaptureSize));
@@ -83,9 +83,9 @@ pub fn differ_in_sizes(one: Flags, other: Flags) -> bool {
     rest(one) == rest(other)
 }
 
-/// The edits with which a step of `seats` decoding requests has a graph. None where it would anyway.
+/// The edits that give a step of `seats` decoding requests a CUDA graph. Empty if it already has one.
 ///
-/// `drafts` are those that were measured, for a server whose flags do not give their number.
+/// `drafts` is the measured number of draft tokens, used where the flags do not give it.
 pub fn capturing(flags: Flags, gpu: Option<&Gpu>, seats: f64, drafts: f64) -> Vec<Edit> {
     let width = 1.0 + Some(flags.drafts()).filter(|given| *given > 0.0).unwrap_or(drafts.round());
     let mut config = flags.object(Flag::CompilationConfig);
@@ -110,7 +110,7 @@ pub fn capturing(flags: Flags, gpu: Option<&Gpu>, seats: f64, drafts: f64) -> Ve
         [flags.set(Flag::CompilationConfig, config)].into_iter().chain(removals(flags, &SIZE_FLAGS)).collect()
     } else if Flag::MaxCudagraphCaptureSize.since().is_some_and(|since| flags.launch.release.is_before(since))
     {
-        // One value stands for all of vLLM's sizes up to it.
+        // A single value makes vLLM capture all of its usual sizes up to that value.
         vec![flags.set(Flag::CudaGraphSizes, wanted)]
     } else {
         let lists = removals(flags, &[Flag::CudagraphCaptureSizes, Flag::CudaGraphSizes]);
@@ -118,7 +118,7 @@ pub fn capturing(flags: Flags, gpu: Option<&Gpu>, seats: f64, drafts: f64) -> Ve
     }
 }
 
-/// The edits that take away those of `these` that are given.
+/// The edits that remove each flag in `these` that is set.
 pub fn removals(flags: Flags, these: &[Flag]) -> impl Iterator<Item = Edit> {
     these.iter().filter(move |flag| flags.text(**flag).is_some()).map(move |flag| flags.remove(*flag))
 }
@@ -140,7 +140,7 @@ fn by_default(version: Version, gpu: Option<&Gpu>, seats: f64, width: f64) -> f6
     let since = |minor| version >= Version::new(minor, 0);
     let is_sm100 = gpu.and_then(|gpu| gpu.compute_capability).is_some_and(is_sm100);
     match () {
-        // V0 captures up to its seats, and the first V1 has no flag for more.
+        // V0 captures graphs up to its seat cap, and the first V1 release has no flag for larger ones.
         () if !since(9) => f64::MAX,
         () if !since(10) => 512.0,
         () if !since(13) => (2.0 * seats).min(512.0),
@@ -149,7 +149,7 @@ fn by_default(version: Version, gpu: Option<&Gpu>, seats: f64, width: f64) -> f6
     }
 }
 
-/// A step is padded to the next size, and with speculation that size to whole requests.
+/// Whether a step fits the largest graph. It is padded to the next size, and with speculation to whole requests.
 fn holds(largest: f64, tokens: f64, width: f64) -> bool {
     largest == tokens || round_up(on_grid(tokens), width) <= largest
 }
@@ -178,7 +178,7 @@ fn listed(flags: Flags) -> Option<f64> {
 }
 
 fn last(sizes: &Value) -> Option<f64> {
-    // `-cc.cudagraph_capture_sizes+ 1,2` gives texts.
+    // `-cc.cudagraph_capture_sizes+ 1,2` gives the sizes as strings.
     let number = |size: &Value| size.as_f64().or_else(|| size.as_str()?.parse().ok());
     sizes.as_array()?.iter().filter_map(number).reduce(f64::max)
 }
@@ -197,7 +197,7 @@ fn raise(config: &mut Value, key: &str, size: f64) {
     }
 }
 
-/// Sizes a quarter apart waste at most a fifth of a step on padding.
+/// Extends the list of sizes up to `largest`. Sizes 25% apart waste at most a fifth of a step on padding.
 fn extend(config: &mut Value, key: &str, largest: f64) {
     let Some(from) = last(&config[key]).filter(|from| *from < largest) else { return };
     let next = |size: &f64| Some(on_grid((size * 1.25).max(size + 1.0).max(1.0)));

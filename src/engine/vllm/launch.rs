@@ -1,4 +1,4 @@
-//! vLLM's side of [`Launch`].
+//! vLLM's implementation of [`Launch`].
 
 use std::collections::BTreeMap;
 

@@ -42,9 +42,9 @@ const RESOLVED: &[(&str, Flag)] = &[
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StartupLog {
     pub version: Option<Version>,
-    /// All that the operator set, so that any other flag has its default.
+    /// The complete list of the operator's flags, so that any other flag has its default.
     pub arguments: Option<Arguments>,
-    /// What the engine settled on, and what is left of a list of arguments that was cut.
+    /// The values that the engine resolved, plus what remains of a truncated list of arguments.
     pub resolved: Arguments,
     /// The aliases by which clients name the model. `None` where they were not read.
     pub served_names: Option<Vec<String>>,
@@ -52,13 +52,13 @@ pub struct StartupLog {
     pub forced_slow_kernel: bool,
     pub weights_per_gpu: Option<Bytes>,
     pub kv_memory_per_gpu: Option<Bytes>,
-    /// Per engine.
+    /// The KV pool of one engine.
     pub kv_tokens: Option<Tokens>,
 }
 
 /// Reads the text that [`Essentials`] returned.
 pub fn parse(essentials: &str) -> StartupLog {
-    // Another tool may have recorded the lines as they were.
+    // Redact again: another tool may have recorded the raw lines.
     let essentials: Vec<_> = essentials.lines().map(redact_line).collect();
     let found: Vec<_> = essentials.iter().filter_map(|line| lines::recognize(line)).collect();
     let line = |kind| found.iter().find(|line| line.kind == kind).map(|line| line.detail);
@@ -103,7 +103,7 @@ pub fn parse(essentials: &str) -> StartupLog {
 }
 
 impl StartupLog {
-    /// Aliases alone tell nothing of a start.
+    /// Whether the log gave nothing. Served model names alone do not count.
     pub fn is_empty(&self) -> bool {
         *self == Self { served_names: self.served_names.clone(), ..Self::default() }
     }
@@ -114,7 +114,7 @@ fn served_names(fields: &Map<String, Value>) -> Option<Vec<String>> {
 }
 
 fn operator_arguments(mut fields: Map<String, Value>, lists_defaults: bool, release: Release) -> Arguments {
-    // `vllm serve` leaves `model` at its default in some releases, and the tag always wins.
+    // `model_tag` always overrides `model`, which `vllm serve` leaves at its default in some releases.
     if let Some(tag) = fields.remove("model_tag").filter(Value::is_string) {
         fields.insert("model".to_owned(), tag);
     }

@@ -1,4 +1,4 @@
-//! Whether a log is of another server, or of another start, than the one that was read.
+//! Detects a log that belongs to another server, or to another start of this one.
 
 use super::arguments::Arguments;
 use super::flag::Flag;
@@ -17,7 +17,7 @@ const NUMBERS: [Flag; 6] = [
     Flag::MaxNumBatchedTokens,
 ];
 
-/// What is sure to differ. Flags are compared only where the model and the version agree.
+/// The definite differences between log and server. Flags are compared only if the model and version agree.
 pub fn between_log_and_server(said: &Statements) -> Vec<Mismatch> {
     let command = said.command.as_deref().and_then(Arguments::from_command).unwrap_or_default();
     let of_server: Vec<_> = model(said, &command).into_iter().chain(version(said)).collect();
@@ -32,11 +32,11 @@ fn model(said: &Statements, command: &Arguments) -> Option<Mismatch> {
     let models: Vec<_> = log.arguments.iter().chain([&log.resolved]).filter_map(Arguments::model).collect();
     let loaded: Vec<_> =
         said.served.iter().filter_map(|served| served.root.as_deref()).chain(command.model()).collect();
-    // The metrics have only the name that clients use, which a log must give to be held against it.
+    // The metrics have only the served name, so it can be compared only if the log lists served names.
     let alias = said.model_label.as_deref().filter(|_| log.served_names.is_some());
     let actual = if loaded.is_empty() { Vec::from_iter(alias) } else { loaded };
     let names = || log.served_names.iter().flatten().map(String::as_str).chain(models.iter().copied());
-    // vLLM may download a model into a folder whose name says nothing.
+    // A folder with an unknown name is no mismatch: vLLM may have downloaded the logged model into it.
     let may_be_download = |name: &str| {
         is_folder(&hub_id(name))
             && catalog::model_named(name).is_none()

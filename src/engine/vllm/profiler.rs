@@ -4,7 +4,7 @@ use super::command::quote_value;
 use crate::sample::POD;
 use crate::serving::{Profiling, Release, ShellCommand, StepTokens, TraceCapture, Version};
 
-/// The shell refuses the commands until `MODEL` is set, so a stray paste starts nothing.
+/// The shell refuses these commands until `MODEL` is set, so an accidental paste starts nothing.
 pub const PROFILING: Profiling = Profiling {
     start_path: "/start_profile",
     stop_path: "/stop_profile",
@@ -15,10 +15,10 @@ pub const PROFILING: Profiling = Profiling {
     which_file: "Of vLLM's traces, name one that has no `async_llm` in its name",
 };
 
-/// The flag took the place of an environment variable.
+/// From this release `--profiler-config` replaces the variable `VLLM_TORCH_PROFILER_DIR`.
 const FLAG_SINCE: Version = Version::new(13, 0);
 
-/// An unread version is taken to be recent.
+/// How to trace the server at `address`. An unread version is assumed to be recent.
 pub fn capture(release: Release, address: &str) -> TraceCapture {
     let Profiling { start_path, stop_path, folder, .. } = PROFILING;
     let start_with = if release.is_before(FLAG_SINCE) {
@@ -27,7 +27,7 @@ pub fn capture(release: Release, address: &str) -> TraceCapture {
         format!("--profiler-config.profiler=torch --profiler-config.torch_profiler_dir={folder}")
     };
     let url = |path| quote_value(&format!("{address}{path}")).filter(|_| !address.starts_with(POD));
-    // A second holds tens of steps, and every further one lengthens the stall while the file is written.
+    // One second covers tens of steps. A longer trace stalls the server for longer while the file is written.
     let command = url(start_path).zip(url(stop_path)).map(|(start, stop)| {
         let words = ["curl", "-fX", "POST", &start, "&&", "sleep", "1", "&&", "curl", "-fX", "POST", &stop];
         ShellCommand { words: words.map(String::from).into(), secrets: Vec::new() }

@@ -1,4 +1,4 @@
-//! The commands that start a server again, with regard to its `--config` file.
+//! Builds restart and rollback commands, taking the server's `--config` file into account.
 
 use super::command::restart_command;
 use super::config_file::Configured;
@@ -7,16 +7,16 @@ use super::flag::Flag;
 use super::sources::VllmLaunch;
 use crate::serving::{ConfigFileEdits, Edit, FlagValue, ShellCommand, Version};
 
-/// From here on the command line can take back the file's `enforce-eager`.
+/// From this release the command line can negate the file's `enforce-eager`.
 const NEGATES_EAGER_SINCE: Version = Version::new(9, 0);
 
-/// It keeps naming the `--config` file, unless a line of that has to go which no flag takes back.
+/// The restart command. It keeps `--config`, unless an edit removes a setting of the file that no flag can undo.
 pub fn command(flags: Flags) -> Option<ShellCommand> {
     let Flags { setup, launch, edits } = flags;
     let (command, process) =
         (launch.stated.command.as_deref().filter(|_| !setup.is_shared)?, setup.process.as_ref());
     let Some(configured) = &launch.configured else {
-        // An unread file may set the flag that is to go, also where the command line does.
+        // No command is given if an edit removes a flag: the unread file may set that flag too.
         let may_stay = |edit: &Edit| edit.to.is_none() && launch.unread_config_file().is_some();
         return restart_command(command, process, edits).filter(|_| !edits.iter().any(may_stay));
     };
@@ -26,7 +26,7 @@ pub fn command(flags: Flags) -> Option<ShellCommand> {
     }
 }
 
-/// The command from before a `later` start, whose file may differ.
+/// The command that restores this start after a `later` one. If the config file changed, its old flags are listed.
 pub fn rollback(flags: Flags, later: Option<&VllmLaunch>) -> Option<ShellCommand> {
     let file_now = later.and_then(|later| later.configured.as_ref());
     match configured(flags) {
@@ -53,7 +53,7 @@ fn flag_in_file(edit: &Edit, configured: &Configured) -> Option<Flag> {
     Flag::named(&edit.flag).filter(|flag| configured.file_sets(*flag))
 }
 
-/// The edits in a form that holds whatever the file says. `None` if no flag can take one of its lines back.
+/// The edits as flags that override the config file. `None` if no flag can undo one of the file's settings.
 fn overriding(flags: Flags, configured: &Configured) -> Option<Vec<Edit>> {
     let holding = |edit: &Edit| match flag_in_file(edit, configured).filter(|_| edit.to.is_none()) {
         None => Some(edit.clone()),

@@ -2,7 +2,7 @@
 
 use crate::serving::{Descendant, Role};
 
-/// Processes in neither role are left out. So is the Rust front end, which one core does not limit.
+/// Finds the API servers and the engines. The Rust front end is left out, since it is not limited to one core.
 pub fn assign(launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
     let titled = |start, role| -> Vec<_> {
         let has_title = |process: &&Descendant| title(process).is_some_and(|title| title.starts_with(start));
@@ -13,7 +13,7 @@ pub fn assign(launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
     if api_servers.is_empty() && !descendants.iter().any(is_rust_front_end) {
         api_servers.push((launcher, Role::ApiServer));
     }
-    // Before 0.10.1 nothing has a title, and only a lone child is surely the engine.
+    // Before 0.10.1 processes have no titles, so a child is taken for the engine only if it is the only one.
     let mut children = descendants.iter().filter(|process| process.parent == launcher && !is_helper(process));
     if engines.is_empty()
         && let (Some(child), None) = (children.next(), children.next())
@@ -24,7 +24,7 @@ pub fn assign(launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
     [api_servers, engines].concat()
 }
 
-/// What follows `VLLM::`, or the prefix that replaces it.
+/// The process title after `VLLM::`, or after a custom prefix.
 fn title(process: &Descendant) -> Option<&str> {
     Some(process.words.first()?.rsplit_once("::")?.1)
 }

@@ -14,11 +14,11 @@ pub fn redact_command(words: Vec<String>) -> Vec<String> {
     redact_command_beside(words, &BTreeMap::new())
 }
 
-/// As [`redact_command`]. A variable of `environment` stands for a secret only if it holds that very secret.
+/// As [`redact_command`]. A variable of `environment` is used as a placeholder only if it holds that same secret.
 pub fn redact_command_beside(mut words: Vec<String>, environment: &BTreeMap<String, String>) -> Vec<String> {
     let start = syntax::arguments_start(&words).unwrap_or(0);
     let mut placeholders = Placeholders::beside(secrets::variables_in(&words), environment);
-    // The keys of `--api-key` may look like anything, so the grouping decides, not the word.
+    // An `--api-key` value may look like anything, so a word is judged by the flag that it belongs to.
     for argument in syntax::split(&words, start) {
         let is_of_compiler = argument.name.starts_with(Flag::CompilationConfig.name());
         let owner = TextOwner {

@@ -42,7 +42,7 @@ const OBJECTS: &[(&str, Flag, &[&str])] = &[
     ("kv_transfer_config", Flag::KvTransferConfig, &["kv_connector", "kv_role"]),
 ];
 
-/// Besides the fields above, the texts that are recorded. Any other may be a path, an address or a secret.
+/// String fields that are recorded besides those above. Any other may be a path, an address or a secret.
 const KEPT_TEXTS: &[&str] = &["device", "cudagraph_mode"];
 
 /// The reply without the server's environment, and without any text that could be a secret.
@@ -50,7 +50,7 @@ pub fn essentials(reply: &str) -> Option<String> {
     Some(json!({ "vllm_config": harmless_config(reply)? }).to_string())
 }
 
-/// A line of text or an object.
+/// The reply's `vllm_config` without secrets. It is a line of text or an object.
 fn harmless_config(reply: &str) -> Option<Value> {
     let mut config = serde_json::from_str::<Value>(reply).ok()?.get_mut("vllm_config")?.take();
     match &mut config {
@@ -84,7 +84,7 @@ fn is_kept_text(name: &str) -> bool {
 
 /// The settings as flags. The text form is the engine's line in the log, which lacks the scheduler's limits.
 pub fn parse(reply: &str) -> Option<Arguments> {
-    // Another tool may have recorded the whole reply.
+    // Filter again: another tool may have recorded the whole reply.
     Some(match harmless_config(reply)? {
         Value::String(line) => log::resolved_arguments(&line),
         config => from_json(&config),
@@ -112,7 +112,7 @@ fn from_json(config: &Value) -> Arguments {
     arguments
 }
 
-/// vLLM fills these in from the main caps, less the room for drafts, so only a lower one was surely given.
+/// vLLM defaults these caps to the main ones, less room for drafts, so only a lower value was surely set by a flag.
 fn add_lower_caps(arguments: &mut Arguments, scheduler: &Value) {
     let speculates = arguments.text(Flag::SpeculativeConfig).is_some();
     let seats = scheduler["max_num_active_seqs"].as_f64();
@@ -127,7 +127,7 @@ fn add_lower_caps(arguments: &mut Arguments, scheduler: &Value) {
     }
 }
 
-/// The mode is also `NONE` under the other two ways to turn graphs off, and on a device that has none.
+/// Whether `--compilation-config` turned graphs off. Eager mode, `-O0` and non-CUDA devices give `NONE` too.
 fn graphs_are_configured_off(config: &Value, arguments: &Arguments) -> bool {
     let mode = &config["compilation_config"]["cudagraph_mode"];
     (mode == 0 || mode == "NONE")

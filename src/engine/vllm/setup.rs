@@ -12,7 +12,7 @@ use crate::serving::{KvSize, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, i
 use crate::units::{Bytes, Known, Origin, Tokens};
 use crate::words::lists;
 
-/// Of one server with this many engines.
+/// Builds the setup of one server with this many engines.
 pub fn resolve(mut said: Statements, engines: usize) -> Setup {
     let log_mismatches = mismatch::between_log_and_server(&said);
     if !log_mismatches.is_empty() {
@@ -37,7 +37,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         release: *release,
         release_name: version.clone().or_else(|| log.version.map(|version| version.to_string())),
         checked_releases: (!is_checked).then_some([OLDEST, NEWEST]),
-        // An alias or a folder may bear the name of a model that it is not.
+        // An alias or a folder may be named after a different model.
         is_model_certain: (root.is_some() || stated.command.is_some())
             && !model.as_deref().is_some_and(is_folder),
         model,
@@ -123,13 +123,13 @@ fn unread_flags(launch: &VllmLaunch) -> Option<UnreadFlags> {
     }
 }
 
-/// The role `kv_both` is that of a cache in host memory or in a shared store. But the connectors that send
-/// from one server straight to another take it for both halves.
+/// Whether the server does only prefill or only decode. The role `kv_both` normally means a cache in host memory or a
+/// shared store, but server-to-server connectors use it for both halves of a split too.
 fn splits_prefill(transfer_config: &str) -> bool {
     const ONE_WAY_ROLES: &str = "kv_producer kv_consumer";
     const SERVER_TO_SERVER: &str = "NixlConnector NixlPullConnector NixlPushConnector P2pNcclConnector \
         MooncakeConnector MoRIIOConnector";
-    // By words, as a MultiConnector nests the others, and a log does not spell them in JSON.
+    // Search by word: a MultiConnector nests other connectors, and a log does not print them as JSON.
     (transfer_config.split(|each: char| !each.is_alphanumeric() && each != '_'))
         .any(|word| lists(ONE_WAY_ROLES, word) || lists(SERVER_TO_SERVER, word))
 }

@@ -27,7 +27,7 @@ impl VllmLaunch {
         let release = Release::from(version.as_deref().and_then(Version::parse).or(log.version));
         let configured = config_file.as_ref().and_then(|file| file.with_command(command.as_ref()?, release));
         let command_line = command.as_deref().and_then(Arguments::from_command);
-        // Beside a file that was not read the command line is only a part, and the log has the whole.
+        // If a config file was not read, the command line is incomplete, so the log's full list is preferred.
         let arguments = (Origin::ConfigFile
             .of(configured.as_ref().and_then(|both| Arguments::from_command(&both.spelled_out()))))
         .or_else(|| {
@@ -43,12 +43,12 @@ impl VllmLaunch {
         (&*setup.launch as &dyn Any).downcast_ref()
     }
 
-    /// A `--config` file that was not read may set anything.
+    /// Whether a flag that was not seen has its default. Not so with an unread `--config` file, which may set anything.
     pub fn unset_means_default(&self) -> bool {
         self.arguments.is_some() && self.unread_config_file().is_none()
     }
 
-    /// Its path, unless it was read or the log lists what it set.
+    /// The `--config` file's path, unless the file was read or the log lists what it set.
     pub fn unread_config_file(&self) -> Option<&str> {
         self.arguments.as_ref()?.value.text(Flag::Config)
     }
@@ -59,7 +59,7 @@ impl VllmLaunch {
             || self.stated.reported.as_ref().is_some_and(|all| all.text(Flag::MaxNumSeqs).is_some())
     }
 
-    /// What the operator gave, then what the engine settled on.
+    /// The sources of flag values by priority: what the operator gave, then what the engine resolved.
     pub fn sources(&self) -> impl Iterator<Item = Known<&Arguments>> {
         let sources = [
             Origin::CommandLine.of(Some(&self.command_line)),
@@ -82,7 +82,7 @@ impl VllmLaunch {
         self.given(|arguments| arguments.text(flag).map(String::from))
     }
 
-    /// The flag that caps the running requests: the lower cap, where one is set.
+    /// The flag that caps the running requests: `--max-num-active-seqs` if it is set, else `--max-num-seqs`.
     pub fn seat_flag(&self) -> Flag {
         self.text(Flag::MaxNumActiveSeqs).map_or(Flag::MaxNumSeqs, |_| Flag::MaxNumActiveSeqs)
     }

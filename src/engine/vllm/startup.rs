@@ -34,12 +34,12 @@ pub fn obstacle(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
     CONSTRAINTS.into_iter().flatten().filter_map(obstacle).min_by_key(|obstacle| obstacle.severity)
 }
 
-/// The tokens between the places at which a prompt can be cut, where recurrent state sets them.
+/// For a model with recurrent state, the block size at whose multiples a prompt can be chunked.
 pub fn state_block_size(server: ServerFacts, flags: Flags) -> Option<Tokens> {
     EngineArgs::resolve(server, flags).state.filter(|state| state.is_aligned)?.block_size
 }
 
-/// An obstacle on only some of the platforms is no certainty, and names the reading that would settle it.
+/// An obstacle on only some of the possible platforms becomes `Unsure`, and names the reading that would settle it.
 fn on_all_or_some(outcomes: &[(Platform, Option<Obstacle>)]) -> Option<Obstacle> {
     let (failed, obstacle) = outcomes.iter().find_map(|(on, outcome)| Some((on, outcome.as_ref()?)))?;
     let unread = |passed: &Platform| {

@@ -20,7 +20,7 @@ pub struct Statements {
     pub config_file: Option<ConfigFile>,
     pub process: Option<Process>,
     pub log: StartupLog,
-    /// By `/server_info`.
+    /// The settings that `/server_info` reported.
     pub reported: Option<Arguments>,
 }
 

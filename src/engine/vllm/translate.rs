@@ -1,4 +1,4 @@
-//! Between [`Change`]s and vLLM's flags, in both directions.
+//! Translates between [`Change`]s and vLLM's flags, in both directions.
 
 use super::edited_flags::Flags;
 use super::flag::Flag;
@@ -19,7 +19,7 @@ pub fn to_edits(server: ServerFacts, flags: Flags, changes: &[Change]) -> Vec<Ed
     edits
 }
 
-/// None where no flag is known to make the change.
+/// The edits that make `change`. Empty where no flag is known to make it.
 fn own_edits(server: ServerFacts, flags: Flags, change: Change) -> Vec<Edit> {
     let launch = flags.launch;
     let set_or_remove =
@@ -38,7 +38,7 @@ fn own_edits(server: ServerFacts, flags: Flags, change: Change) -> Vec<Edit> {
             set_or_remove(Flag::Quantization, format.map(|format| format.to_string()))
         }
         Change::NoWeightOffload => flags.remove(Flag::CpuOffloadGb),
-        // Other flags than this one may have turned it on.
+        // Speculation was turned on by some other flag, so removing this one would not help.
         Change::NoSpeculation
             if launch.arguments.is_some() && flags.text(Flag::SpeculativeConfig).is_none() =>
         {
@@ -77,7 +77,7 @@ fn kv_size(flags: Flags, size: KvSize) -> Vec<Edit> {
         .or(cache.fixed_blocks.map(|_| Flag::NumGpuBlocksOverride));
     let new_share = match () {
         () if share == present.unwrap_or(flags.setup.default_memory_share) => None,
-        // A share of 1 must all be free, where no flag takes just what is.
+        // A share of 1 needs the whole GPU free. Without the flag, vLLM takes what is free.
         () if share == 1.0 && flags.launch.can_extend_cache() => {
             Some(flags.remove(Flag::GpuMemoryUtilization))
         }
@@ -86,25 +86,25 @@ fn kv_size(flags: Flags, size: KvSize) -> Vec<Edit> {
     fixed.map(|flag| flags.remove(flag)).into_iter().chain(new_share).collect()
 }
 
-/// The edit that `change` may need in order to start.
+/// An extra edit that the server may need in order to start with `change`.
 fn companion(flags: Flags, change: Change) -> Option<Edit> {
     Some(match change {
         Change::Seats(Some(seats)) if flags.launch.seat_flag() != Flag::MaxNumSeqs => {
             flags.set(Flag::MaxNumSeqs, seats)
         }
-        // Graphs need a Mamba block for each seat. A request holds one for attention too, so half are never taken.
+        // Graphs need a Mamba block per seat. A request also holds an attention block, so at most half as many run.
         Change::CudaGraphs(true) => {
             let blocks = flags.launch.stated.cache.blocks(flags.setup.data_parallel())?;
             flags.set(Flag::MaxNumSeqs, (blocks / 2.0).floor())
         }
-        // Each engine would get an API server, and not every setup allows several.
+        // By default each engine would get its own API server, and not every setup allows several.
         Change::DataParallel(_) => flags.set(Flag::ApiServerCount, 1),
         Change::LoraSlots(slots) => flags.set(Flag::MaxCpuLoras, slots),
         _ => return None,
     })
 }
 
-/// What `edit`, which is one of the edits of `flags`, changes. The error says why that cannot be known.
+/// The changes that `edit`, one of the edits in `flags`, makes. The error says why its effect is unknown.
 pub fn to_changes(server: ServerFacts, flags: Flags, edit: &Edit) -> Result<Vec<Change>, String> {
     let not_modelled = || format!("the effect of {} is not modelled", edit.flag);
     let flag = Flag::named(&edit.flag).ok_or_else(not_modelled)?;
@@ -146,7 +146,7 @@ pub fn to_changes(server: ServerFacts, flags: Flags, edit: &Edit) -> Result<Vec<
         Flag::SpeculativeConfig if value.is_none() => return Ok(vec![Change::NoSpeculation, largest_graph]),
         Flag::SpeculativeConfig => return Err("how many drafts would be accepted depends on the text".into()),
         Flag::EnablePrefixCaching => Change::PrefixCaching(edit.to != Some(FlagValue::Off)),
-        // These follow another flag, so that it starts and does what it says.
+        // These flags are modelled only as companions of another edit, which needs them to start and to work.
         Flag::DecodeContextParallelSize if flags.moves(Flag::TensorParallelSize) => {
             Change::ContextParallel(flags.context_parallel())
         }

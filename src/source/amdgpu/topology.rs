@@ -8,26 +8,26 @@ use crate::source::kernel_file::{number, numbered, text};
 use crate::source::procfs::Procfs;
 use crate::units::Bytes;
 
-/// ROCm opens every GPU that it sees and takes some megabytes of each. Weights and KV cache take gigabytes.
+/// The least memory that counts as using a GPU. ROCm takes some megabytes of every GPU, and a model gigabytes.
 const HOLDS_A_MODEL: Bytes = Bytes::GIB;
 
 pub struct KfdNode {
-    /// ROCm's number for it.
+    /// ROCm's index for this GPU.
     pub index: u32,
     pub render_minor: u64,
-    /// The same for GPUs that Infinity Fabric joins.
+    /// An id shared by the GPUs that Infinity Fabric joins.
     pub hive: Option<u64>,
     pub pids: Vec<u32>,
     unique_id: Option<u64>,
 }
 
-/// `None` unless one of the `server` processes uses KFD. In a container, only the GPUs that it was given: KFD
-/// refuses to describe the others.
+/// Lists the GPUs. `None` unless one of the `server` processes uses KFD. In a container, KFD describes only the GPUs
+/// that the container was given.
 pub fn nodes(sys_root: &Path, proc: Procfs, server: &[u32]) -> Option<Vec<KfdNode>> {
     let kfd = sys_root.join("class/kfd/kfd");
     let folders: BTreeSet<_> = numbered(&kfd.join("topology/nodes")).collect();
     folders.first()?;
-    // KFD lists the host's process ids. Open files show its use from any PID namespace.
+    // KFD lists host process ids, which differ in a container. Open files show KFD use in any PID namespace.
     let clients: Vec<_> = numbered(&kfd.join("proc")).collect();
     let files: Vec<_> = (server.iter())
         .flat_map(|&pid| {
@@ -74,7 +74,7 @@ pub fn nodes(sys_root: &Path, proc: Procfs, server: &[u32]) -> Option<Vec<KfdNod
     Some(nodes)
 }
 
-/// The indices of the GPUs that the server's variables leave it. HIP's list indexes into what ROCr's leaves.
+/// The indices of the GPUs that the server's variables allow. HIP's list indexes into the result of ROCr's.
 pub fn visible(nodes: &[KfdNode], server: &Process) -> Option<Vec<u32>> {
     let variable = |name| server.variable(name).filter(|list| !list.is_empty());
     let lists =
@@ -96,7 +96,7 @@ fn pick<'a>(nodes: Vec<&'a KfdNode>, list: &str) -> Vec<&'a KfdNode> {
     list.split(',').map(str::trim).filter_map(named).copied().collect()
 }
 
-/// From the `fdinfo` of a render node, in which the kernel picks the unit.
+/// The VRAM held, from a render node's `fdinfo`. The kernel picks the unit.
 fn memory_held(fdinfo: &str) -> Option<Bytes> {
     let amount = |line: &str| {
         let (name, value) = line.split_once(':')?;

@@ -12,15 +12,15 @@ use crate::sample::Sample;
 use crate::source::recording;
 use crate::units::Seconds;
 
-/// A frame's first scrape compresses several times worse than the rest, so frames are not shorter.
+/// The time that one frame covers. Shorter ones would waste space: a frame's first scrape compresses far worse.
 const FRAME_TIME: Seconds = Seconds(30.0);
-/// The buffer is dropped a frame at a time, so one frame may be only this part of it.
+/// Old data is dropped a frame at a time, so a frame may take at most a quarter of the buffer.
 const FEWEST_FRAMES: usize = 4;
 
 pub struct RingBuffer {
     length: Seconds,
     most_bytes: usize,
-    /// Each with the time of its first sample.
+    /// The finished frames, each with the time of its first sample.
     closed: VecDeque<(Seconds, Vec<u8>)>,
     open: Option<(Seconds, zio::Writer<Vec<u8>, raw::Encoder<'static>>)>,
     /// Kept between frames: freeing its megabyte and taking it again would fragment the heap.
@@ -32,7 +32,7 @@ impl RingBuffer {
         Self { length, most_bytes, closed: VecDeque::new(), open: None, compressor: None }
     }
 
-    /// Returns the bytes that it added, which hold the whole sample.
+    /// Adds a sample. Returns the compressed bytes that were added, which hold the whole sample.
     pub fn push(&mut self, sample: &Sample) -> io::Result<Vec<u8>> {
         let is_full = self.open.as_ref().is_some_and(|(start, encoder)| {
             sample.time - *start >= FRAME_TIME || encoder.writer().len() >= self.most_bytes / FEWEST_FRAMES
@@ -56,7 +56,7 @@ impl RingBuffer {
         Ok(added)
     }
 
-    /// Returns the bytes that it added.
+    /// Ends the open frame. Returns the compressed bytes that were added.
     pub fn close_frame(&mut self) -> io::Result<Vec<u8>> {
         let Some((start, mut encoder)) = self.open.take() else { return Ok(Vec::new()) };
         let before = encoder.writer().len();
@@ -86,7 +86,7 @@ impl RingBuffer {
         self.closed.front().map(|(start, _)| *start).or(self.open.as_ref().map(|(start, _)| *start))
     }
 
-    /// The last of them may be open, and is continued by what is added next.
+    /// The frames, oldest first. The last may still be open, and is continued by the bytes that are added next.
     pub fn frames(&self) -> impl Iterator<Item = &[u8]> {
         let open = self.open.as_ref().map(|(_, encoder)| encoder.writer());
         self.closed.iter().map(|(_, frame)| frame).chain(open).map(Vec::as_slice)

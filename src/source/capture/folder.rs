@@ -10,7 +10,7 @@ use jiff::{Timestamp, civil};
 use crate::source::recording::file::for_owner_alone;
 
 const PREFIX: &str = "profile-watch-";
-/// In UTC, so that the names sort by age.
+/// The timestamp in a file's name. It is in UTC, so that the names sort by age.
 const STAMP: &str = "%Y%m%dT%H%M%SZ";
 const SUFFIX: &str = ".jsonl.zst";
 
@@ -23,12 +23,12 @@ pub struct CaptureFolder {
 pub struct CaptureFile {
     pub path: PathBuf,
     file: File,
-    /// What it may grow by before the folder has to be looked at again.
+    /// The bytes that the file may grow by before the folder's size must be checked again.
     room: u64,
 }
 
 impl CaptureFolder {
-    /// Fails now if it cannot be written to, and not at the first incident. A full disk is let through: it may have room by then.
+    /// Fails now, not at the first incident, if the folder is not writable. A full disk passes: it may have room later.
     pub fn open(path: &Path, limit: ByteSize) -> io::Result<Self> {
         match fs::create_dir_all(path).and_then(|()| tempfile::tempfile_in(path)) {
             Err(error) if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
@@ -38,9 +38,9 @@ impl CaptureFolder {
         }
     }
 
-    /// Never overwrites a file.
+    /// Creates a capture file under a new name. It never overwrites a file.
     pub fn create(&self, time: Timestamp, label: &str) -> io::Result<CaptureFile> {
-        // It may have been cleared away in the weeks since it was opened.
+        // The folder may have been deleted in the weeks since it was opened.
         fs::create_dir_all(&self.path)?;
         let stem = format!("{PREFIX}{}-{label}", time.strftime(STAMP));
         let (mut path, mut number) = (self.path.join(format!("{stem}{SUFFIX}")), 1);
@@ -62,7 +62,7 @@ impl CaptureFolder {
         capture.file.write_all(bytes)
     }
 
-    /// Removes the oldest other captures until `needed` bytes are free. Returns how many are.
+    /// Removes the oldest other captures until `needed` bytes are free. Returns the free bytes.
     fn make_room(&self, needed: u64, capture: &CaptureFile) -> io::Result<u64> {
         let room = self.limit.as_u64().saturating_sub(capture.file.metadata()?.len());
         if room < needed {
@@ -84,7 +84,7 @@ impl CaptureFolder {
     }
 }
 
-/// With their sizes, oldest first.
+/// The captures in `folder` with their sizes, oldest first.
 pub fn captures(folder: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
     let named = fs::read_dir(folder)?.flatten();
     let named = named.filter(|entry| entry.file_name().to_str().is_some_and(is_capture));

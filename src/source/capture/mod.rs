@@ -16,10 +16,10 @@ use super::recording;
 use crate::sample::Sample;
 use crate::units::Seconds;
 
-/// Enough of the time before an incident to serve as a baseline. An alarm comes two windows late, and those are added.
+/// The time kept before an incident, as a baseline. An alarm comes two windows late, so those are kept too.
 const BEFORE: Seconds = Seconds(90.0);
 const LONGEST_BUFFER: Seconds = Seconds(600.0);
-/// Longer than `BEFORE`, so that a fault that lasts is most of its recording and `diagnose` names it too.
+/// The time saved after an incident. It exceeds `BEFORE`, so that `diagnose` on the capture names a lasting fault.
 const AFTER: Seconds = Seconds(180.0);
 /// Ten minutes of one server take about a megabyte. A large fleet gets fewer minutes, not more memory.
 const LARGEST_BUFFER: ByteSize = ByteSize::mb(16);
@@ -28,7 +28,7 @@ const LARGEST_BUFFER: ByteSize = ByteSize::mb(16);
 pub struct Recorder {
     folder: CaptureFolder,
     buffer: RingBuffer,
-    /// With the time of its end.
+    /// The capture that is being written, and the time at which it ends.
     open: Option<(CaptureFile, Seconds)>,
 }
 
@@ -43,7 +43,7 @@ impl Recorder {
         })
     }
 
-    /// An error ends the open capture, which can be read up to there. The next is tried afresh.
+    /// Adds a sample. An error ends the open capture, which stays readable. A later capture is still attempted.
     pub fn push(&mut self, sample: &Sample) -> anyhow::Result<()> {
         let added = self.buffer.push(sample);
         self.append(added)?;
@@ -64,7 +64,7 @@ impl Recorder {
         Ok(self.open.insert((capture, time + AFTER)).0.path.clone())
     }
 
-    /// Ends the open capture, and keeps what has been seen out of any later one.
+    /// Ends the open capture and clears the buffer, so that no later capture holds the samples so far.
     pub fn cut(&mut self) -> anyhow::Result<()> {
         let closed = self.close();
         self.buffer.clear();
@@ -79,7 +79,7 @@ impl Recorder {
     ) -> io::Result<CaptureFile> {
         let mut head = recording::header()?;
         for fact in facts {
-            // It was read up to weeks ago, and still held when the buffer began.
+            // A setup sample may be weeks old but still applies, so it is dated to the start of the buffer.
             let fact = Sample { time: self.buffer.start().unwrap_or(time), ..fact.clone() };
             head.extend(recording::line(&fact)?);
         }
@@ -88,7 +88,7 @@ impl Recorder {
         let mut capture = self.folder.create(time.timestamp(), label)?;
         let mut frames = [head.as_slice()].into_iter().chain(self.buffer.frames());
         if let Err(error) = frames.try_for_each(|frame| self.folder.append(&mut capture, frame)) {
-            // What was written stops short of the incident, and the disk needs the room more.
+            // Delete the partial file: it ends before the incident, and the disk needs the space.
             let _ = std::fs::remove_file(&capture.path);
             return Err(error);
         }

@@ -10,7 +10,7 @@ use crate::units::{Seconds, ratio};
 /// A group that has a quota. The kernel counts throttling there, and not in the groups below.
 pub struct Quota {
     folder: PathBuf,
-    /// How many groups above the process's own.
+    /// How many levels this group is above the process's own.
     level: usize,
 }
 
@@ -24,7 +24,7 @@ enum Hierarchy {
 pub fn quotas(proc: Procfs, pid: u32) -> Vec<Quota> {
     let memberships = proc.of(pid).text("cgroup").unwrap_or_default();
     let Some((hierarchy, group)) = cpu_group(&memberships) else { return Vec::new() };
-    // Our mounts reach the groups above a container. Only its own reach it from another container.
+    // Try our own mounts first, which reach the groups above a container. From another container only the server's do.
     let found = [proc.own(), proc.of(pid)].into_iter().find_map(|viewer| {
         let mounts = viewer.text("mountinfo")?;
         let (mount_point, below) = mounts.lines().find_map(|mount| locate(mount, hierarchy, group))?;
@@ -77,7 +77,7 @@ impl Quota {
         })
     }
 
-    /// No quota is `max` in v2 and `-1` in v1.
+    /// The quota in cores. `None` for no quota, which is `max` in v2 and `-1` in v1.
     fn cores(&self) -> Option<f64> {
         let file = |name| self.folder.join(name);
         let Some(both) = text(&file("cpu.max")) else {

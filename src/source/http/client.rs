@@ -13,13 +13,13 @@ use reqwest::{Certificate, Client, Url, redirect};
 use crate::source::address::is_loopback;
 use crate::source::text;
 
-/// All the public authorities together take a quarter of a megabyte.
+/// The limit on a `--ca-cert` file. All the public authorities together take a quarter of a megabyte.
 const LARGEST_BUNDLE: ByteSize = ByteSize::mib(4);
 
-/// The HTTP clients of a run. Each holds its own copy of the system's certificates, so there is one for each route.
+/// The HTTP clients of a run. Each holds a copy of the system's certificates, so addresses share one per route.
 #[derive(Clone)]
 pub struct Clients {
-    /// Trusted beside the system's own.
+    /// Certificate authorities to trust in addition to the system's.
     authorities: Rc<[Certificate]>,
     made: Rc<RefCell<BTreeMap<Route, Client>>>,
 }
@@ -54,7 +54,7 @@ impl Clients {
             reason = "ring has no post-quantum key exchange, but aws-lc costs every run memory"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        // The client's own redirects would carry any header but the standard secrets to any host.
+        // We follow redirects ourselves: the client would send custom headers, which may be secret, to any host.
         let mut builder = Client::builder()
             .redirect(redirect::Policy::none())
             .user_agent(concat!("profile/", env!("CARGO_PKG_VERSION")));
@@ -62,7 +62,7 @@ impl Clients {
             builder = builder.no_proxy();
         }
         let authorities = self.authorities.iter().cloned();
-        // Loading the system's certificates costs more CPU and memory than the rest of a run.
+        // Load the system's certificates only for https: they cost more CPU and memory than the rest of a run.
         if route.is_secure {
             builder.tls_certs_merge(authorities)
         } else {

@@ -11,7 +11,7 @@ pub const LARGEST_REPLY: usize = 64 << 20;
 /// What is at the other end of a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
-    /// Asked not to compress. One of vLLM's two metrics routes would, on the thread that streams its tokens.
+    /// A server is asked not to compress: one of vLLM's metrics routes would do it on the thread that streams tokens.
     Server,
     Exporter,
     /// Its replies are large, and it explains in the body why it refuses a query.
@@ -27,7 +27,7 @@ pub enum HttpFailure {
         seconds: u64,
     },
     Refused(StatusCode),
-    /// To this host and port.
+    /// The reply redirects to this host and port, which is not followed.
     RedirectsAway(String),
     RedirectsForEver,
     TooLarge,
@@ -42,7 +42,7 @@ impl From<reqwest::Error> for HttpFailure {
 }
 
 impl HttpFailure {
-    /// A timeout is not: an overloaded server should not get more requests.
+    /// A timeout is not retried: an overloaded server should not get more requests.
     pub fn is_worth_a_retry(&self, peer: Peer) -> bool {
         match self {
             Self::Transport(_) => true,
@@ -90,7 +90,7 @@ impl HttpFailure {
     }
 }
 
-/// Names only what that peer would be sent.
+/// Advice that names only the credentials which are sent to this kind of peer.
 fn how_to_authorize(peer: Peer) -> &'static str {
     match peer {
         Peer::Server => "Give the right --api-key (vLLM's own), --header, or user:password@ in the URL",

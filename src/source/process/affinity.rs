@@ -3,7 +3,7 @@
 use crate::source::kernel_file::numbered;
 use crate::source::procfs::{ProcFolder, Procfs};
 
-/// Runs of CPU numbers, first and last, in order and apart.
+/// Inclusive ranges of CPU numbers, sorted and disjoint.
 #[derive(PartialEq)]
 struct CpuSet(Vec<(u32, u32)>);
 
@@ -12,14 +12,14 @@ struct CpuSet(Vec<(u32, u32)>);
 /// `family` is the launcher, then its descendants.
 pub fn of(proc: Procfs, family: &[u32]) -> Option<String> {
     let allowed = |folder: ProcFolder| folder.status("Cpus_allowed_list:");
-    // We may have been confined ourselves, and init seldom is.
+    // Compare with init's CPUs as well as ours: we may be confined ourselves, and init seldom is.
     let usual: Vec<_> =
         [proc.own(), proc.of(1)].into_iter().filter_map(allowed).map(|list| CpuSet::of([list])).collect();
     let is_usual = |cpus: &CpuSet| usual.iter().all(|usual| usual == cpus);
     if is_usual(&CpuSet::of([allowed(proc.of(*family.first()?))?])) {
         return None;
     }
-    // OpenMP may bind each thread to one of the CPUs that the process was given.
+    // Take the union over all threads: OpenMP may bind each thread to one of the process's CPUs.
     let threads = family.iter().flat_map(|&pid| {
         let tasks = proc.of(pid).0.join("task");
         numbered(&tasks).map(move |thread| ProcFolder(tasks.join(thread.to_string()))).chain([proc.of(pid)])
@@ -29,7 +29,7 @@ pub fn of(proc: Procfs, family: &[u32]) -> Option<String> {
 }
 
 impl CpuSet {
-    /// All that any of these lists has, such as `0-3,8`.
+    /// The union of CPU lists such as `0-3,8`.
     fn of(lists: impl IntoIterator<Item = String>) -> Self {
         let run = |text: &str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));

@@ -35,7 +35,7 @@ fn is_main_process(proc: Procfs, pid: u32) -> bool {
     pid == 1 || is_child_of_init && init_runs_server
 }
 
-/// systemd gives a service's command a session of its own. A shell under sshd or Jupyter leads another.
+/// True if systemd is the parent of the session's leader, as for a service. Under sshd or Jupyter it is not.
 fn is_started_by_systemd(proc: Procfs, pid: u32) -> bool {
     let stat = |pid| proc.of(pid).stat();
     let manager = || stat(stat(stat(pid)?.session)?.parent);

@@ -1,4 +1,4 @@
-//! Targets that answered no scrape in the window, of which there is only `up`.
+//! Targets that answered no scrape in the window, and so have only the `up` series.
 
 use std::collections::BTreeSet;
 
@@ -8,13 +8,13 @@ use super::target::{ScrapeTarget, is_of_scraper};
 use crate::engine;
 use crate::words::some_of;
 
-/// For a target's highest `up`.
+/// Whether a target was down for the whole window, given its highest `up`.
 fn is_down(ever_up: &StoredSeries) -> bool {
     ever_up.value.is_some_and(|(_, up)| up.parse() == Ok(0.0))
 }
 
-/// A target that never answered does not say what it is. It is taken for a replica if its job has
-/// nothing else, or, in a job that scrapes all sorts, if it has a replica's port.
+/// Finds the down targets that are probably replicas, since they have no series to identify them. One counts if its job
+/// scrapes only replicas or, in a mixed job, if it has a replica's port.
 pub fn replicas_beside(serving: &[&ScrapeTarget], ever_up: &[StoredSeries]) -> Vec<ScrapeTarget> {
     let ports: BTreeSet<_> = serving.iter().map(|target| (target.label("job"), target.port())).collect();
     let jobs: BTreeSet<_> = ports.iter().map(|(job, _)| *job).collect();
@@ -35,7 +35,7 @@ pub fn replicas_beside(serving: &[&ScrapeTarget], ever_up: &[StoredSeries]) -> V
     replicas
 }
 
-/// Whether scraping `target` is scraping `server`, by whichever job or Prometheus.
+/// Whether `target` and `server` are the same server, even if another job or Prometheus scrapes it.
 fn reaches(target: &ScrapeTarget, server: &ScrapeTarget) -> bool {
     let mut conflicts = target.conflicts(server);
     match target.label("instance") {
@@ -45,7 +45,7 @@ fn reaches(target: &ScrapeTarget, server: &ScrapeTarget) -> bool {
     }
 }
 
-/// `ever_up` is of all the targets that the selector matches.
+/// Explains why no series matched. `ever_up` covers all the targets that the selector matches.
 pub fn why_no_series(selector: &Selector, ever_up: &[StoredSeries]) -> String {
     let down: Vec<_> = ever_up.iter().filter(|series| is_down(series)).collect();
     let names: BTreeSet<_> = down.iter().map(|series| ScrapeTarget::of(series).short_name()).collect();

@@ -1,6 +1,6 @@
-//! Which targets are one server that is scraped twice, by two jobs or a redundant pair of Prometheus servers.
+//! Finds targets that are one server scraped twice, by two jobs or a redundant pair of Prometheus servers.
 //!
-//! Labels do not decide it: `replica` names a Prometheus in one fleet, and a server in the next. The values do.
+//! It compares values, since labels are ambiguous: `replica` may name a Prometheus or a server.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,14 +29,14 @@ pub fn key_series(name: &str) -> Option<KeySeries> {
     engine::metric_names().find_map(|kind| (kind.key_series)(name))
 }
 
-/// Whether any two could be one server, so that their values are needed.
+/// Whether any two targets could be one server, so that their values must be fetched and compared.
 pub fn may_repeat<'a>(targets: impl Iterator<Item = &'a ScrapeTarget>) -> bool {
     grouped(targets, |target| target.label("instance")).into_values().any(|group| {
         (0..group.len()).any(|index| group[..index].iter().any(|other| may_be_one(group[index], other)))
     })
 }
 
-/// The labels of `engines` that divide one server's requests.
+/// The labels of `engines` that split one server's requests, and so do not tell servers apart.
 pub fn dividing_labels<'a>(
     engines: &'a [StoredSeries<'a>],
     compared: &'a [StoredSeries<'a>],
@@ -49,7 +49,7 @@ pub fn dividing_labels<'a>(
         .collect()
 }
 
-/// One target for each server. `series` holds those that are compared.
+/// Keeps one target for each server. `series` holds the series whose values are compared.
 pub fn distinct<'a, 'b>(
     targets: impl Iterator<Item = &'a ScrapeTarget>,
     series: impl Iterator<Item = (ScrapeTarget, &'b StoredSeries<'b>)>,
@@ -97,7 +97,7 @@ impl<'a> View<'a> {
         self.0.values().map(Vec::len).sum()
     }
 
-    /// The series that both have over a common time.
+    /// Pairs the series that both targets have, where their time ranges overlap.
     fn beside<'b>(&'b self, other: &'b Self) -> impl Iterator<Item = (KeySeries, &'b Values, &'b Values)> {
         let starts_in_time = |one: &Values, other: &Values| {
             one.first().zip(other.last()).is_some_and(|(first, last)| first.0 <= last.0)
@@ -115,8 +115,8 @@ impl<'a> View<'a> {
         self.beside(other).any(|(name, ..)| name == KeySeries::Running) && self.beside(other).all(agree)
     }
 
-    /// Idle servers agree too, and one scrape does not list a server twice. So where no label names
-    /// a second scraper, it takes a counter that moves and is read at other moments.
+    /// Whether a growing counter was sampled at different times in the two. Without a label that names a second
+    /// scraper, this is the proof of a duplicate: idle servers agree too, and one scrape lists a server only once.
     fn is_sampled_apart_from(&self, other: &Self) -> bool {
         self.beside(other).filter(|(name, ..)| *name == KeySeries::OutputTokens).any(|(_, one, other)| {
             let (low, high) = range(one);
@@ -126,7 +126,7 @@ impl<'a> View<'a> {
     }
 }
 
-/// Each value of one lies between the other's before and after. A restart spoils a few, so most will do.
+/// True if most values of `one` lie between the neighbouring values of `other`. A restart may spoil a few.
 fn is_one_counter(one: &Values, other: &Values) -> bool {
     let fits = |&(time, value): &(Seconds, f64)| {
         let before = other[..other.partition_point(|its| its.0 <= time - SCRAPE_DELAY)].last();
@@ -136,7 +136,7 @@ fn is_one_counter(one: &Values, other: &Values) -> bool {
     one.iter().filter(|sample| fits(sample)).count() * 2 > one.len()
 }
 
-/// A gauge may move between any two readings, so only ranges further apart than they are wide tell two servers.
+/// A gauge may jump between readings, so two differ only if the gap between their ranges exceeds the wider range.
 fn is_one_gauge(one: &Values, other: &Values) -> bool {
     let ((low, high), (its_low, its_high)) = (range(one), range(other));
     low.max(its_low) - high.min(its_high) <= (high - low).max(its_high - its_low)

@@ -1,4 +1,4 @@
-//! The fuzzer's way to Prometheus's replies, with no connection.
+//! The fuzzer's entry point for Prometheus's replies. It opens no connection.
 
 use super::replicas::ReplicaIndex;
 use super::{assign_series, down, scrape_interval, series};

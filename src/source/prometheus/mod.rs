@@ -48,7 +48,7 @@ const UP: &str = "up";
 pub struct Prometheus {
     pub http: Http,
     pub selector: Selector,
-    /// Exporters that neither a pod nor a host ties to the replicas, by the address that Prometheus scrapes.
+    /// Exporters that the user named by their scraped address, for GPUs that no pod or host links to the replicas.
     pub exporters: Vec<Address>,
     /// The names of dcgm-exporter's series that are read.
     pub gpu_series: Vec<String>,
@@ -61,7 +61,7 @@ pub struct QueryPlan {
     index: ReplicaIndex,
     servers: Selector,
     names: BTreeSet<&'static str>,
-    /// Of all engines together.
+    /// The number of scrapes in the window, summed over all engines.
     scrapes: usize,
 }
 
@@ -83,7 +83,7 @@ impl Prometheus {
         let engines = parse(&replies)?;
         let scrapes = engines.iter().map(|engine| engine.values.len()).sum();
 
-        // Other programs export `up` and the series of an engine's libraries too.
+        // Restrict to the engines' jobs: other programs also export `up` and the series of an engine's libraries.
         let mut servers = self.selector.of_any_model();
         if scrapes > 0 {
             servers =
@@ -108,10 +108,10 @@ impl Prometheus {
         Ok(QueryPlan { end, duration, index, servers, names, scrapes })
     }
 
-    /// For the gauge of running requests, of which there is a series for each engine.
+    /// The queries for the running-requests gauge, which has one series for each engine.
     fn engine_queries(&self, duration: Seconds) -> impl Iterator<Item = String> {
         engine::metric_names().flat_map(move |kind| {
-            // Without a prefix, as NIM gives it, only the label tells the gauge from another program's.
+            // Without a prefix, as under NIM, only the model label tells this gauge from another program's.
             let of_a_model = self.selector.and(kind.model_label, ".+");
             BTreeSet::from_iter(kind.prefixes).into_iter().map(move |prefix| {
                 let selector = if prefix.is_empty() { &of_a_model } else { &self.selector };
@@ -120,7 +120,7 @@ impl Prometheus {
         })
     }
 
-    /// Reads a slice of time after another, so that memory does not grow with the duration.
+    /// Reads the window one time slice after another, so that memory does not grow with the duration.
     pub async fn read(&self, plan: &QueryPlan, mut each: impl FnMut(Sample)) -> Result<(), String> {
         let mut gpu_selectors = plan.index.gpu_selectors();
         let mut unseen: BTreeSet<_> = self.exporters.iter().map(Address::authority).collect();
@@ -154,7 +154,7 @@ impl Prometheus {
             .await
     }
 
-    /// Together the replies have the limit of one.
+    /// Runs the queries. The size limit of one reply applies to all their replies together.
     async fn ask_all(
         &self,
         queries: impl Iterator<Item = String>,
@@ -179,14 +179,14 @@ fn parse(replies: &[String]) -> Result<Vec<StoredSeries<'_>>, String> {
     Ok(all.into_iter().flatten().collect())
 }
 
-/// The names to ask for: those under each prefix with which one of the `engines` was found.
+/// The series names to query, for each prefix that one of the `engines` uses.
 fn names_beside(kind: &MetricNames, engines: &[StoredSeries]) -> Vec<&'static str> {
     let in_use: BTreeSet<_> =
         engines.iter().filter_map(|one| one.name().strip_suffix(kind.running)).collect();
     in_use.into_iter().flat_map(kind.read_under).collect()
 }
 
-/// Gives each series to its replica or exporter, with the labels that it had there.
+/// Assigns each series to its replica or exporter, with the labels that it had before Prometheus added its own.
 fn assign_series<'a>(
     index: &'a ReplicaIndex,
     servers: &'a [StoredSeries<'a>],
@@ -225,12 +225,12 @@ fn range(name: &str, selector: &Selector, length: Seconds) -> String {
     format!("{name}{selector}[{:.0}ms]", length.0 * 1e3)
 }
 
-/// As Prometheus keeps time, so that a sample on the edge of two slices falls in exactly one.
+/// Rounds to Prometheus's precision, so that a sample on the edge of two slices falls in exactly one.
 fn to_the_millisecond(time: Seconds) -> Seconds {
     Seconds((time.0 * 1e3).round() / 1e3)
 }
 
-/// The median, which failed scrapes do not move.
+/// The median gap between samples, which failed scrapes do not distort.
 fn scrape_interval(series: &[StoredSeries]) -> Option<Seconds> {
     let pairs = series.iter().flat_map(|one| one.values.windows(2));
     let mut gaps: Vec<_> = pairs.map(|pair| (pair[1].0 - pair[0].0).0.round()).collect();

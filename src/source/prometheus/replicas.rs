@@ -9,15 +9,15 @@ use super::{down, duplicates};
 use crate::sample::host_of;
 use crate::units::Seconds;
 
-/// Fifty pod names make an address of about 3 KB, and gateways refuse one of 8.
+/// Fifty pod names make a URL of about 3 KB, and gateways refuse one of 8 KB.
 const NAMES_PER_QUERY: usize = 50;
 
 /// Finds the replica that a series belongs to.
 pub struct ReplicaIndex {
     places: BTreeMap<[String; 5], Place>,
-    /// By cluster, namespace and pod. `None` where one pod is several replicas.
+    /// Replica names by cluster, namespace and pod. `None` where one pod holds several replicas.
     pods: BTreeMap<[String; 3], Option<String>>,
-    /// Of the replicas that are in no pod.
+    /// The hosts of the replicas that are not in a pod.
     hosts: BTreeSet<String>,
 }
 
@@ -25,19 +25,19 @@ pub struct ReplicaIndex {
 struct Place {
     /// The labels in which its targets differ.
     distinguishing: Vec<String>,
-    /// By their values of those.
+    /// The replicas, keyed by their values of the `distinguishing` labels.
     replicas: BTreeMap<Vec<String>, ScrapedReplica>,
 }
 
 pub struct ScrapedReplica {
     pub name: String,
     pub target: ScrapeTarget,
-    /// A later scrape was stored between two of our queries, so only a part of it would be read.
+    /// The last scrape to read. A later one was stored between two of our queries, and would be read only in part.
     pub last_scrape: Seconds,
 }
 
 impl ReplicaIndex {
-    /// `engines` are the series of the gauge of running requests, `compared` those that show a server to be scraped twice,
+    /// `engines` are the running-requests series, `compared` the series used to detect a server that is scraped twice,
     /// and `ever_up` each target's highest `up`.
     pub fn new(engines: &[StoredSeries], compared: &[StoredSeries], ever_up: &[StoredSeries]) -> Self {
         let dividing = duplicates::dividing_labels(engines, compared);
@@ -81,7 +81,7 @@ impl ReplicaIndex {
         place.replicas.get(&key)
     }
 
-    /// Those that go unread when this `up` is 0.
+    /// The replicas whose scrape failed when this `up` series is 0.
     pub fn replicas_behind(&self, up: &StoredSeries) -> impl Iterator<Item = &ScrapedReplica> {
         let scraped = ScrapeTarget::of(up);
         let neighbours = self.place_of(up).into_iter().flat_map(|place| place.replicas.values());

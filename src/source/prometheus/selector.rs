@@ -17,7 +17,7 @@ pub struct Selector(Vec<Matcher>);
 
 #[derive(Clone, Debug)]
 struct Matcher {
-    /// In quotes, if it is not a plain word.
+    /// The label's name, in quotes if it is not a plain word.
     label: String,
     /// The operator and the quoted value.
     condition: String,
@@ -47,15 +47,15 @@ impl FromStr for Selector {
     }
 }
 
-/// Prometheus takes a label in quotes only from version 3.
+/// Removes quotes that a label's name does not need: Prometheus accepts them only from version 3.
 fn without_needless_quotes(label: &str) -> &str {
     let quoted = label.strip_prefix(['"', '\'', '`']).and_then(|open| open.get(..open.len() - 1));
-    // A plain label is spelled as a shell's variable is.
+    // A plain label name has the same syntax as a shell variable.
     quoted.filter(|name| is_variable(name)).unwrap_or(label)
 }
 
 impl Selector {
-    /// For the series of the same servers that do not name their model, such as `up`.
+    /// This selector without its model matchers, for series that have no model label, such as `up`.
     pub fn of_any_model(&self) -> Self {
         let is_of_model = |label: &str| engine::metric_names().any(|kind| kind.model_label == label);
         Self(self.0.iter().filter(|matcher| !is_of_model(&matcher.label)).cloned().collect())

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use crate::sample::{Sample, Source};
 use crate::units::Seconds;
 
-/// Begins a remark on a query's expression. Any other warning is an error of the storage, such as a part
-/// of Thanos or a remote-read endpoint that did not answer.
+/// Prefixes of harmless warnings about a query's expression. Any other warning is a storage error, such as a part of
+/// Thanos or a remote-read endpoint that did not answer.
 const REMARKS: [&str; 2] = ["PromQL info", "PromQL warning"];
 
-/// Borrows from the reply, of which labels are half.
+/// A string borrowed from the reply where possible, since labels make up half of a reply.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -30,10 +30,10 @@ type Point<'a> = (Seconds, &'a str);
 pub struct StoredSeries<'a> {
     #[serde(borrow)]
     metric: BTreeMap<Text<'a>, Text<'a>>,
-    /// Of a range selector: the samples as they were stored, without the markers of staleness.
+    /// The result of a range selector: the samples as they were stored, without staleness markers.
     #[serde(borrow, default)]
     pub values: Vec<Point<'a>>,
-    /// Of any other query.
+    /// The result of any other query.
     #[serde(borrow)]
     pub value: Option<Point<'a>>,
 }
@@ -43,7 +43,7 @@ pub fn parse(reply: &str) -> Result<Vec<StoredSeries<'_>>, String> {
     struct Reply<'a> {
         error: Option<String>,
         warnings: Option<Vec<String>>,
-        /// VictoriaMetrics's word for a storage node that did not answer.
+        /// VictoriaMetrics sets this when a storage node did not answer.
         #[serde(rename = "isPartial")]
         is_partial: Option<bool>,
         #[serde(borrow)]
@@ -76,18 +76,18 @@ impl StoredSeries<'_> {
         self.label("__name__")
     }
 
-    /// To Prometheus an empty label and a missing one are the same.
+    /// A label's value, or empty if it is missing: Prometheus treats the two as the same.
     pub fn label(&self, name: &str) -> &str {
         self.metric.get(name).map_or("", |value| &value.0)
     }
 
-    /// All but its name.
+    /// The series' labels, without `__name__`.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         let all = self.metric.iter().map(|(Text(name), Text(value))| (&**name, &**value));
         all.filter(|(name, value)| *name != "__name__" && !value.is_empty())
     }
 
-    /// Its line in a scrape, up to the value, with the labels that `rename` gives a name.
+    /// The series' scrape line up to the value. `rename` gives each label's name, or `None` to drop it.
     pub fn head(&self, rename: impl Fn(&str) -> Option<&str>) -> String {
         let mut head = format!("{}{{", self.name());
         for (name, value) in self.labels().filter_map(|(name, value)| Some((rename(name)?, value))) {
@@ -101,13 +101,13 @@ impl StoredSeries<'_> {
     }
 }
 
-/// A series' head, and its values.
+/// A series' name and labels as text, and its values.
 type Line<'a> = (String, &'a [Point<'a>]);
 
-/// Every sample of a scrape bears that scrape's time, so sorting by time and target puts it together again.
+/// Rebuilds scrapes from stored series. All samples of a scrape share its time, so it groups by time and target.
 #[derive(Default)]
 pub struct ScrapeBuilder<'a> {
-    /// By source and target.
+    /// The series, by source and target.
     series: BTreeMap<(Source, &'a str), Vec<Line<'a>>>,
     failures: Vec<Sample>,
 }
@@ -117,7 +117,7 @@ impl<'a> ScrapeBuilder<'a> {
         self.series.entry((source, target)).or_default().push((head, values));
     }
 
-    /// `up` is 0 at each scrape that failed.
+    /// Adds a failed sample for each scrape at which `up` is 0.
     pub fn add_failures(&mut self, target: &str, up: &StoredSeries) {
         self.failures.extend(up.values.iter().filter(|(_, value)| *value == "0").map(|(time, _)| Sample {
             time: *time,
@@ -127,12 +127,12 @@ impl<'a> ScrapeBuilder<'a> {
         }));
     }
 
-    /// Those after `start`, by time. Before version 3 a range holds its start too.
+    /// Emits the scrapes after `start`, in time order. Before version 3 a range also returns samples at its start.
     pub fn emit(mut self, start: Seconds, mut each: impl FnMut(Sample)) {
         let mut scrapes = BTreeMap::new();
-        // A target at a time, so that the scrapes being filled stay in the cache however large the fleet.
+        // Work on one target at a time, so that its scrapes stay in the CPU cache however large the fleet.
         for (&(source, target), of_target) in &mut self.series {
-            // The order of a reply is not promised, and that of a histogram's buckets must not change.
+            // Sort: Prometheus promises no order, and a histogram's buckets must keep theirs from scrape to scrape.
             of_target.sort_by(|(one, _), (other, _)| one.cmp(other));
             let mut by_time = BTreeMap::<_, Vec<_>>::new();
             for (head, values) in &*of_target {

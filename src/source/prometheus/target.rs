@@ -6,14 +6,14 @@ use super::series::StoredSeries;
 use crate::engine;
 use crate::sample::POD;
 
-/// On every series of one scrape, `up` and those of an engine's libraries included.
+/// Labels that are on every series of one scrape, including `up` and the series of an engine's libraries.
 pub const PLACE_LABELS: [&str; 5] = ["cluster", "namespace", "pod", "instance", "job"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ScrapeTarget(BTreeMap<String, String>);
 
 impl ScrapeTarget {
-    /// `series` is `up`, or one to which the engine gives no other labels than its own.
+    /// The target of `series`, which must be `up` or a series on which the engine puts only its `own_labels`.
     pub fn of(series: &StoredSeries) -> Self {
         let added = series.labels().filter(|(name, _)| !own_labels().any(|own| own == *name));
         Self(added.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
@@ -24,7 +24,7 @@ impl ScrapeTarget {
         self
     }
 
-    /// Empty for one that it lacks.
+    /// A label's value, or empty if the target lacks it.
     pub fn label(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
@@ -33,7 +33,7 @@ impl ScrapeTarget {
         self.label("instance").rsplit(':').next().unwrap_or_default()
     }
 
-    /// By cluster, namespace and name.
+    /// The target's pod, as cluster, namespace and name.
     pub fn pod(&self) -> [String; 3] {
         pod_of(|label| self.label(label))
     }
@@ -54,7 +54,7 @@ impl ScrapeTarget {
     }
 }
 
-/// The labels that an engine itself puts on a gauge. Any other was added on the way.
+/// The labels that an engine itself puts on a gauge. Prometheus or a collector added any other.
 pub fn own_labels() -> impl Iterator<Item = &'static str> {
     engine::metric_names().flat_map(|kind| [kind.engine_label, kind.model_label, kind.process_label])
 }
@@ -85,14 +85,14 @@ pub fn grouped<'a, Key: Ord>(
     groups
 }
 
-/// The labels that are not the same on all.
+/// The labels whose value is not the same on all `targets`.
 pub fn differences<'a>(targets: &[&'a ScrapeTarget]) -> Vec<&'a str> {
     let labels: BTreeSet<_> = targets.iter().flat_map(|target| target.0.keys()).map(String::as_str).collect();
     let differs = |label: &&str| targets.iter().any(|target| target.label(label) != targets[0].label(label));
     labels.into_iter().filter(differs).collect()
 }
 
-/// The pod or else the address, and where several share that, enough labels to tell them apart.
+/// Names each target by its pod or else its address, plus enough labels to make the name unique.
 pub fn unique_names<'a>(
     targets: impl Iterator<Item = &'a ScrapeTarget>,
 ) -> BTreeMap<&'a ScrapeTarget, String> {

@@ -1,4 +1,4 @@
-//! A recording on disk. Only its owner can read it. It cannot be made again, so none is overwritten.
+//! A recording on disk, readable only by its owner. None is overwritten, since it cannot be made again.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io;
@@ -37,7 +37,7 @@ pub fn for_owner_alone() -> OpenOptions {
     File::options().write(true).mode(OWNER_ONLY).clone()
 }
 
-/// A pipe, a device or an empty file is written to as it is.
+/// Creates the file, after moving an existing one aside. A pipe, a device or an empty file is written to in place.
 pub fn create(path: &Path) -> io::Result<File> {
     keep(path)?;
     let file = for_owner_alone().create(true).open(path)?;
@@ -64,14 +64,14 @@ pub fn with_ending(path: &Path, ending: &str) -> PathBuf {
     [path.as_os_str(), ending.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
 }
 
-/// A link stays where it is, and leads to the new recording.
+/// Resolves a symlink, so that its target is moved and the link then leads to the new recording.
 pub fn behind_link(path: &Path) -> PathBuf {
     path.canonicalize().ok().filter(|_| path.is_symlink()).unwrap_or_else(|| path.to_owned())
 }
 
 fn restrict(path: &Path) {
     if path.is_file() {
-        // FAT and some network mounts have no modes, and a recording there is better than none.
+        // Ignore a failure: FAT and some network mounts have no modes, and a recording there is better than none.
         let _ = fs::set_permissions(path, Permissions::from_mode(OWNER_ONLY));
     }
 }

@@ -10,17 +10,17 @@ use crate::units::Seconds;
 
 /// Twice the largest body that is ever read, for JSON's escapes.
 pub const LONGEST_LINE: usize = 128 << 20;
-/// Servers and exporters. Each takes up to 400 KB to judge.
+/// The limit on servers and exporters in a recording. Each takes up to 400 KB of memory to judge.
 const MOST_TARGETS: usize = 10_000;
-/// Lines that share one `t`: ten for each target.
+/// The limit on lines that share one `t`: ten for each target.
 const MOST_LINES_AT_ONE_TIME: usize = 10 * MOST_TARGETS;
 const MOST_BYTES_AT_ONE_TIME: usize = 2 * LONGEST_LINE;
-/// Samples wait in memory until their target is scraped. In real use they are a config.json and a log.
+/// The limit on samples held until their target's first scrape. In real use they are a config.json and a log.
 const MOST_WAITING_BYTES: usize = LONGEST_LINE;
 
 #[derive(Default)]
 pub struct ReadLimits {
-    /// Each with whether it has been scraped.
+    /// The targets seen so far, each with whether it has been scraped.
     targets: BTreeMap<String, bool>,
     waiting_bytes: usize,
     time: Seconds,
@@ -29,7 +29,7 @@ pub struct ReadLimits {
 }
 
 impl ReadLimits {
-    /// For every line, be it blank or damaged.
+    /// Call for every line, even a blank or damaged one.
     pub fn count_line(&mut self, length: usize) -> anyhow::Result<()> {
         self.lines_at_that_time += 1;
         self.bytes_at_that_time += length;

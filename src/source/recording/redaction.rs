@@ -12,7 +12,7 @@ use crate::secrets::{redact_line, redact_reply};
 use crate::serving::{EngineBody, Process, ServedModel};
 use crate::source::address::Address;
 
-/// Another tool may give the URL as it was typed.
+/// Removes secrets from a target. Another tool may have recorded the URL as it was typed.
 pub fn target(target: String) -> String {
     if !target.contains(['@', '?']) {
         return target;
@@ -20,7 +20,7 @@ pub fn target(target: String) -> String {
     target.parse().map_or_else(|_| redact_line(&target), |address: Address| address.to_string())
 }
 
-/// An earlier release, or another tool, may have kept a value that is not known to be harmless.
+/// Redacts a `process` body again on reading: an earlier release or another tool may have kept unsafe values.
 pub fn body_as_read(source: Source, text: String) -> String {
     if source == Source::Process { body(source, &text) } else { text }
 }
@@ -36,7 +36,7 @@ pub fn body(source: Source, body: &str) -> String {
         }
         Source::ServerInfo => stored(EngineBody::ServerInfo),
         Source::ServerConfig => stored(EngineBody::ConfigFile),
-        // What answers in a server's place may repeat the request, with its key and headers.
+        // Keep only replies of the expected form: anything else that answers may echo the request's key and headers.
         Source::Version => stored(EngineBody::Version),
         Source::Models if ServedModel::from_reply(body).is_none() => String::new(),
         Source::Metrics | Source::Dcgm if !has_a_series(body) => String::new(),
@@ -49,7 +49,7 @@ fn has_a_series(scrape: &str) -> bool {
     exposition::lines(scrape).any(|line| line.parse_with(|_, _| {}).is_some())
 }
 
-/// A scrape repeats a few labels hundreds of times, and a look at each once takes a fraction of a full scan.
+/// Whether no label needs redacting. A scrape repeats a few labels, so checking each once beats a full scan.
 fn has_plain_labels(scrape: &str) -> bool {
     let mut labels = HashSet::new();
     let is_well_formed = exposition::lines(scrape)
@@ -60,7 +60,7 @@ fn has_plain_labels(scrape: &str) -> bool {
         && labels.iter().map(|(name, value)| format!("{name}=\"{value}\"")).all(is_plain)
 }
 
-/// Empty for a body that is not understood, as no reader would use it.
+/// Parses, edits and reserializes a JSON body. Empty if it does not parse, as no reader would use it.
 fn rewritten<T: Serialize + DeserializeOwned>(body: &str, edit: impl FnOnce(T) -> T) -> String {
     serde_json::from_str(body).and_then(|read| serde_json::to_string(&edit(read))).unwrap_or_default()
 }

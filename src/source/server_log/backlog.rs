@@ -1,4 +1,4 @@
-//! Tells the old lines of a log that is followed from those that are being written.
+//! Tells a followed log's backlog of old lines from lines that are being written now.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use crate::engine::log_time::LogTime;
 
 /// Stamps are in whole seconds, and a line takes a moment to arrive.
 const SLACK_SECONDS: u64 = 3;
-/// Probes and scrapes, whose lines have no stamp, make an idle server write some hundred bytes a second.
+/// More than this is a backlog. An idle server logs only some hundred unstamped bytes a second, for probes and scrapes.
 const MOST_LIVE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Backlog {
-    /// A stamp and when it arrived.
+    /// A reference timestamp from the log, and when its line arrived.
     mark: Option<(LogTime, Duration)>,
-    /// The stamps since the mark have kept step with the clock.
+    /// The timestamps since `mark` have advanced at the speed of real time.
     is_live: bool,
     bytes: usize,
 }
@@ -21,9 +21,9 @@ pub struct Backlog {
 /// Why a line is taken for an old one.
 #[derive(Debug, PartialEq)]
 pub enum Sign {
-    /// The log's time runs faster than the clock.
+    /// The log's timestamps advance faster than real time.
     FastClock,
-    /// More has come than a live server writes.
+    /// More bytes have arrived than a live server writes.
     Volume,
 }
 

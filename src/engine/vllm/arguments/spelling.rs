@@ -57,10 +57,10 @@ const OTHER_NAMES: &[&str] = &[
 
 const LISTS: &str =
     "--api-key --served-model-name --lora-modules --cudagraph-capture-sizes --cuda-graph-sizes";
-/// Beside those that start with `--enable-` or `--disable-`.
+/// Flags that take no value, in addition to those that start with `--enable-` or `--disable-`.
 const SWITCHES: &str = "--enforce-eager --trust-remote-code --async-scheduling --language-model-only";
 
-/// The long name of a flag as it was written, and the key that the spelling itself stands for.
+/// Resolves a flag to its long name, plus the JSON key that it implies, as `--spec-model` implies `model`.
 pub fn long_name(flag: &str) -> (&str, Option<&'static str>) {
     let name = expand(flag).unwrap_or(flag);
     match look_up(SPECULATION_KEYS, name) {
@@ -82,7 +82,7 @@ pub fn is_list(name: &str) -> bool {
     lists(LISTS, name)
 }
 
-/// vLLM refuses an ambiguous abbreviation, so on a server that runs, the first match is the only one.
+/// Expands an abbreviated flag. vLLM refuses an ambiguous one, so on a running server the first match is right.
 fn expand(flag: &str) -> Option<&'static str> {
     let may_be_abbreviated = flag.starts_with("--") && flag != "--" && !is_known(flag);
     known_names().find(|name| may_be_abbreviated && name.starts_with(flag))

@@ -13,7 +13,7 @@ pub struct Argument {
     pub key: Option<String>,
     negated: bool,
     pub values: Vec<String>,
-    /// Where it stands in the command line.
+    /// The argument's position among the command line's words.
     pub words: Range<usize>,
 }
 
@@ -53,7 +53,7 @@ impl Argument {
     }
 }
 
-/// The index of the first word that is the server's own, or `None` if these words start no server.
+/// The index of the server's first argument, or `None` if these words do not start a server.
 pub fn arguments_start(words: &[String]) -> Option<usize> {
     let mut index = 0;
     if file_name(words.first()?).to_ascii_lowercase().starts_with("python") {
@@ -76,7 +76,7 @@ pub fn arguments_start(words: &[String]) -> Option<usize> {
     (is_cli && words.get(index + 1)? == "serve").then_some(index + 2)
 }
 
-/// Groups `words[start..]`.
+/// Groups `words[start..]` into flags with their values.
 pub fn split(words: &[String], start: usize) -> Vec<Argument> {
     let mut arguments = Vec::<Argument>::new();
     let mut has_model = words.iter().any(|word| word == "--model" || word.starts_with("--model="));

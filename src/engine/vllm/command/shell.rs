@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use crate::secrets::split_placeholder;
 use crate::words::is_unprintable;
 
-/// One shell word, with each placeholder as its variable, which joins `variables`. `None` if a terminal would not
-/// show it as it is.
+/// Quotes one shell word. Each placeholder becomes a shell variable, whose name is added to `variables`. `None` if a
+/// terminal would not show the word as it is.
 pub fn quote(word: &str, variables: &mut Vec<String>) -> Option<String> {
     let word = on_one_line(word);
     if !is_pasteable(&word) {
@@ -26,14 +26,14 @@ pub fn quote(word: &str, variables: &mut Vec<String>) -> Option<String> {
     Some(if quoted.is_empty() { "''".to_owned() } else { quoted })
 }
 
-/// One shell word for a flag's value that came from the network, and so may not name a variable of the shell.
-/// `None` too if the program would take it for a flag.
+/// Quotes a flag's value that came from the network. `None` if it holds a placeholder, which would expand a shell
+/// variable, or if the program would take it for a flag.
 pub fn quote_value(value: &str) -> Option<String> {
     let is_value = !value.is_empty() && !value.starts_with('-') && split_placeholder(value).is_none();
     (is_value && is_pasteable(value)).then(|| literal(value))
 }
 
-/// The replacement character stands for bytes that were not UTF-8, and are lost.
+/// Whether the word can be printed and pasted. A replacement character means that non-UTF-8 bytes were lost.
 fn is_pasteable(word: &str) -> bool {
     !word.contains(|c| is_unprintable(c) || c == char::REPLACEMENT_CHARACTER)
 }
@@ -47,7 +47,7 @@ fn literal(text: &str) -> String {
     }
 }
 
-/// Scripts often spread JSON over several lines. Its strings cannot hold a raw line break, so none matters.
+/// Joins JSON that a script spread over several lines. That is safe: JSON strings cannot hold a raw line break.
 fn on_one_line(word: &str) -> Cow<'_, str> {
     let value = word.split_once('=').filter(|_| word.starts_with('-')).map_or(word, |(_, value)| value);
     let opens_object =

@@ -4,7 +4,7 @@
 pub enum Node {
     Null,
     Bool(bool),
-    /// As Python prints it.
+    /// A number, in the form that Python prints.
     Number(String),
     Text(String),
     /// The key `<<`.

@@ -1,5 +1,5 @@
-//! What PyYAML takes a scalar for. It follows YAML 1.1, in which `010` is 8 and `1e3` is a text, and it
-//! departs from that too: `y` is a text. No crate does both.
+//! Types a YAML scalar as PyYAML does. PyYAML follows YAML 1.1, in which `010` is 8 and `1e3` is a string, but departs
+//! from it in places: `y` is a string. No crate does both.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use super::node::Node;
 const INT: &str = "[-+]?(?:0b[01_]+|0[0-7_]+|0|[1-9][0-9_]*|0x[0-9a-fA-F_]+|[1-9][0-9_]*(?::[0-5]?[0-9])+)";
 const FLOAT: &str = r"(?x) [-+]?[0-9][0-9_]*\.[0-9_]*(?:[eE][-+][0-9]+)? | \.[0-9][0-9_]*(?:[eE][-+][0-9]+)?
     | [-+]?[0-9][0-9_]*(?::[0-5]?[0-9])+\.[0-9_]* | [-+]?\.(?:inf|Inf|INF) | \.(?:nan|NaN|NAN)";
-/// A date without a time is printed as it was written.
+/// Matches a date with a time. A date alone needs no pattern, since Python prints it as it was written.
 const MOMENT: &str = r"(\d{4})-(\d\d?)-(\d\d?)(?:[Tt]|[ \t]+)(\d\d?)(:\d\d:\d\d)(?:\.(\d*))?(?:[ \t]*(?:(Z)|([-+])(\d\d?)(?::(\d\d))?))?";
 
 static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
@@ -58,7 +58,7 @@ fn int(digits: &str) -> Option<String> {
         _ if digits.starts_with('0') => in_radix(digits, 8),
         _ if digits.contains(':') => (digits.split(':'))
             .try_fold(0_i128, |sum, place| sum.checked_mul(60)?.checked_add(in_radix(place, 10)?)),
-        // A commit's 40 digits fit no integer type.
+        // Decimal digits are kept as text: a 40-digit commit hash fits no integer type.
         _ => return Some(digits.to_owned()).filter(|_| digits.bytes().all(|digit| digit.is_ascii_digit())),
     };
     Some(number?.to_string())
@@ -74,7 +74,7 @@ fn float(digits: &str) -> Option<f64> {
     }
 }
 
-/// Rust turns to an exponent where Python does, which gives it a sign and two digits.
+/// Formats as Python does. Both switch to an exponent at the same sizes, but Python adds a sign and two digits.
 fn python_float(number: f64) -> String {
     let text = format!("{number:?}").to_ascii_lowercase();
     match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
@@ -83,7 +83,7 @@ fn python_float(number: f64) -> String {
     }
 }
 
-/// As Python prints a `datetime`.
+/// Formats a YAML timestamp as Python prints a `datetime`.
 fn moment(text: &str) -> Option<String> {
     let [_, _, moment] = &*PATTERNS;
     let parts = moment.captures(text)?;

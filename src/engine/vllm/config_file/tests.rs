@@ -24,7 +24,7 @@ speculative-config:
   num_speculative_tokens: 3
 ";
 
-/// By way of a recording's body, as a replay gets it.
+/// Builds a setup with the file serialized and parsed again, as in the replay of a recording.
 fn setup(command: &str, yaml: &str, version: &str) -> Setup {
     let body = serde_json::to_string(&ConfigFile::parse(yaml).unwrap()).unwrap();
     let said = Statements {
@@ -80,7 +80,7 @@ fn a_restart_overrides_the_file_where_a_flag_can() {
 #[test]
 fn a_restart_spells_the_file_out_where_no_flag_takes_its_line_back() {
     let expected = r#"vllm serve Org/M --max-num-seqs 16 --api-key "${VLLM_API_KEY:?}" --max-model-len 8K --enforce-eager --served-model-name chat chat-v2"#;
-    // Removing only the command line's would bring the file's to light.
+    // Removing only the command line's flag would let the file's value take effect.
     for given in ["", r#"-sc '{"method": "eagle"}'"#] {
         let command = format!("vllm serve --config /a.yaml --max-num-seqs 16 {given}");
         assert_eq!(restarted(&command, "0.35.0", Flag::SpeculativeConfig, None), expected);
@@ -175,7 +175,7 @@ fn a_scalar_is_what_pyyaml_takes_it_for() {
 
 #[test]
 fn real_pyyaml_agrees_on_generated_files() {
-    /// vLLM's `load_config_file`, up to the spaces in its JSON. It gives `None` for a file that it refuses.
+    /// A copy of vLLM's `load_config_file`, except for the spaces in its JSON. It gives `None` for a refused file.
     const LOAD: &str = r#"
 import json, sys, yaml
 def words(value: object) -> object:

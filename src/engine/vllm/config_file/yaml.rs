@@ -8,12 +8,12 @@ use indexmap::IndexMap;
 use super::node::Node;
 use super::scalar;
 
-/// With its aliases expanded. vLLM has some 300 flags, whose objects nest three deep.
+/// Limits on the file with its aliases expanded. vLLM has some 300 flags, whose objects nest three deep.
 const MOST_VALUES: usize = 20_000;
 const MOST_TEXT: usize = 2 << 20;
 const DEEPEST: usize = 32;
 
-/// Why a file is refused. The line's number follows.
+/// Why a file is refused. The line number is appended to it.
 type Refusal = &'static str;
 const MALFORMED: Refusal = "it is not a YAML map of flags";
 const TOO_LARGE: Refusal = "it nests or repeats more than any file of flags";
@@ -81,8 +81,8 @@ impl Loader<'_> {
     }
 }
 
-/// From keys and values in turn. Merged entries come first, and a repeated key keeps its place and takes
-/// its last value.
+/// Builds a map from alternating keys and values. Merged entries come first, and a repeated key keeps its place and
+/// takes its last value.
 fn map(items: Vec<Node>) -> Option<Node> {
     let (mut merged, mut own, mut items) = (Vec::new(), Vec::new(), items.into_iter());
     while let Some(entry) = items.next().zip(items.next()) {

@@ -1,4 +1,4 @@
-//! The lines of a start that matter.
+//! Recognizes the start-up log lines that are read.
 
 use super::python;
 use crate::secrets::redact_line;
@@ -6,7 +6,7 @@ use crate::secrets::redact_line;
 const LONGEST_LINE: usize = 32 * 1024;
 const V0_MEMORY: &str = "model weights take ";
 
-/// In the order in which a start prints them.
+/// The kinds of start-up line, in the order in which vLLM prints them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LineKind {
     Version,
@@ -57,7 +57,7 @@ pub fn recognize(line: &str) -> Option<MarkedLine<'_>> {
     let (position, marker, kind) =
         MARKERS.iter().filter_map(|&(marker, kind)| Some((message.find(marker)?, marker, kind))).min()?;
     let (lead, rest) = message.split_at(position);
-    // A logged prompt can hold any text, but only in quotes.
+    // Ignore a marker after a quote: it may be part of a logged prompt, which can hold any text.
     if lead.contains(['\'', '"']) {
         return None;
     }
@@ -65,7 +65,7 @@ pub fn recognize(line: &str) -> Option<MarkedLine<'_>> {
 }
 
 impl MarkedLine<'_> {
-    /// The size that it gives, unless it ends before that does.
+    /// The number that this line reports. `None` if the line is cut off within it.
     pub fn figure(&self) -> Option<f64> {
         let after = |lead| self.detail.split_once(lead).map(|(_, rest)| rest.trim_start());
         let text = match self.kind {
@@ -80,7 +80,7 @@ impl MarkedLine<'_> {
         (is_whole && number.is_finite()).then_some(number)
     }
 
-    /// Whether `row`, which has no prefix, can be more of this line.
+    /// Whether `row`, which has no log prefix, can be a wrapped continuation of this line.
     pub fn may_continue_with(&self, row: &str) -> bool {
         match self.kind {
             LineKind::Version => !row.contains(' '),

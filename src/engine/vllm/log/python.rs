@@ -9,9 +9,9 @@ const DEEPEST: usize = 32;
 
 pub struct Listing {
     pub fields: Map<String, Value>,
-    /// It reached its closing bracket.
+    /// The listing's closing bracket was reached.
     pub is_closed: bool,
-    /// It has nothing but fields with proper names, so none was lost in the middle.
+    /// The listing has only fields with valid names, so no field was lost in the middle.
     pub is_clean: bool,
 }
 
@@ -23,8 +23,8 @@ pub fn listing(text: &str) -> Listing {
     Listing { is_closed: !reader.is_cut, is_clean: unnamed.is_empty() && fields.keys().all(is_name), fields }
 }
 
-/// `text` as a listing again, without any field that a row's end may have damaged. A space or a prefix in
-/// the middle of `api_key` would hide that its value is a secret. With a field left out, it stays open.
+/// Rewrites a listing without the fields that line wrapping may have damaged: a space or a prefix inside `api_key`
+/// would hide that its value is a secret. If a field is dropped, so is the closing bracket.
 pub fn without_damage(text: &str) -> String {
     let Listing { fields, is_closed, is_clean } = listing(text);
     let is_dict = text.starts_with('{');
@@ -42,7 +42,7 @@ fn is_unbroken(text: &str) -> bool {
     !text.contains(|c: char| c.is_whitespace() || matches!(c, '\'' | '\\'))
 }
 
-/// `None` if any text in it is broken.
+/// Writes a value as a Python literal. `None` if line wrapping may have damaged any string in it.
 fn repr(value: &Value) -> Option<String> {
     let text = |text: &str| is_unbroken(text).then(|| format!("'{text}'"));
     Some(match value {

@@ -23,7 +23,7 @@ const ROWS_TO_MARKER: usize = 5;
 pub struct StartupLine {
     pub kind: LineKind,
     pub stamp: Option<LogTime>,
-    /// As it is stored.
+    /// The line in the form in which it is recorded.
     pub text: String,
 }
 
@@ -35,9 +35,9 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// Returns the start-up line that `raw` follows, if it follows one.
+    /// Adds one row. If it ends the start-up line before it, returns that line.
     pub fn push(&mut self, raw: &str) -> Option<StartupLine> {
-        // A log that was copied from a web page has spaces that do not break.
+        // A log that was copied from a web page has non-breaking spaces.
         let spaced = if raw.contains(NO_BREAK) { Cow::from(raw.replace(NO_BREAK, " ")) } else { raw.into() };
         let message = unwrap_json(&spaced);
         let row = without_colours(message.as_deref().unwrap_or(&spaced));
@@ -69,7 +69,7 @@ impl Rows {
     }
 
     fn may_continue_with(&self, row: &str) -> bool {
-        // Wrapping at words leaves rows ragged, but one under half the width ends its line.
+        // Word wrapping gives rows of uneven length, but a row under half the width is the last of its line.
         let is_full = |(first, last): (&String, &String)| 2 * last.len() >= first.len();
         self.rows.first().zip(self.rows.last()).is_some_and(is_full)
             && self.rows.len() < MOST_ROWS
@@ -77,7 +77,7 @@ impl Rows {
                 .map_or(self.rows.len() < ROWS_TO_MARKER, |line| line.may_continue_with(row))
     }
 
-    /// A row that is shorter than the widest lost a space at its end. The widest did too if a marker needs it.
+    /// Joins the rows, with a space after each that is not full width. If no marker is found, after every row.
     fn joined(&self) -> String {
         let width = |row: &String| row.chars().count();
         let Some((last, wrapped)) = self.rows.split_last() else { return String::new() };
@@ -90,14 +90,14 @@ impl Rows {
     }
 }
 
-/// The line inside an object, before which `kubectl` may put a time.
+/// Extracts the log line from a JSON record, before which `kubectl` may put a timestamp.
 fn unwrap_json(line: &str) -> Option<String> {
     let (prefix, object) = line.split_at(line.find('{')?);
     let is_wrapped = !prefix.contains(['\'', '"']) && !prefix.contains(".py:");
     let object: Value = serde_json::from_str(is_wrapped.then_some(object)?).ok()?;
     let message = match MESSAGE_KEYS.into_iter().find_map(|key| object.get(key))? {
         Value::String(text) => text.clone(),
-        // journald lists the bytes of a line that has colours.
+        // journald writes a line that has colour codes as an array of bytes.
         bytes => String::from_utf8(Vec::deserialize(bytes).ok()?).ok()?,
     };
     unwrap_json(&message).or(Some(message))

@@ -7,18 +7,18 @@ use super::records::{Rows, StartupLine};
 use crate::engine::log_time::LogTime;
 use crate::serving::LogFilter;
 
-/// Rotated files that are joined by name come newest first. Stamps have no year, so a longer step back is
-/// taken for a server that ran for most of one.
+/// Rotated files joined by name come newest first, so time steps back between them. Timestamps have no year, so a step
+/// back longer than this is read as a step forward of most of a year.
 const LONGEST_STEP_BACK: i64 = 60 * 24 * 60 * 60;
 
-/// Reads a log both ways at once, since its order is known only at its end.
+/// Finds the newest start for both line orders at once, since the log's order is known only at its end.
 #[derive(Default)]
 pub struct Essentials {
     rows: Rows,
     oldest_first: OldestFirst,
     newest_first: NewestFirst,
     previous: Option<(LineKind, Option<LogTime>)>,
-    /// The lines that are later than the line above them, less those that are earlier.
+    /// A vote on the order: lines later than the line above them, minus lines earlier than it.
     lead_of_oldest_first: i64,
 }
 
@@ -111,8 +111,8 @@ impl NewestFirst {
     }
 }
 
-/// The engines of one start are alike, so another config after a finished start belongs to one whose first
-/// lines are missing.
+/// Whether this config line belongs to another start, whose first lines are missing. The engines of one start log the
+/// same config, so a different one after a finished start must be new.
 fn is_of_another_engine(record: &StartupLine, start: &Start) -> bool {
     record.kind == LineKind::Engine
         && start.keys().any(|kind| *kind >= LineKind::KvBlocks)

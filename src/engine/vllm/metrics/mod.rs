@@ -11,11 +11,11 @@ use crate::engine::vllm::cache;
 use crate::exposition::{self, Labels, Line};
 use crate::serving::{Adapters, Counter, EngineScrape, Scrape};
 
-/// An engine writes 500 series, and a Ray head passes on those of a cluster.
+/// The limit on series in a reply. An engine writes 500, and a Ray head passes on those of a whole cluster.
 const MOST_SERIES: usize = 500 * MOST_ENGINES;
-/// The longest in real use holds the cache's settings, in about a kilobyte.
+/// The limit on a line. The longest in real use holds the cache's settings, in about a kilobyte.
 const LONGEST_LINE: usize = 1 << 20;
-/// vLLM's histograms have about 20.
+/// The limit on a histogram's buckets. vLLM's have about 20.
 const MOST_BUCKETS: usize = 1000;
 
 /// A line that we have a use for.
@@ -24,7 +24,7 @@ struct Reading<'a> {
     series: KnownSeries,
     labels: Labels<'a>,
     engine: &'a str,
-    /// `NaN` where there is no reading: none of ours is negative or infinite.
+    /// `NaN` where there is no valid reading. No series that we read can be negative or infinite.
     value: f64,
 }
 
@@ -45,10 +45,10 @@ fn readings(text: &str) -> Result<Vec<Reading<'_>>, String> {
     for (index, line) in exposition::lines(text).enumerate() {
         within(index + 1, MOST_SERIES, "series")?;
         within(line.length(), LONGEST_LINE, "bytes in one line")?;
-        // Prometheus too takes the first of a series that is repeated.
+        // Keep only the first of a repeated series, as Prometheus does.
         readings.extend(Reading::of(line).filter(|reading| seen.insert((line.name, reading.labels))));
     }
-    // Names without the prefix are vLLM's only where its gauge of running requests is spelled so alone.
+    // Unprefixed names count as vLLM's only if the running-requests gauge appears solely without a prefix.
     let mut running = readings.iter().filter(|reading| reading.series.meaning == Meaning::Running).peekable();
     if running.peek().is_none() || !running.all(|reading| reading.series.is_bare()) {
         readings.retain(|reading| !reading.series.is_bare());
@@ -120,8 +120,8 @@ fn why_no_engine(text: &str) -> &'static str {
     }
 }
 
-/// Series that differ in a label of no known meaning are parts of one sum, or copies of one gauge.
-/// A process that has not yet written its copy gives 0, so the highest is the reading.
+/// Adds a reading. Series that differ only in an unknown label are summed, unless they are copies of one gauge. Of
+/// copies the highest is taken, since a process that has not yet written its copy gives 0.
 fn add(engine: &mut EngineScrape, reading: &Reading, gauges_are_copies: bool) -> Result<(), String> {
     let &Reading { series: KnownSeries { meaning, .. }, labels, value, .. } = reading;
     let highest = |known: Option<f64>| Some(known.map_or(value, |known| known.max(value)));
@@ -132,7 +132,7 @@ fn add(engine: &mut EngineScrape, reading: &Reading, gauges_are_copies: bool) ->
     let labelled = |name, wanted| labels.get(name).is_some_and(|found| found == wanted);
     match meaning {
         Meaning::Reply => {
-            // Probes and scanners ask for other things, and those are not inference requests.
+            // Count only POSTs to a known handler: probes and scanners do not send inference requests.
             let is_request = labelled("method", "POST") && !labelled("handler", "none");
             let failed = |status| is_request && labelled("status", status);
             engine.counters.add(Counter::Replies, value, is_request);

@@ -1,4 +1,4 @@
-//! What each series is called, by version and by whoever passes it on.
+//! The names of vLLM's series, which vary with its version and with the collector that forwards them.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -7,11 +7,11 @@ use self::Meaning::*;
 use crate::serving::Counter::{self, *};
 use crate::serving::{KeySeries, Latency, MetricNames};
 
-/// vLLM writes the first. Ray Serve and collectors in between write the next, and NVIDIA NIM writes none.
+/// vLLM writes the first prefix, Ray Serve and collectors write the next three, and NVIDIA NIM writes none.
 const PREFIXES: [&str; 5] = ["vllm:", "vllm_", "ray_vllm:", "ray_vllm_", ""];
 /// Ray 2.52 and some collectors leave it off a counter's name.
 const COUNTER_SUFFIX: &str = "_total";
-/// What we read of the series that vLLM's libraries write.
+/// The series that we read which vLLM's libraries write, and which never have a prefix.
 const UNPREFIXED: [&str; 3] =
     ["process_start_time_seconds", "process_cpu_seconds_total", "http_requests_total"];
 
@@ -55,7 +55,7 @@ pub(super) struct KnownSeries {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NameRank {
     is_former: bool,
-    /// Its place in `PREFIXES`.
+    /// The prefix's index in `PREFIXES`.
     prefix: usize,
     lacks_suffix: bool,
 }
@@ -131,7 +131,7 @@ impl KnownSeries {
         SERIES.get(name).copied()
     }
 
-    /// A name that vLLM gives a prefix, without it. Any program might write such a name.
+    /// Whether the name lacks vLLM's usual prefix, so that any program might have written it.
     pub fn is_bare(self) -> bool {
         PREFIXES[self.rank.prefix].is_empty()
     }
@@ -147,7 +147,7 @@ impl KnownSeries {
         }
     }
 
-    /// It has no `engine` label.
+    /// Whether the API server writes this series, which then has no `engine` label.
     pub fn is_of_api_server(self) -> bool {
         matches!(self.meaning, Adapters | Reply | Count(Rejections | ApiServerCpuSeconds))
     }

@@ -20,14 +20,14 @@ pub struct EngineArgs<'a> {
     pub scheduler: SchedulerArgs,
     pub has_fp8_weights: bool,
     pub cache: AttentionArgs,
-    /// Of a model with recurrent layers.
+    /// Set only for a model with recurrent layers.
     pub state: Option<RecurrentState>,
     /// `None` where the model or the present pool is not known.
     pub memory: Option<MemoryUse>,
     pub graph_conflict: Option<String>,
 }
 
-/// A limit that was read, or else the least that it can be.
+/// A limit's value if it was read, and else its lowest possible value.
 #[derive(Clone, Copy)]
 pub struct Cap {
     pub value: f64,
@@ -50,21 +50,21 @@ pub struct RecurrentState {
     /// With prefix caching, prompts are cut only between blocks.
     pub is_aligned: bool,
     pub block_size: Option<Tokens>,
-    /// One engine's, where full CUDA graphs need one for each seat.
+    /// One engine's block count, set only where full CUDA graphs need a block for each seat.
     pub blocks_for_seats: Option<f64>,
 }
 
-/// On each GPU.
+/// The memory use on each GPU.
 #[derive(Clone, Copy)]
 pub struct MemoryUse {
     pub weights: Bytes,
     pub pool: Bytes,
     pub longest_request: Option<Bytes>,
-    /// The most that a pool of a fixed size can be.
+    /// The largest fixed-size KV pool that would fit.
     pub free: Option<Bytes>,
-    /// The share of the GPU that all of it takes, and took before.
+    /// The share of GPU memory that the engine takes: with the edits, and at present.
     pub taken: Option<(f64, f64)>,
-    /// The blocks of recurrent state, as a multiple of the present ones.
+    /// The number of recurrent-state blocks with the edits, as a multiple of the present number.
     state_blocks: f64,
 }
 
@@ -127,7 +127,7 @@ impl SchedulerArgs {
         let seats_now = setup.seats.map(|seats| seats.value);
         let budget_now = setup.token_budget.map(|budget| budget.value.0);
         let cap = |flag: Flag, now: Option<f64>, default: Option<f64>, least: f64| {
-            // A flag that is not among the known ones may be set, unless it is being taken away.
+            // The default applies only if the flag is being removed or all flags were read. Otherwise it may be set.
             let is_unset = flags.moves(flag) || setup.knows_flags;
             let is_in_force = [flags.launch.budget_flag(), flags.launch.seat_flag()].contains(&flag);
             let read = (flags.number(flag).or(now.filter(|_| is_in_force && !flags.moves(flag))))
@@ -176,7 +176,7 @@ impl RecurrentState {
             Some(_) => flags.is_on(Flag::EnablePrefixCaching),
             None => setup.prefix_caching.is_none_or(|on| on.value),
         };
-        // A block grows until it takes as many bytes as one layer's state. Before 0.23 the label may not show it.
+        // vLLM enlarges a block until it holds one layer's recurrent state. Before 0.23 the label may not show that.
         let bytes = kv_bytes_with(server, flags);
         let labelled = cache.enlarged_block_size().zip(server.kv_bytes_per_element().zip(bytes));
         let labelled = labelled.map(|(block, (was, is))| block * (was / is));
@@ -225,7 +225,7 @@ impl MemoryUse {
 
         let whole_gpu =
             |ledger: &Ledger| Ledger { kv_size: KvSize::Share(1.0), ..*ledger }.pool(&now, measured);
-        // The present pool fits, whatever the estimate says.
+        // The present pool is known to fit, so add any amount by which it exceeds the estimate.
         let free =
             whole_gpu(&then).zip(whole_gpu(&now)).map(|(then, now)| then + (bytes - now).max(Bytes(0.0)));
         let state = |ledger: &Ledger| ledger.cache_held(Tokens(0.0)).max(Bytes(1.0));

@@ -14,7 +14,7 @@ const VARIABLE: &str = "VLLM_ATTENTION_BACKEND";
 const VARIABLE_GONE: Version = Version::new(15, 0);
 const BATCH_INVARIANT: &str = "VLLM_BATCH_INVARIANT";
 const AMPERE: f64 = 8.0;
-/// The first with fp8 units.
+/// The first compute capability with fp8 units.
 const ADA: f64 = 8.9;
 const HOPPER: f64 = 9.0;
 
@@ -24,13 +24,13 @@ enum Backend {
     FlashInfer,
     Triton,
     TritonMla,
-    /// Runs only on GPUs for which it has fp8 kernels too.
+    /// A backend that has fp8 kernels on every GPU that it runs on.
     WithFp8,
     Without,
     Unlisted,
 }
 
-/// By a part of the name, of which the first that matches counts.
+/// Backends by a substring of their name. The first match wins.
 const BACKENDS: &[(&str, Backend)] = &[
     ("FLASH_ATTN_MLA", Backend::Without),
     ("AITER", Backend::WithFp8),
@@ -45,7 +45,7 @@ const BACKENDS: &[(&str, Backend)] = &[
     ("XFORMERS", Backend::Without),
 ];
 
-/// The KV cache's type, and what decides who reads it.
+/// The KV cache's type, and the settings that decide which attention backend reads it.
 pub struct AttentionArgs {
     pub dtype: String,
     is_fp8: bool,
@@ -59,7 +59,7 @@ pub struct AttentionArgs {
 }
 
 impl AttentionArgs {
-    /// A model that was not read is taken for a plain one.
+    /// An unread model is assumed to have no special attention features.
     pub fn resolve(server: ServerFacts, flags: Flags) -> Self {
         let present = flags.setup.kv_type_name.as_ref().map(|dtype| dtype.value.as_str());
         let dtype = flags.changed(Flag::KvCacheDtype).unwrap_or(present).unwrap_or("auto");
@@ -93,7 +93,7 @@ impl AttentionArgs {
                 );
             }
             (Chip::Nvidia { capability }, _) => capability,
-            // No backend asks an AMD GPU for its generation.
+            // No backend checks an AMD GPU's generation, so treat it as one with fp8 units.
             (Chip::Amd { .. }, _) => ADA,
         };
         let reads = |backend| self.is_read_by(backend, capability, on);
@@ -101,7 +101,7 @@ impl AttentionArgs {
             _ if capability < AMPERE => {
                 (false, format!("there is no attention backend for an fp8 KV cache on the {gpu}"))
             }
-            // The V0 engine changes to a backend that does.
+            // The V0 engine switches by itself to a backend that supports fp8.
             _ if !on.since(8, 0) => return None,
             Some((name, backend)) => (
                 reads(*backend),

@@ -1,6 +1,6 @@
-//! Each thing that vLLM asks of its flags.
+//! The constraints that vLLM puts on its flags.
 //!
-//! One condition to a function: a running server that seems to break one must not excuse another.
+//! Each function checks one condition, so that ignoring one for a running server does not skip another.
 
 pub mod parallel;
 pub mod parser;

@@ -6,10 +6,10 @@ use crate::engine::vllm::edited_flags::Flags;
 use crate::serving::{Obstacle, ServerFacts, Severity, Version};
 
 pub const LORA_UPDATING: &str = "VLLM_ALLOW_RUNTIME_LORA_UPDATING";
-/// What a GPU that was not read may be: Ampere or later. The report asks to rule out the older ones.
+/// The capabilities tried for an unread GPU: Ampere or later. The report asks the user to rule out older ones.
 const UNREAD_CAPABILITIES: [f64; 5] = [8.0, 8.9, 9.0, 10.0, 12.0];
 
-/// One guess at what the flags do not tell.
+/// One possible combination of release, GPU and environment.
 #[derive(Clone, Copy)]
 pub struct Platform {
     pub version: Version,
@@ -47,7 +47,7 @@ impl Platform {
         Some(Severity::Refused.because(reason))
     }
 
-    /// All that agree with what was read, the newest version first.
+    /// All the platforms that agree with what was read, the newest version first.
     pub fn possible(server: ServerFacts, flags: Flags) -> Vec<Self> {
         let earliest = flags.earliest_version().unwrap_or(OLDEST);
         let versions: Vec<_> = match flags.launch.release.version() {
@@ -77,7 +77,7 @@ pub fn has_lora(server: ServerFacts) -> bool {
     server.setup.lora_slots.is_some() || server.lora_slots.is_some()
 }
 
-/// No constraint here changed after a release's second patch.
+/// The releases to try. Patches 0 to 2 are enough: no constraint here changed in a later patch.
 fn releases() -> impl Iterator<Item = Version> {
     let all = (0..).flat_map(|minor| [0, 1, 2].map(|patch| Version::new(minor, patch)));
     all.take_while(|version| *version <= NEWEST)

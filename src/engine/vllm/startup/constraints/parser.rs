@@ -17,7 +17,7 @@ fn graph_sizes_agree(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     Some(Refused.because(args.graph_conflict.as_ref()?))
 }
 
-/// Checked before the constraints, which take the values to be valid.
+/// Checks one flag's value. This runs before the constraints, which assume valid values.
 pub fn invalid_value(flag: Flag, value: &str) -> Option<Obstacle> {
     let takes = |is_valid, what: &str| {
         Refused.unless(is_valid, || format!("{} takes {what}, not '{value}'", flag.name()))

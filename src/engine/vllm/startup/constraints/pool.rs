@@ -58,7 +58,7 @@ fn offloaded_weights_can_return(args: &EngineArgs, _: Platform) -> Option<Obstac
     })
 }
 
-/// vLLM counts the host's memory as free, and takes it.
+/// With unified memory, vLLM counts the host's memory as free and takes it.
 fn the_host_keeps_its_memory(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     if !args.server.has_unified_memory {
         return None;

@@ -16,8 +16,8 @@ const METHODS: &[(&str, u32, Option<u32>)] = &[
     ("bitsandbytes", 0, Some(28)),
 ];
 
-/// The values of `--quantization` that vLLM takes beside a checkpoint's own method. A checkpoint of a
-/// method that is not listed, such as ModelOpt's, overrides the flag. From `config/model.py`.
+/// For each checkpoint method, the other values of `--quantization` that vLLM accepts with it. A checkpoint of a method
+/// that is not listed, such as ModelOpt's, overrides the flag. From `config/model.py`.
 const LOADERS: &[(&str, &[&str])] = &[
     ("awq", &["awq_marlin", "auto_awq", "marlin", "moe_wna16"]),
     ("gptq", &["gptq_marlin", "auto_gptq", "gptq_bitblas", "marlin", "moe_wna16"]),
@@ -25,7 +25,7 @@ const LOADERS: &[(&str, &[&str])] = &[
     ("fbgemm_fp8", &[]),
     ("compressed-tensors", &[]),
 ];
-/// It overrides the checkpoint's method.
+/// This value of `--quantization` overrides any checkpoint's method.
 const LOADS_ANY: &str = "humming";
 
 pub const ALL: &[Constraint] = &[
@@ -85,7 +85,7 @@ fn the_gpu_has_bfloat16(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
     })
 }
 
-/// Without fp8 units, Marlin runs them: on Ampere in every version, on Turing from 0.14, and never on Volta.
+/// Without fp8 units, Marlin runs fp8 weights: on Ampere in every version, on Turing from 0.14, never on Volta.
 fn a_kernel_has_fp8_weights(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
     let (gpu, oldest) = (args.gpu_name(), if on.since(14, 0) { 7.5 } else { 8.0 });
     match on.chip {

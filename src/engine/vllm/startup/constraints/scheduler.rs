@@ -29,7 +29,7 @@ fn active_seats_fit_the_seats(args: &EngineArgs, _: Platform) -> Option<Obstacle
     within(args.flags.number(flag)?, flag.name(), args.scheduler.seats, Flag::MaxNumSeqs)
 }
 
-/// The worker's buffers are sized by the larger limit.
+/// The worker's buffers are sized by `--max-num-batched-tokens`, so the scheduled tokens must not exceed it.
 fn scheduled_tokens_fit_a_step(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     fits_a_step(args, args.flags.number(Flag::MaxNumScheduledTokens)?, Flag::MaxNumScheduledTokens.name())
 }
@@ -67,7 +67,7 @@ fn the_host_holds_the_adapters(args: &EngineArgs, _: Platform) -> Option<Obstacl
     within(args.scheduler.lora_slots?, Flag::MaxLoras.name(), on_host, Flag::MaxCpuLoras)
 }
 
-/// Rope scaling lifts the declared limit, which a server that runs past it shows.
+/// RoPE scaling can lift the declared limit. If the running server exceeds it already, this check is ignored.
 fn the_model_has_the_context(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     let (longest, most) = (args.scheduler.longest?, f64::from(args.server.model?.max_context?));
     Refused.unless(longest <= most, || format!("the model's context ends at {} tokens", count(most)))
