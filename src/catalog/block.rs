@@ -78,7 +78,7 @@ pub struct Indexer {
     pub heads: u32,
     pub head_dim: u32,
     pub query_rank: u32,
-    /// Tokens per key, where keys are compressed.
+    /// The tokens that one key covers, where keys are compressed.
     pub ratio: Option<u32>,
 }
 
@@ -91,7 +91,7 @@ pub struct DeltaNet {
     pub value_heads: u32,
     pub value_dim: u32,
     pub kernel: u32,
-    /// Per element of the recurrent state.
+    /// Bytes per element of the recurrent state.
     pub state_bytes: u32,
 }
 
@@ -104,7 +104,7 @@ pub struct Mamba {
     pub groups: u32,
     pub state: u32,
     pub kernel: u32,
-    /// Per element of the recurrent state.
+    /// Bytes per element of the recurrent state.
     pub state_bytes: u32,
 }
 
@@ -113,7 +113,7 @@ pub struct Mamba {
 #[serde(deny_unknown_fields)]
 pub struct Mlp {
     pub width: u32,
-    /// Two matrices instead of three.
+    /// The MLP has no gate, and so two matrices instead of three.
     #[serde(default)]
     pub ungated: bool,
 }
@@ -205,7 +205,7 @@ impl LayerBlock {
         }
     }
 
-    /// Held in memory, but looked up a row at a time instead of streamed.
+    /// Embedding parameters, which are held in memory but looked up a row at a time instead of streamed.
     pub fn table_parameters(&self) -> f64 {
         match self {
             Self::LayerEmbedding(embedding) => product(embedding.vocabulary, embedding.width),
@@ -213,7 +213,7 @@ impl LayerBlock {
         }
     }
 
-    /// In GPU memory twice, but in the checkpoint once.
+    /// Parameters that are in GPU memory twice, but in the checkpoint once.
     pub fn duplicated_parameters(&self, hidden: f64) -> f64 {
         match self {
             Self::Attention(attention) if attention.value_is_key && !attention.borrows_cache => {
@@ -289,7 +289,7 @@ fn feed_forward(per_matrix: f64, ungated: bool) -> Vec<Matrix> {
 /// The ratio at which DeepSeek-V4 overlaps its compression windows and adds an indexer.
 pub const FINE_RATIO: u32 = 4;
 
-/// A value and a gate projection, both twice as wide where the windows overlap.
+/// A compressor's parameters: a value and a gate projection, both twice as wide where the windows overlap.
 fn compressor(hidden: f64, head_dim: u32, ratio: Option<u32>) -> f64 {
     match ratio {
         None => 0.0,
@@ -298,7 +298,7 @@ fn compressor(hidden: f64, head_dim: u32, ratio: Option<u32>) -> f64 {
     }
 }
 
-/// In floating point, so that no config can overflow it.
+/// Multiplies in floating point, so that no config can cause an overflow.
 pub fn product(a: u32, b: u32) -> f64 {
     f64::from(a) * f64::from(b)
 }

@@ -11,7 +11,7 @@ pub struct CacheStorage {
 }
 
 impl LayerBlock {
-    /// What each further token adds until the request ends, on one GPU. Windows and indexers are left out.
+    /// The cache bytes that each further token adds for good, on one GPU. Windows and indexers are left out.
     pub fn kv_growth(&self, storage: CacheStorage) -> Bytes {
         let entries = match self {
             Self::Attention(attention) if attention.window.is_some() => 0.0,
@@ -22,17 +22,17 @@ impl LayerBlock {
         self.entry(storage) * entries
     }
 
-    /// For one request on one GPU.
+    /// The cache bytes that one request holds on one GPU.
     pub fn cache_held(&self, context: f64, storage: CacheStorage) -> Bytes {
         self.entry(storage) * self.entries_held(context) + self.state(storage)
     }
 
-    /// For one decode step of one request on one GPU. A recurrent state is read and written back whole.
+    /// The cache bytes moved in one decode step of one request on one GPU. A recurrent state is read and written whole.
     pub fn cache_traffic(&self, context: f64, storage: CacheStorage) -> Bytes {
         self.entry(storage) * self.entries_attended(context) + self.state(storage) * 2.0
     }
 
-    /// Scoring the keys and summing the values, for one token.
+    /// The FLOPs to score the keys and sum the values, for one token.
     pub fn attention_flops(&self, context: f64, heads: f64) -> Flops {
         let multiply_adds_per_entry = match self {
             Self::Attention(attention) => heads * product(2, attention.head_dim),
@@ -53,7 +53,7 @@ impl LayerBlock {
     fn entry(&self, CacheStorage { bytes_per_element, tensor_parallel }: CacheStorage) -> Bytes {
         let is_quantized = bytes_per_element < 2.0;
         Bytes(match self {
-            // A head cannot be split, so more GPUs than heads means copies.
+            // A KV head cannot be split, so with more GPUs than heads, each GPU holds a copy of one.
             Self::Attention(attention) => {
                 let heads = attention.kv_heads.div_ceil(tensor_parallel.max(1));
                 2.0 * product(heads, attention.head_dim) * bytes_per_element
@@ -77,7 +77,7 @@ impl LayerBlock {
                     width * bytes_per_element
                 }
             }
-            // Always fp8, with a 4-byte scale.
+            // An indexer's keys are always fp8, with a 4-byte scale.
             Self::Indexer(indexer) => f64::from(indexer.head_dim) + 4.0,
             _ => 0.0,
         })

@@ -57,7 +57,7 @@ impl WeightFormat {
         })
     }
 
-    /// Whether it stores the same type of number, whatever its groups and however it is multiplied.
+    /// Whether both formats store the same type of number, whatever their groups and however they are multiplied.
     pub(super) fn is_variant_of(self, other: Self) -> bool {
         match (self, other) {
             (Self::Fp8WeightOnly | Self::Mxfp8, Self::Fp8)
@@ -68,7 +68,7 @@ impl WeightFormat {
         }
     }
 
-    /// Scales and zero points included.
+    /// The bits per weight, including scales and zero points.
     fn bits_per_weight(self) -> f64 {
         match self {
             Self::Bits16 => 16.0,
@@ -99,7 +99,7 @@ impl WeightFormat {
     }
 }
 
-/// Of a value of vLLM's `--dtype`.
+/// Whether this value of vLLM's `--dtype` means float32.
 pub fn is_float32(dtype: &str) -> bool {
     ["float32", "float"].iter().any(|name| dtype.eq_ignore_ascii_case(name))
 }

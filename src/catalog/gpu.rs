@@ -14,7 +14,7 @@ pub struct Gpu {
     pub name: String,
     #[serde(rename = "memory_gib", deserialize_with = "from_gib")]
     pub memory: Bytes,
-    /// Its memory is the host's, which needs a part of it too.
+    /// The GPU shares its memory with the host, which needs a part of it too.
     #[serde(default)]
     pub unified_memory: bool,
     #[serde(rename = "bandwidth_gbs", deserialize_with = "from_gbs")]
@@ -42,7 +42,7 @@ pub struct Gpu {
 #[serde(deny_unknown_fields)]
 pub struct Link {
     pub kind: LinkKind,
-    /// Per direction.
+    /// The bandwidth in each direction.
     #[serde(default, rename = "gbs", deserialize_with = "from_gbs")]
     pub bandwidth: BytesPerSecond,
 }
@@ -78,7 +78,7 @@ struct Teraflops {
 }
 
 impl Gpu {
-    /// The catalog's price for `count` of them.
+    /// The catalog's price for `count` of these GPUs.
     pub fn price_of(&self, count: u32) -> Option<Known<DollarsPerHour>> {
         Origin::Catalog.of(self.price.as_ref().map(|price| price.per_hour * f64::from(count)))
     }
@@ -90,7 +90,7 @@ impl Gpu {
         Self { link: if self.link.kind == LinkKind::Pcie { bridge } else { self.link }, ..self }
     }
 
-    /// The dense peak. Without a unit for `precision`, vLLM widens the weights and works in 16 bits.
+    /// The dense peak FLOPS. Without a unit for `precision`, vLLM widens the weights and works in 16 bits.
     pub fn peak(&self, precision: Precision) -> FlopsPerSecond {
         let Teraflops { bits16, fp8, int8, fp4 } = self.teraflops;
         let native = match precision {

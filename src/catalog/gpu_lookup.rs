@@ -10,7 +10,7 @@ use crate::units::Bytes;
 
 const BRANDS: [&str; 6] = ["rtx", "rx", "radeon", "pro", "ai", "jetson"];
 const FORM_FACTORS: [&str; 3] = ["sxm", "pcie", "nvl"];
-/// Words that people and clouds put before any GPU, and that set none apart.
+/// Words that people and clouds put before any GPU's name, and that do not tell GPUs apart.
 const MAKERS: [&str; 7] = ["nvidia", "tesla", "geforce", "hgx", "amd", "instinct", "gpu"];
 const PROCESSORS: [&str; 8] = ["jetson", "tegra", "nvgpu", "xavier", "orin", "thor", "gb10", "ryzen"];
 /// A data sheet's gigabytes are up to this much more than the driver's, which leaves out ECC and firmware.
@@ -56,7 +56,7 @@ pub fn gpu_named(typed: &str) -> Result<Gpu> {
 pub fn is_integrated(device_name: &str) -> bool {
     let words = words(device_name);
     let has = |listed: &[&str]| words.iter().any(|word| listed.contains(&word.as_str()));
-    // A Radeon card is an RX or a PRO. The others have a number such as 890M or 8050S, or none.
+    // Discrete Radeons are named RX or PRO. Integrated ones have a number such as 890M or 8050S, or none.
     let is_numbered =
         |word: &String| word.strip_suffix(['m', 's']).is_some_and(|number| number.parse::<u16>().is_ok());
     has(&PROCESSORS)
@@ -73,8 +73,8 @@ fn without_listing(typed: &str) -> &str {
     name.map_or(typed, |(_, name)| name).split("(UUID").next().unwrap_or_default()
 }
 
-/// Lower-case words without the maker's. People write SXM, SXM4 and SXM5 freely, and 80G, 80 GB and 80GiB.
-/// Only SXM3 names another part than its neighbours: a faster V100.
+/// Splits a name into normalized lower-case words, without the maker. SXM, SXM4 and SXM5 become one word, as do 80G, 80
+/// GB and 80GiB. SXM3 is kept, since it names a different part: a faster V100.
 fn words(name: &str) -> Vec<String> {
     let mut words = Vec::<String>::new();
     for word in name.to_lowercase().split(|c: char| !c.is_alphanumeric()) {
@@ -92,7 +92,7 @@ fn words(name: &str) -> Vec<String> {
     words
 }
 
-/// Whether a word that is in none of a GPU's names still holds of it: the 24GB of an L4, the SXM of a B200.
+/// Whether a word that is in none of a GPU's names is still true of it: the 24GB of an L4, the SXM of a B200.
 fn describes(word: &str, gpu: &Gpu) -> bool {
     let name = words(&gpu.name);
     match word.strip_suffix("gb").and_then(|size| size.parse::<f64>().ok()) {

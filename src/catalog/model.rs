@@ -46,7 +46,7 @@ pub struct Model {
     pub(super) head_format: WeightFormat,
     #[serde(default)]
     pub(super) fp8_kv: bool,
-    /// It is served in 32 bits wherever it is not quantized. No checkpoint decides that.
+    /// Unquantized weights are served in 32 bits. Only `--dtype` sets this, never the checkpoint.
     #[serde(skip)]
     pub(super) float32: bool,
     pub(super) blocks: Vec<BlockGroup>,
@@ -69,19 +69,19 @@ pub(super) struct BlockGroup {
 struct Weights {
     format: WeightFormat,
     held: f64,
-    /// Below 1 only for experts.
+    /// The share of these weights that one token reads. It is below 1 only for experts.
     share_per_token: f64,
 }
 
 /// What a step reads of the weights, over all GPUs.
 pub struct WeightReads {
     always: Bytes,
-    /// Each with the share of it that one token reads.
+    /// The experts' bytes, each with the share that one token reads.
     experts: Vec<(Bytes, f64)>,
 }
 
 impl WeightReads {
-    /// For experts this is an estimate: it assumes uniform routing, and skewed routing touches fewer.
+    /// The bytes that a step of `tokens` reads. It assumes uniform expert routing, and skewed routing reads fewer.
     pub fn in_step_of(&self, tokens: f64) -> Bytes {
         let touched = |&(bytes, share): &(Bytes, f64)| bytes * (1.0 - (1.0 - share).powf(tokens.max(1.0)));
         self.always + self.experts.iter().map(touched).sum()
@@ -118,17 +118,17 @@ impl Model {
         self.has(|block| matches!(block, LayerBlock::LatentAttention(_) | LayerBlock::CompressedAttention(_)))
     }
 
-    /// Of each kind of layer that has them.
+    /// The number of KV heads in each kind of attention layer.
     pub fn kv_heads(&self) -> impl Iterator<Item = u32> {
         self.attention().map(|attention| attention.kv_heads)
     }
 
-    /// Each size once.
+    /// The distinct head sizes of the attention layers.
     pub fn head_dims(&self) -> Vec<u32> {
         self.attention().map(|attention| attention.head_dim).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// The tokens whose keys and values, in one layer, take as many bytes as one recurrent layer's state.
+    /// The KV block size at which one layer's block holds as many bytes as one recurrent layer's state.
     pub fn block_for_state(&self, bytes_per_element: f64, tensor_parallel: u32) -> Option<Tokens> {
         let storage = CacheStorage { bytes_per_element, tensor_parallel };
         let largest = |bytes: &dyn Fn(&LayerBlock) -> f64| {
@@ -187,24 +187,24 @@ impl Model {
         model
     }
 
-    /// Under this value of `--dtype`. With `auto`, vLLM narrows even a float32 checkpoint to 16 bits.
+    /// This model under a value of `--dtype`. With `auto`, vLLM narrows even a float32 checkpoint to 16 bits.
     pub fn with_dtype(self, dtype: &str) -> Self {
         Self { float32: is_float32(dtype), ..self }
     }
 
-    /// Of a weight, key or value that is not quantized.
+    /// The bytes of one weight, key or value that is not quantized.
     pub fn element_bytes(&self) -> f64 {
         if self.float32 { 4.0 } else { 2.0 }
     }
 
-    /// As the checkpoint stores them, with a tied head counted once.
+    /// The decoder's parameters as the checkpoint stores them, with a tied head counted once.
     pub fn text_parameters(&self) -> f64 {
         let layers: f64 = self.weights().map(|weights| weights.held).sum();
         let duplicated = self.total(|block| block.duplicated_parameters(f64::from(self.hidden)));
         layers - duplicated + self.head_parameters() + self.table_parameters()
     }
 
-    /// Held in GPU memory, over all GPUs.
+    /// The bytes of weights held in GPU memory, summed over all GPUs.
     pub fn weight_bytes(&self) -> Bytes {
         let layers: Bytes = self.weights().map(|weights| self.bytes(weights.format, weights.held)).sum();
         layers + self.head_bytes() + self.bytes(WeightFormat::Bits16, self.table_parameters())
@@ -226,7 +226,7 @@ impl Model {
         self.streamed().in_step_of(tokens_in_step)
     }
 
-    /// For one token through the layers, without the head.
+    /// The matrix FLOPs of one token through the layers, by precision, without the head.
     pub fn matmul_flops(&self) -> Vec<(Precision, Flops)> {
         let mut flops = BTreeMap::<Precision, Flops>::new();
         for weights in self.weights() {
@@ -236,17 +236,17 @@ impl Model {
         flops.into_iter().collect()
     }
 
-    /// For one sampled token.
+    /// The output head's FLOPs for one sampled token.
     pub fn head_flops(&self) -> (Precision, Flops) {
         (self.head_format.precision(), Flops(2.0 * self.head_parameters()))
     }
 
-    /// For one token attending to `context`, over all GPUs. A lower bound for latent attention.
+    /// The FLOPs of one token attending to `context`, over all GPUs. A lower bound for latent attention.
     pub fn attention_flops(&self, context: Tokens) -> Flops {
         Flops(self.total(|block| block.attention_flops(context.0, f64::from(self.attention_heads)).0))
     }
 
-    /// Over the layers whose cache grows with the whole context, before any split among GPUs.
+    /// KV bytes per token, over the layers whose cache grows with the whole context, before any split among GPUs.
     pub fn kv_bytes_per_token(&self, bytes_per_element: f64) -> Bytes {
         let storage = CacheStorage { bytes_per_element, tensor_parallel: 1 };
         Bytes(self.total(|block| block.kv_growth(storage).0))
@@ -329,7 +329,7 @@ mod tests {
         model_named(name).unwrap()
     }
 
-    /// To two decimals.
+    /// Converts to billions, rounded to two decimals.
     fn billions(figure: f64) -> f64 {
         (figure / 1e7).round() / 100.0
     }

@@ -15,11 +15,11 @@ pub struct Candidate {
 /// Why a candidate is worth a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Benefit {
-    /// It is offered only if its forecast shows a gain.
+    /// The candidate is offered only if its forecast shows a gain.
     Forecast,
-    /// It makes room for traffic to come, so it need not gain anything today.
+    /// The candidate makes room for future traffic, so it need not gain anything today.
     Later,
-    /// The step model cannot see what it mends, for this reason.
+    /// The step model cannot forecast the candidate's benefit, for this reason.
     Unmodelled(&'static str),
 }
 
@@ -40,10 +40,10 @@ pub enum Price {
     OutputQuality,
 }
 
-/// What a fix takes for granted of a GPU that was not read.
+/// What a fix assumes about a GPU that was not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GpuAssumption {
-    /// It is Ampere or later.
+    /// The GPU is Ampere or later.
     HasFp8,
     HasOwnMemory,
 }
@@ -66,7 +66,7 @@ impl Candidate {
         self.obstacle(server).is_none()
     }
 
-    /// None where the GPU was read.
+    /// What this candidate assumes about the GPU. Empty where the GPU was read.
     pub fn gpu_assumptions(&self, server: ServerFacts) -> impl Iterator<Item = GpuAssumption> + use<> {
         let has = |test: fn(&Change) -> bool| server.gpu.is_none() && self.changes.iter().any(test);
         let to_fp8 = has(|change| matches!(change, Change::KvType(_) | Change::Quantization(Some(_))));
@@ -77,7 +77,7 @@ impl Candidate {
             .chain(resizes.then_some(GpuAssumption::HasOwnMemory))
     }
 
-    /// Seats that today's traffic will not take slow nothing down.
+    /// Marks it as capacity for future traffic: it costs nothing now, and needs no gain.
     pub fn for_later(self) -> Self {
         Self { price: Price::Nothing, benefit: Benefit::Later, ..self }
     }

@@ -52,7 +52,7 @@ pub enum Layer {
 /// A cause's row in the table that ranks them.
 pub struct CauseRow {
     pub layer: Layer,
-    /// The causes that are only this one's symptoms when it fires.
+    /// When this cause fires, these others are only its symptoms.
     pub silences: &'static [Cause],
     pub rule: &'static Rule,
 }
@@ -126,7 +126,7 @@ impl Cause {
         self.entry().layer == Layer::Shortfall
     }
 
-    /// Whether it can show in a server that finishes no step. The others would misread one.
+    /// Whether this cause can be detected in a server that finishes no step. Other rules would misread such a server.
     pub fn shows_without_tokens(self) -> bool {
         matches!(self, Self::EngineStalled | Self::FailingRequests | Self::KvLeak | Self::PrefillBound)
     }

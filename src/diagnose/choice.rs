@@ -12,17 +12,16 @@ use crate::stats::NOISE_FLOOR;
 pub struct Fix {
     pub candidate: Candidate,
     pub edits: Vec<Edit>,
-    /// Or why the outcome cannot be known from here.
+    /// The forecast, or the reason that the outcome cannot be known.
     pub forecast: Result<Forecast, String>,
 }
 
-/// The candidates of one cause, weighed.
+/// The fixes that were chosen from one cause's candidates.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
-    /// The best, and the runner-up.
+    /// The best fix and the runner-up.
     pub fixes: Vec<Fix>,
-    /// The best of those that would help, were it not for a target that they would break or a doubt
-    /// that they start.
+    /// The best candidate that would help but was rejected, because it would break a target or might not start.
     pub rejected: Option<Fix>,
 }
 
@@ -32,7 +31,7 @@ struct Weighed<'a> {
     preview: Option<Preview>,
 }
 
-/// No fix moves a flag of the `unhelpful` edits.
+/// Chooses among `candidates`, leaving out any that changes a flag of the `unhelpful` edits.
 pub fn weigh<'a>(
     candidates: &'a [Candidate],
     unhelpful: &[&Edit],
@@ -83,11 +82,11 @@ pub fn weigh<'a>(
 }
 
 impl Weighed<'_> {
-    /// The fewest missed targets, then the lowest price, then the greatest gain. The sort is stable, so
+    /// The sort key: the fewest missed targets, then the lowest price, then the greatest gain. The sort is stable, so
     /// without forecasts the rule's own order stands.
     fn preference(&self) -> impl Ord + use<> {
         let preview = self.preview.as_ref();
-        // Gains within a percent of each other are the same gain.
+        // Gains within a percent of each other count as equal.
         let gain = preview.map_or(0, |preview| (preview.gain.ln() * 100.0).round() as i64);
         (preview.map_or(0, |preview| preview.missed.len()), self.candidate.price, Reverse(gain))
     }

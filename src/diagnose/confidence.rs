@@ -28,7 +28,7 @@ pub enum Confidence {
 }
 
 impl Confidence {
-    /// High for what held most of the time, over enough windows that this is no accident.
+    /// High if the condition held most of the time, and in enough windows to rule out chance. Otherwise medium.
     pub fn of(windows: Windows) -> Self {
         /// Something that holds half of the time holds in ten windows in a row once in a thousand tries.
         const ENOUGH_WINDOWS: usize = 10;

@@ -36,20 +36,20 @@ pub struct Evidence<'a> {
     forecaster: Option<&'a Forecaster<'a>>,
 }
 
-/// What the server is held against, beside its own ceiling.
+/// What the server is expected to meet, beside its own ceiling.
 #[derive(Clone, Copy, Default)]
 pub struct Expectations<'a> {
     pub targets: &'a [Target],
     pub has_regressed: bool,
 }
 
-/// What kept the waiting requests out. vLLM does not say, so it is read from what was used up.
+/// Why requests were waiting. vLLM does not say, so it is inferred from which resource was used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueReason {
     Kv,
     Seats,
     Adapter,
-    /// None of these, which leaves the step's token budget.
+    /// None of the above, which leaves the step's token budget.
     Step,
 }
 
@@ -59,9 +59,9 @@ pub struct Queue {
     pub waiting: f64,
     pub running: f64,
     pub kv_usage: Option<f64>,
-    /// The share of a request's latency spent in it, by Little's law.
+    /// The share of a request's latency spent in this queue, by Little's law.
     pub delay: f64,
-    /// A server with room enough could have had it, from the way that arrivals bunch up.
+    /// Random bunching of arrivals could have caused this queue even on a server with enough capacity.
     pub may_be_chance: bool,
 }
 
@@ -79,12 +79,12 @@ impl<'a> Evidence<'a> {
         Self { observation, setup, server, name, windows, total, load, model, expectations, forecaster }
     }
 
-    /// The same for another engine of the server.
+    /// The evidence for another engine of the same server.
     pub fn of(&self, engine: &'a ActivitySeries) -> Self {
         Self::new(self.observation, self.server, engine, self.model, self.forecaster)
     }
 
-    /// `text` with this engine's words in place of the fields of `Spelling`.
+    /// Fills the `{field}` names of `Spelling` in `text` with this engine's words.
     pub fn spell(&self, text: &'static str) -> String {
         self.setup.launch.spelling().fill(text)
     }
@@ -93,7 +93,7 @@ impl<'a> Evidence<'a> {
         self.observation.replicas.iter().find(|replica| replica.has_engine(self.name))
     }
 
-    /// All engines together, which have no step of their own.
+    /// The evidence for all engines together. It has no `load`, since steps belong to single engines.
     pub fn whole_server(&self) -> Self {
         let ActivitySeries { name, windows, total, .. } = &self.observation.server;
         Self { name, windows, total, load: None, ..*self }
@@ -106,7 +106,7 @@ impl<'a> Evidence<'a> {
 
     pub fn queue_reason(&self, window: &Activity) -> Option<QueueReason> {
         let lacks_adapter = window.adapters_wanted.mean() > window.adapter_slots.mean();
-        // In a long window some scrape always finds a queue, so it must be the common state.
+        // In a long window some scrape always finds a queue, so require one in a persistent share of its scrapes.
         if window.queue.waiting.count() <= PERSISTENT * window.in_flight.count() {
             return (lacks_adapter && window.waiting.mean() >= Some(1.0)).then_some(QueueReason::Adapter);
         }
@@ -142,7 +142,7 @@ impl<'a> Evidence<'a> {
         let queue = Activity::total(self.windows.iter().filter(|window| blocked(window))).queue;
         let waits = |window: &Activity| match reason {
             _ if !blocked(window) => GaugeStats::default(),
-            // From 0.20 these count as deferred, and not as waiting for room.
+            // From 0.20, requests that wait for an adapter count as deferred, and so are not in `queue`.
             QueueReason::Adapter => window.waiting,
             _ => window.queue.waiting,
         };
@@ -158,7 +158,7 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// The share of the requests in flight that `waiting` counts.
+    /// The share of a request's latency spent in the queue that `waiting` counts, by Little's law.
     fn delay(&self, waiting: impl Fn(&'a Activity) -> GaugeStats) -> Estimate {
         let sum = |level: GaugeStats| level.mean().unwrap_or(0.0) * level.count();
         let pairs: Vec<_> =
@@ -166,9 +166,9 @@ impl<'a> Evidence<'a> {
         Estimate::of_ratio(&pairs).unwrap_or(Estimate { value: 0.0, error: 0.0 })
     }
 
-    /// With independent arrivals the requests in flight vary by the root of their number, so any server queues
-    /// now and then, and for a request's latency or longer. Such a queue is one event, however many windows
-    /// it fills: the wait must be notable beyond its error, or the queue be longer than that variation.
+    /// Whether random arrivals could explain a queue. The requests in flight vary by the square root of their number,
+    /// so any server queues now and then, for a request's latency or longer. That is one event, however many windows it
+    /// fills. So the wait must be notable beyond its error, or the queue be longer than that variation.
     fn may_be_chance(&self, delay: Estimate, waiting: f64) -> bool {
         let deviation = self.total.running.peak().unwrap_or(0.0).sqrt();
         delay.value - BEYOND_CHANCE * delay.error < NOTABLE_WAIT && waiting < BEYOND_CHANCE * deviation
@@ -180,7 +180,7 @@ impl<'a> Evidence<'a> {
             .unwrap_or(0.0)
     }
 
-    /// For a finding that no request waits for long, in words that agree with the report's mean of the queue.
+    /// Words for a finding to say that no request waits long, chosen to agree with the mean queue in the report.
     pub fn little_waiting(&self) -> &'static str {
         let waiting = self.observation.server.total.waiting.mean().unwrap_or(0.0);
         if count(waiting) == "0" { "nothing waits" } else { "its waits are brief" }
@@ -191,7 +191,7 @@ impl<'a> Evidence<'a> {
         queued.share() > 0.5 && self.has_harmful_queue()
     }
 
-    /// For any reason. A queue for seats or KV cache that chance explains does not count.
+    /// Whether requests wait notably, for any reason. A queue for seats or KV that chance explains does not count.
     pub fn has_harmful_queue(&self) -> bool {
         let mut by_chance = vec![QueueReason::Seats, QueueReason::Kv];
         by_chance.retain(|reason| self.queue(*reason).may_be_chance);
@@ -201,7 +201,7 @@ impl<'a> Evidence<'a> {
         delay.value >= NOTABLE_WAIT
     }
 
-    /// The share of the time between tokens that went to other requests' prompts, at the least.
+    /// A lower estimate of the share of inter-token time that went to other requests' prefill.
     pub fn prefill_stall(&self) -> Option<f64> {
         let Load { requests, batch, .. } = self.load?;
         let modelled = (self.with_batch(batch).filter(|_| self.model.is_some_and(|model| model.knows_model)))
@@ -211,7 +211,7 @@ impl<'a> Evidence<'a> {
         Some(stall.min(requests.most_stall(batch)))
     }
 
-    /// Where its wall time went, as the report gives it.
+    /// Where the engine's wall time went, as the report gives it.
     pub fn time_shares(&self) -> Option<TimeShares> {
         let (model, load) = self.informed_model()?;
         Some(TimeShares::of(model, &load, self.windows, self.total, self.observation))
@@ -224,7 +224,7 @@ impl<'a> Evidence<'a> {
         Some(self.load?.steps(config).mean(|step| times.time(step)))
     }
 
-    /// How many times the present throughput a batch `factor` times as large would give.
+    /// The factor by which throughput would grow with a batch `factor` times as large.
     pub fn gain_from_batch(&self, factor: f64) -> Option<f64> {
         let batch = self.load?.batch;
         Some(self.with_batch(batch * factor)?.throughput / self.with_batch(batch)?.throughput)
@@ -272,7 +272,7 @@ impl<'a> Evidence<'a> {
         Some(load.step_time() / load.steps(&model.config).mean(StepWork::floor))
     }
 
-    /// How many times the running requests the KV pool would hold.
+    /// The KV pool's capacity, as a multiple of the running requests.
     pub fn kv_room(&self) -> Option<f64> {
         let load = self.load?;
         Some(load.capacity? / load.running)

@@ -20,7 +20,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// Whatever ordinary growth in traffic would run into; the traffic itself if that is nothing.
+    /// The limit that ordinary growth in traffic would reach, or `Traffic` if it would reach none.
     pub fn of(evidence: &Evidence, time_shares: Option<&TimeShares>) -> Self {
         let share = |parts: &[TimeUse]| {
             time_shares.map_or(0.0, |time_shares| parts.iter().map(|part| time_shares.share(*part)).sum())
@@ -32,7 +32,7 @@ impl Limit {
         ];
         let (largest, largest_share) =
             hardware.into_iter().fold(hardware[0], |a, b| if b.1 >= a.1 { b } else { a });
-        // More traffic is the better part of the answer while twice as much would give half as much again.
+        // Traffic counts as the limit while doubling the batch would give at least 1.5 times the throughput.
         let scales = evidence.gain_from_batch(2.0).is_none_or(|gain| gain >= 1.5);
         if share(&[TimeUse::HostGaps]) > largest_share {
             Self::Overhead

@@ -35,18 +35,18 @@ use crate::targets::Target;
 pub struct Diagnosis {
     pub verdict: Verdict,
     pub ceiling: Result<Ceiling, NotModelled>,
-    /// Calibrated on this round and the earlier ones.
+    /// The step model, calibrated on this round and the earlier ones.
     pub model: Option<StepModel>,
-    /// With the fix, if there is one.
+    /// The headroom for more traffic, with the fix applied if there is one.
     pub headroom: Option<Headroom>,
-    /// The other causes that fired, in their ranking.
+    /// The other causes that fired, in ranked order.
     pub held: Vec<FoundCause>,
     pub quiet: Vec<(Cause, NotFired)>,
-    /// Set where no bottleneck caps the server.
+    /// What caps the server. Set only where there is no bottleneck.
     pub limit: Option<Limit>,
     /// The cause that led the last round, if it fired again.
     pub repeated: Option<Cause>,
-    /// Beside a shortfall, why the other rules could not tell its cause.
+    /// If the verdict is a missed target or a regression: why the other rules could not name its cause.
     pub unclear: Option<Verdict>,
 }
 
@@ -54,7 +54,7 @@ pub struct Diagnosis {
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Found(Box<FoundCause>),
-    /// No rule fired. Whether that is health also depends on what was not read.
+    /// No rule fired. Whether the server is healthy also depends on what was not read.
     NoFault,
     /// A queue has just formed.
     LateQueue(QueuePeriod),
@@ -91,7 +91,7 @@ pub fn diagnose(observation: &Observation, history: &History, targets: &[Target]
     diagnosis
 }
 
-/// Trouble in a part of the measurement counts as it would if only that part had been measured.
+/// Diagnoses the whole measurement. If that is clear, a lasting queue in a part of it is diagnosed by itself.
 fn diagnose_parts(observation: &Observation, history: &History, targets: &[Target]) -> Diagnosis {
     let whole = diagnose_whole(observation, history, targets);
     if !whole.is_all_clear() {
@@ -129,7 +129,7 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
     };
     match cannot_judge(observation) {
         None if diagnosis.ceiling.as_ref().err() == Some(&NotModelled::Contradicted) => {
-            // Sizes that the server disproves must drive neither a rule nor a fix.
+            // The measurement contradicts the model's size, so diagnose again with the model treated as unread.
             let mut unsized_model = observation.clone();
             unsized_model.deployment.model = Err(Unidentified::ModelUnread);
             let ceiling = diagnosis.ceiling;
@@ -152,13 +152,13 @@ fn cannot_judge(observation: &Observation) -> Option<Verdict> {
         return Some(Verdict::BadData(doubt));
     }
     let counts = &observation.server.total.counts;
-    // Requests that end without a second token are embeddings, scores or the first half of a split.
+    // Requests that end without a second token are embeddings, scores or the prefill half of a split server.
     let never_decodes =
         counts[Counter::TokenGaps] == Some(0.0) && counts[Counter::Finished] > counts[Counter::Errors];
     observation.setup.unjudged.or(never_decodes.then_some(Unjudged::Pooling)).map(Verdict::NotJudged)
 }
 
-/// The rule's finding in the engine that it harms most. `engines` has the busiest first.
+/// Runs a rule, and returns its finding in the engine that it harms most. `engines` has the busiest first.
 fn check(cause: Cause, engines: &[Evidence]) -> Result<FoundCause, NotFired> {
     let rule = cause.entry().rule;
     let engines = if rule.scope == Scope::Server { engines.get(..1).unwrap_or_default() } else { engines };
@@ -182,7 +182,7 @@ fn check(cause: Cause, engines: &[Evidence]) -> Result<FoundCause, NotFired> {
     Ok(FoundCause { cause, finding, choice: Choice::default(), places, during: None, silenced_by: None })
 }
 
-/// Where a cause persists after its fix, the first cause that still has a fix leads.
+/// Moves the first bottleneck that still has a fix to the front. Used when a cause persists after its fix.
 fn bring_forward(ranked: &mut [FoundCause]) {
     let actionable = |found: &FoundCause| found.cause.is_bottleneck() && !found.choice.fixes.is_empty();
     if let Some(at) = ranked.iter().position(actionable) {
@@ -226,7 +226,7 @@ impl Diagnosis {
             bring_forward(&mut ranked);
         }
         if ranked.first().is_some_and(|first| first.cause.is_bottleneck()) {
-            // "Room to spare" beside a bottleneck would only confuse.
+            // Drop tuning advice: "room to spare" beside a bottleneck would only confuse.
             ranked.retain(|found| found.cause.is_bottleneck());
         } else if engines.iter().any(Evidence::has_lasting_queue) {
             let may_be_seats = observation.setup.seats.is_none()
@@ -255,7 +255,7 @@ impl Diagnosis {
         matches!(self.verdict, Verdict::NoFault | Verdict::Found(_)) && !self.has_bottleneck()
     }
 
-    /// Tuning advice says that nothing is wrong, so it cannot lead where that is in doubt.
+    /// Demotes tuning advice from the verdict to `held`. It implies a healthy server, which is now in doubt.
     pub fn hold_tuning(&mut self) {
         if self.is_all_clear()
             && let Verdict::Found(advice) = std::mem::replace(&mut self.verdict, Verdict::NoFault)
@@ -265,7 +265,7 @@ impl Diagnosis {
         }
     }
 
-    /// A server that falls short has no room for more traffic, whatever its queue says.
+    /// Makes a missed target or a regression the verdict. Such a server has no headroom, even with no queue.
     fn name_shortfall(&mut self, observation: &Observation, expectations: Expectations) {
         let Some(busiest) = observation.busiest_engine() else { return };
         let mut evidence =
@@ -279,7 +279,7 @@ impl Diagnosis {
         (self.held, self.headroom, self.repeated) = (Vec::new(), None, None);
     }
 
-    /// Whether the answer lies inside the steps, where the metrics do not see. A flag to try comes first.
+    /// Whether to suggest a profiler trace: the cause lies inside the steps, and there is no fix to try first.
     pub fn needs_trace(&self) -> bool {
         /// Launches, scheduling and sampling take up to a quarter of a well-run server's time.
         const LARGE_REMAINDER: f64 = 1.0 / 3.0;
@@ -294,8 +294,8 @@ impl Diagnosis {
         self.primary()?.choice.fixes.first()
     }
 
-    /// Whether a held cause is worth acting on now: the primary outlived a fix, or it has none and `held` is
-    /// more than its symptom.
+    /// Whether a held cause is worth acting on now: the primary cause persisted after a fix, or it has no fix and
+    /// `held` is not just its symptom.
     pub fn is_next_in_line(&self, held: &FoundCause) -> bool {
         let is_stuck = self.has_bottleneck() && self.fix().is_none();
         self.repeated.is_some() || is_stuck && held.silenced_by.is_none()

@@ -10,27 +10,27 @@ use crate::serving::{Change, KvSize, KvType, Obstacle, SMALLEST_TOKEN_BUDGET};
 use crate::stats::NOISE_FLOOR;
 use crate::units::Tokens;
 
-/// Demand seen in half a minute is not its peak, and a second restart costs more than spare seats.
+/// A fix adds this margin of seats: half a minute does not show peak demand, and a second restart costs more.
 pub const SEAT_MARGIN: f64 = 1.25;
 pub const NO_MORE_KV: &str =
     "The KV cache is as large as flags can make it here. Add a replica, or a GPU with more memory.";
 
-/// The rest is for the driver, NCCL and fragmentation, which the engine does not count.
+/// The largest memory share to propose. The rest is for the driver, NCCL and fragmentation, which go uncounted.
 const SAFE_MEMORY_SHARE: f64 = 0.95;
 /// A step this large keeps any GPU busy with arithmetic, even when it is shared among experts.
 const AMPLE_TOKEN_BUDGET: Tokens = Tokens(8192.0);
-/// A batch must grow by about twice the gain that it is to bring, as its steps get longer.
+/// The least seat growth worth a restart. Steps lengthen with the batch, so it must grow by twice the gain.
 const LEAST_SEAT_GROWTH: f64 = 1.0 + 2.0 * NOISE_FLOOR;
 const SEATS_ALONE: Candidate =
     Candidate { changes: Vec::new(), price: Price::TokenLatency, benefit: Benefit::Forecast };
 
-/// The sum of `n` requests' sizes varies by about the root of `n` of them, times their relative
-/// spread, for which a half is usual. Staying that far under the pool avoids most preemptions.
+/// The seats that a pool for `capacity` requests can hold with few preemptions. The total size of `n` requests varies
+/// by about √n requests times their relative spread, which is usually a half, so stay that far below.
 pub fn seats_that_fit(capacity: f64) -> f64 {
     (capacity - capacity.sqrt() / 2.0).floor()
 }
 
-/// The largest whole number up to `most` that `holds`, where it holds for `least` and all between.
+/// The largest whole number up to `most` for which `holds` is true, given that it is true from `least` up to there.
 fn largest(mut least: f64, most: f64, holds: impl Fn(f64) -> bool) -> f64 {
     if most <= least || holds(most) {
         return most;
@@ -43,12 +43,12 @@ fn largest(mut least: f64, most: f64, holds: impl Fn(f64) -> bool) -> f64 {
     least
 }
 
-/// `base` with `seats`, and with the graphs that they need.
+/// `base` with `seats`, and with the CUDA graphs that they need.
 fn with_seats(base: &Candidate, seats: f64) -> Candidate {
     base.clone().and(Change::Seats(Some(seats))).and(Change::LargestGraph(Some(seats)))
 }
 
-/// `wanted` seats, or as many as fit, and then fewer and fewer for a latency target to choose from.
+/// Candidates with `wanted` seats, or as many as fit, and then ever fewer, in case a latency target needs that.
 pub fn more_seats(evidence: &Evidence, wanted: f64) -> Vec<Candidate> {
     let Some(present) = evidence.setup.seats else { return Vec::new() };
     let is_more = |seats: &f64| *seats > present.value * LEAST_SEAT_GROWTH;
@@ -58,14 +58,14 @@ pub fn more_seats(evidence: &Evidence, wanted: f64) -> Vec<Candidate> {
         let starts = |seats| with_seats(base, seats).starts(evidence.server);
         Some(largest(present.value, ((wanted / 8.0).ceil() * 8.0).min(fit), starts)).filter(is_more)
     };
-    // A step must have a token for each seat, so the budget may bind together with the cap.
+    // A step needs a token for each seat, so the token budget may have to rise with the cap.
     let seats_alone = SEATS_ALONE;
     let mut bases = with_step_capacities(evidence, &seats_alone);
     if let Some((most, base)) = bases.find_map(|base| Some((most(&base, 1.0)?, base))) {
         let ladder = successors(Some(most), |seats| Some((seats / SEAT_MARGIN).floor()));
         return ladder.take_while(is_more).map(|seats| with_seats(&base, seats)).collect();
     }
-    // The pool binds together with the cap, so neither change would help alone.
+    // The KV pool limits the batch as well as the cap, so both must rise: neither change would help alone.
     let seated = |pool: Candidate| most(&pool, 2.0).map(|seats| with_seats(&pool, seats));
     more_kv(evidence).into_iter().filter_map(seated).collect()
 }
@@ -80,7 +80,7 @@ pub fn more_kv(evidence: &Evidence) -> Vec<Candidate> {
     [more_memory(evidence), fp8_cache(evidence), fp8_weights(evidence)].into_iter().flatten().collect()
 }
 
-/// Gives the pool the memory that a flag keeps from it.
+/// A candidate that gives the KV pool the GPU memory which a flag now withholds from it.
 pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
     let (setup, server) = (evidence.setup, evidence.server);
     let used = evidence.observation.gpu_usage().and_then(|own| Some(own.memory_used? / server.gpu_memory?));
@@ -95,7 +95,7 @@ pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
     } else if is_fixed {
         (present.unwrap_or(setup.default_memory_share), present.unwrap_or(SAFE_MEMORY_SHARE))
     } else if setup.default_memory_share == 1.0 && !is_unified {
-        // It takes only what is free, so another process's memory is safe.
+        // With no flag the engine takes only what is free, so another process's memory is safe.
         (1.0, 1.0 - others)
     } else {
         let safe = if is_unified { UNIFIED_SHARE } else { SAFE_MEMORY_SHARE };
@@ -109,18 +109,18 @@ pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
 pub fn fp8_cache(evidence: &Evidence) -> Option<Candidate> {
     evidence.server.kv_bytes_per_element().filter(|bytes| *bytes >= 2.0)?;
     let alone = Candidate::new(Change::KvType(KvType::Bits8), Price::OutputQuality);
-    // With recurrent layers a block then holds twice the tokens, and a step may have to hold a block.
+    // With recurrent layers, fp8 doubles a block's tokens, and the step may have to grow to hold a block.
     let starts = with_step_capacities(evidence, &alone).find(|candidate| candidate.starts(evidence.server));
     Some(starts.unwrap_or(alone))
 }
 
-/// Needs to know the checkpoint: one that is quantized already cannot be quantized again.
+/// Proposes fp8 weights, but only for a checkpoint that is known not to be quantized already.
 pub fn fp8_weights(evidence: &Evidence) -> Option<Candidate> {
     let change = Change::Quantization(Some(WeightFormat::Fp8));
     (!evidence.server.model?.is_quantized()).then(|| Candidate::new(change, Price::OutputQuality))
 }
 
-/// Smaller weights speed up arithmetic only on a GPU with units for them.
+/// Proposes fp8 weights for speed, but only on a GPU with fp8 units.
 pub fn faster_arithmetic(evidence: &Evidence) -> Option<Candidate> {
     let gpu = evidence.server.gpu?;
     fp8_weights(evidence).filter(|_| gpu.peak(Precision::Fp8) > gpu.peak(Precision::Bits16))
@@ -136,7 +136,7 @@ pub fn larger_steps(evidence: &Evidence) -> Vec<Candidate> {
         .collect()
 }
 
-/// `base` as it is, and then with ever larger steps.
+/// `base` as it is, and then with ever larger step capacities.
 fn with_step_capacities(evidence: &Evidence, base: &Candidate) -> impl Iterator<Item = Candidate> {
     let larger =
         present_budget(evidence).into_iter().flat_map(|present| budgets_above(present, AMPLE_TOKEN_BUDGET));

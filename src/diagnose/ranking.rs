@@ -14,15 +14,15 @@ pub struct FoundCause {
     pub cause: Cause,
     pub finding: Finding,
     pub choice: Choice,
-    /// The engines or replicas that it was found in, the worst first. Empty where it holds for the whole.
+    /// The engines or replicas that it was found in, the worst first. Empty where it applies to the whole server.
     pub places: Vec<String>,
-    /// Where it shows only in a part of the measurement.
+    /// Set if the cause shows only in this part of the measurement.
     pub during: Option<QueuePeriod>,
     /// The cause that this one is a symptom of.
     pub silenced_by: Option<Cause>,
 }
 
-/// The primary first: unsilenced, from the earliest layer, and the most harmful within it.
+/// Sorts the causes so that the primary is first: by layer, then unsilenced before silenced, then by harm.
 pub fn rank(mut found: Vec<FoundCause>) -> Vec<FoundCause> {
     let fired: BTreeSet<_> = found.iter().map(|found| found.cause).collect();
     for found in &mut found {

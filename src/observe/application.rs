@@ -10,7 +10,7 @@ use crate::units::{Seconds, ratio};
 
 type Interval = Range<Seconds>;
 
-/// What time was spent on. Calls of the model are one task, whatever their spans are named.
+/// A task that the application spent time on. All model calls are one task, whatever their spans are named.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AppTask {
     pub kind: SpanKind,
@@ -20,7 +20,7 @@ pub struct AppTask {
 /// Where the calling application's time went.
 #[derive(Clone, Debug, Default)]
 pub struct Application {
-    /// Added up over all agents, the longest first. Empty if no span fell in the measurement.
+    /// Each task's time, summed over all agents, the longest first. Empty if no span fell in the measurement.
     pub time: Vec<(AppTask, Seconds)>,
     /// The task that explains each of the measurement's gaps, in their order.
     pub gap_owners: Vec<Option<AppTask>>,
@@ -49,7 +49,7 @@ impl Application {
         }
     }
 
-    /// The gaps with no request by the task that explains them: their number and idle time, longest first.
+    /// For each task, the number and the idle time of the no-request gaps that it explains, longest first.
     pub fn idle_by_task(&self, gaps: &Gaps) -> Vec<(Option<&AppTask>, f64, Seconds)> {
         let mut totals = Vec::<(Option<&AppTask>, f64, Seconds)>::new();
         let owned = gaps.list.iter().zip(&self.gap_owners);
@@ -63,14 +63,14 @@ impl Application {
         totals
     }
 
-    /// Nearer to two agents at once than to one.
+    /// Whether the mean number of agents at work is nearer to two than to one.
     pub fn ran_in_parallel(&self) -> Option<bool> {
         self.agents_at_once.map(|agents| agents >= 1.5)
     }
 }
 
 fn pieces<'a>(spans: &'a [Span], window: &Interval) -> Vec<Piece<'a>> {
-    /// Deeper than any real trace. It ends a walk among spans that name each other as parents.
+    /// A depth beyond any real trace. It ends the walk if spans name each other as parents.
     const DEEPEST: usize = 64;
     let by_id: BTreeMap<_, _> = spans.iter().map(|span| (span.id.as_str(), span)).collect();
     let mut children = BTreeMap::<_, Vec<_>>::new();
@@ -119,7 +119,7 @@ fn owner(pieces: &[Piece], gap: &Interval) -> Option<AppTask> {
     [SpanKind::Tool, SpanKind::Step, SpanKind::Agent, SpanKind::Model].into_iter().find_map(among)
 }
 
-/// An agent that only waits for its turn is not at work, so calls alone count where the spans mark any.
+/// The mean number of agents at work. If there are model or tool calls only they count, so waiting is not work.
 fn agents_at_once(pieces: &[Piece]) -> Option<f64> {
     let is_call = |piece: &Piece| matches!(piece.task.kind, SpanKind::Model | SpanKind::Tool);
     let has_calls = pieces.iter().any(is_call);
@@ -143,7 +143,7 @@ fn covered(intervals: impl IntoIterator<Item = Interval>) -> Seconds {
     union(intervals).iter().map(length).sum()
 }
 
-/// In order, and none touching the next.
+/// Merges the intervals into sorted, disjoint ones.
 fn union(intervals: impl IntoIterator<Item = Interval>) -> Vec<Interval> {
     let mut sorted: Vec<_> = intervals.into_iter().filter(|interval| !interval.is_empty()).collect();
     sorted.sort_by(|one, other| one.start.0.total_cmp(&other.start.0));

@@ -16,8 +16,8 @@ use crate::sample::{Hints, Source, USER};
 use crate::serving::{Latency, RawSetup, Scrape, Setup, VISIBLE_DEVICES};
 use crate::units::{Known, Seconds};
 
-/// Energy per token is given only if the GPUs that were read made the tokens, to within about the
-/// accuracy of a power sensor.
+/// Energy per token is given only if the GPUs that were read match those that made the tokens to within this share,
+/// which is about the accuracy of a power sensor.
 const POWER_TOLERANCE: f64 = 0.05;
 
 /// What was read about a server apart from its metrics.
@@ -41,14 +41,14 @@ pub struct ScrapedMetrics<'a> {
     pub read_status: ReadStatus,
 }
 
-/// What the rest of a fleet changes for these engines.
+/// What the observation of these engines needs to know about the rest of their fleet.
 #[derive(Clone, Copy)]
 pub struct Peers {
-    /// How many like servers the engines belong to.
+    /// How many identical servers the engines belong to.
     pub replicas: usize,
-    /// As one of them showed it.
+    /// The tensor-parallel size, as one of those servers showed it.
     pub tensor_parallel: Option<Known<u32>>,
-    /// The GPUs that were read include another server's, or lack some of theirs.
+    /// The GPUs that were read include another server's, or miss some of these engines' own.
     pub share_gpus: bool,
     /// The mean number of servers that were present, as a share of `replicas`.
     pub share_present: f64,
@@ -81,7 +81,7 @@ impl ServerContext {
         }
     }
 
-    /// Combines it with the metrics. The caller adds the replicas.
+    /// Combines this context with the metrics into an observation. The caller adds the replicas.
     pub fn observe(self, scraped: ScrapedMetrics, peers: Peers) -> Observation {
         let ScrapedMetrics { latest, end, server, engines, histograms, read_status } = scraped;
         let cost_per_hour = self.hints.cost_per_hour.map(|each| each * peers.replicas as f64);
@@ -102,7 +102,7 @@ impl ServerContext {
         let own = telemetry.as_ref().and_then(|telemetry| telemetry.own.as_ref());
         // If some of the server's GPUs were not read, their sum is not the server's power.
         let all_seen = own.filter(|own| deployment.gpu_count.is_none_or(|count| count as usize == own.count));
-        // Tokens are set against the cost and the power of as many GPUs as made them.
+        // Scale the price to the replicas that were present, so that it covers only the GPUs that made the tokens.
         deployment.price.iter_mut().for_each(|price| price.value = price.value * peers.share_present);
         let price = deployment.price.map(|price| price.value);
         let power = all_seen
@@ -129,7 +129,7 @@ impl ServerContext {
 }
 
 fn expected_gpus(setup: &Setup) -> ExpectedGpus<'_> {
-    // A container numbers its GPUs afresh, so there only UUIDs mean the same to an exporter.
+    // A container renumbers its GPUs, so there only UUIDs can be matched with an exporter's.
     let visible = setup.process.as_ref().and_then(|process| {
         process.variable(VISIBLE_DEVICES).filter(|list| list.starts_with("GPU-") || !process.is_contained())
     });

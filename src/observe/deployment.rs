@@ -16,7 +16,7 @@ pub enum Unidentified {
     ModelNotUnderstood(String),
 }
 
-/// What the user gave that is not used, because what was read says otherwise.
+/// A `--gpu` or `--model` that is ignored, because what was read contradicts it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HintConflict {
     Gpu { typed: String, read: String },
@@ -27,22 +27,22 @@ pub enum HintConflict {
 #[derive(Clone, Debug)]
 pub struct Deployment {
     pub gpu: Result<Known<Gpu>, Unidentified>,
-    /// As served, with any quantization at load time.
+    /// The model as it is served, including any quantization at load time.
     pub model: Result<Known<Model>, Unidentified>,
-    /// As stored, where it is quantized at load time.
+    /// The model as it is stored. Set only if it is quantized at load time.
     pub checkpoint: Option<Model>,
-    /// The catalog's or the driver's name.
+    /// The GPU's name in the catalog, or else the driver's name for it.
     pub gpu_name: Option<String>,
-    /// One GPU's.
+    /// The memory of one GPU.
     pub gpu_memory: Option<Bytes>,
-    /// The GPU's memory is the host's.
+    /// The GPU shares its memory with the host.
     pub has_unified_memory: bool,
     pub gpu_count: Option<u32>,
     /// The SM clock that one GPU should reach under load.
     pub rated_clock: Option<Known<Megahertz>>,
-    /// One GPU's. An operator may have set it under the catalog's figure, which only the driver shows.
+    /// One GPU's power limit. An operator may have set it below the catalog's figure, which only the driver shows.
     pub power_limit: Option<Known<Watts>>,
-    /// For all the server's GPUs.
+    /// The price of all the server's GPUs together.
     pub price: Option<Known<DollarsPerHour>>,
     pub kv_bytes_per_element: Option<f64>,
     pub conflicts: Vec<HintConflict>,
@@ -55,16 +55,16 @@ pub struct ModelFiles {
     pub quant_config: Option<String>,
 }
 
-/// All that tells which model is served.
+/// The files that tell which model is served.
 #[derive(Clone, Debug, Default)]
 pub struct ModelEvidence {
-    /// The server's own.
+    /// The files that were found for the server's model.
     pub found: ModelFiles,
-    /// From `--model`.
+    /// The files that the user gave with `--model`.
     pub given: ModelFiles,
 }
 
-/// `--gpu` is used only where no listed GPU was read.
+/// Identifies the GPU. `--gpu` is used only if no GPU from the catalog was read.
 pub fn identify_gpu(hints: &Hints, telemetry: Option<&Telemetry>) -> Result<Known<Gpu>, Unidentified> {
     if telemetry.is_some_and(|telemetry| telemetry.sliced) {
         return Err(Unidentified::GpuSliced);
@@ -102,7 +102,7 @@ impl Deployment {
         let served = model.as_ref().ok().map(|model| &model.value);
         let kv_bytes_per_element = setup.kv_type.map(|kv_type| kv_type.bytes_per_element(served));
         let slowest = telemetry.and_then(|telemetry| telemetry.own.as_ref()?.slowest);
-        // The driver's maximum for a desktop GPU is one that it never holds, so the lower of the two counts.
+        // A desktop GPU never sustains the driver's maximum clock, so take the lower of that and the catalog's.
         let boost_clock = listed.and_then(|gpu| gpu.boost_clock);
         let max_clock = slowest
             .and_then(|gpu| gpu.max_sm_clock)
@@ -167,9 +167,9 @@ fn identify_model(
     }
 }
 
-/// A 16-bit checkpoint may be quantized at load time by a flag that was not read.
+/// Whether `stored` could run as `typed`. A 16-bit checkpoint may be quantized at load time by an unread flag.
 fn may_be_served_as(stored: &Model, typed: &Model) -> bool {
-    /// Builds of one model differ by this much in their padding, and in the small matrices that they spare.
+    /// Builds of one model differ by this much, in padding and in the small matrices that they leave unquantized.
     const LEEWAY: f64 = 0.02;
     let is_near = |ratio: f64| (ratio - 1.0).abs() <= LEEWAY;
     (stored.layers, stored.hidden) == (typed.layers, typed.hidden)

@@ -8,9 +8,9 @@ use super::window::Activity;
 use crate::stats::GaugeStats;
 use crate::units::{Seconds, ratio};
 
-/// Longer than one scrape interval: a single scrape may fall between two requests of a client.
+/// A gap must outlast one scrape interval: a single scrape may fall between two requests of a client.
 const SHORTEST_GAP: Seconds = Seconds(1.5);
-/// Without asynchronous scheduling, a healthy server leaves up to a quarter of a short step to the host.
+/// The idle share that counts as a host gap. Without async scheduling, a healthy short step idles up to a quarter.
 pub const HOST_GAP: f64 = 1.0 / 3.0;
 
 /// Why the GPUs were idle in a gap.
@@ -29,13 +29,13 @@ pub enum GapReason {
 /// Consecutive windows with idle time for one reason.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gap {
-    /// From the start of the measurement.
+    /// The gap's start, counted from the start of the measurement.
     pub start: Seconds,
     pub length: Seconds,
     /// Less than `length` where the GPU still worked for part of it, or a window holds several scrapes.
     pub idle: Seconds,
     pub reason: GapReason,
-    /// Work came before it and after it, so it is not the load's start or end.
+    /// There was work both before and after the gap, so it is not the load's start or end.
     pub is_enclosed: bool,
 }
 
@@ -43,9 +43,9 @@ pub struct Gap {
 #[derive(Clone, Copy, Debug)]
 pub struct WindowLoad {
     pub duration: Seconds,
-    /// The GPUs' reading where there is one, else the share of the time in which a request ran.
+    /// The GPUs' busy share if it was read, else the share of the time in which a request ran.
     pub busy: f64,
-    /// Set within a gap.
+    /// Set only if the window lies in a gap.
     pub reason: Option<GapReason>,
 }
 
@@ -61,7 +61,7 @@ impl Gaps {
         let (windows, total) = (&server.windows, &server.total);
         let readings = usage.map_or(&[][..], |usage| &usage.busy_by_window);
         let reading = |index: usize| readings.get(index).copied().flatten();
-        // The reading is a mean over all engines' GPUs, those with nothing to do included.
+        // The GPU reading is a mean over all engines, idle ones included, so it is divided by the share at work.
         let engines = engines.iter().map(|engine| engine.total.occupied).sum::<GaugeStats>().mean();
         let at_work =
             engines.zip(total.occupied.mean()).and_then(|(each, any)| ratio(each, any)).unwrap_or(1.0);
@@ -121,7 +121,7 @@ impl Gaps {
         self.for_reason(GapReason::NoRequest).filter(|gap| gap.is_enclosed).collect()
     }
 
-    /// `None` unless the windows are short enough to tell one pause from the next: each spans more than one.
+    /// The pauses, if each spans more than one window. Otherwise the windows are too long to tell them apart.
     fn resolved_pauses(&self) -> Option<Vec<&Gap>> {
         let (pauses, window) = (self.pauses(), self.duration() / self.moments.len() as f64);
         let is_resolved = |gap: &&Gap| gap.idle >= window * 1.5 && gap.idle >= gap.length / 2.0;
@@ -133,17 +133,17 @@ impl Gaps {
         Some(pauses.iter().map(|gap| gap.idle).sum::<Seconds>() / pauses.len() as f64)
     }
 
-    /// From one pause to the next, on average.
+    /// The mean time from the start of one pause to the start of the next.
     pub fn period(&self) -> Option<Seconds> {
         let pauses = self.resolved_pauses()?;
         ratio((pauses.last()?.start - pauses.first()?.start).0, pauses.len() as f64 - 1.0).map(Seconds)
     }
 }
 
-/// Why the window holds idle time, and its share. `busy` is the reading for a window that requests ran through.
+/// The window's idle share and its reason. `busy` is the GPU reading, given only if requests ran throughout.
 fn idleness(window: &Activity, busy: Option<f64>) -> Option<(GapReason, f64)> {
     let empty = 1.0 - window.occupied.mean()?;
-    // Short requests come and go between scrapes, and the steps say for how long they were there.
+    // Short requests come and go between scrapes, so the step count tells how long the engine had work.
     let stepping = window.stepping_share().unwrap_or(1.0);
     let gpu_idle = busy.and_then(|busy| ratio(busy, stepping.min(1.0))).map_or(0.0, |working| 1.0 - working);
     let has_queue = window.waiting.mean() >= Some(1.0);

@@ -6,7 +6,7 @@ use crate::units::Seconds;
 /// The latencies of one kind that were recorded during a measurement.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
-    /// Cumulative, by rising edge.
+    /// Cumulative counts, sorted by upper edge.
     buckets: Buckets,
 }
 
@@ -19,7 +19,7 @@ pub struct QuantileBounds {
 
 impl Histogram {
     pub fn add_change(&mut self, earlier: &Buckets, now: &Buckets) {
-        // A line lost from either scrape would leave the counts no longer cumulative.
+        // Skip scrapes whose buckets differ: with a line lost from either, the counts would not be cumulative.
         if !earlier.iter().map(|bucket| bucket.0).eq(now.iter().map(|bucket| bucket.0)) {
             return;
         }
@@ -32,7 +32,7 @@ impl Histogram {
         }
     }
 
-    /// Counts under other edges cannot be added, and are left out.
+    /// Adds `other`'s counts. A histogram with different bucket edges cannot be added, and is left out.
     pub fn add(&mut self, other: &Self) {
         let edges_of = if self.buckets.is_empty() { other } else { &*self };
         let none: Buckets = edges_of.buckets.iter().map(|(edge, _)| (*edge, 0.0)).collect();

@@ -14,7 +14,7 @@ pub struct HostLoad {
     /// The busiest engine process, in cores. It can spin while it waits for the GPU, so a full core
     /// matters only if the GPU is idle too.
     pub engine_cores: Option<f64>,
-    /// Of the quota that ran out most often, or else of the smallest.
+    /// The size of the CPU quota that ran out most often, or else of the smallest.
     pub quota_cores: Option<f64>,
     /// The share of that quota's periods in which it ran out.
     pub throttled_periods: Option<f64>,
@@ -77,7 +77,7 @@ impl<T: Copy> FirstAndLast<T> {
         (counter.duration, counter.last) = (time - counter.started, reading);
     }
 
-    /// `None` if the counter fell, as it does when its control group is recreated.
+    /// How much the counter grew. `None` if it fell, as it does when its control group is recreated.
     fn change(&self, counter: impl Fn(T) -> f64) -> Option<f64> {
         Some(counter(self.last) - counter(self.first)).filter(|change| *change >= 0.0)
     }

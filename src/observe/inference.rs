@@ -8,13 +8,13 @@ use crate::sample::Hints;
 use crate::serving::{Counter, Release, Setup};
 use crate::units::{Origin, Tokens};
 
-/// A plateau is this share of the scrapes that found a queue, or more. Up to a fifth of them fall
-/// between a request's end and its successor's admission, and by chance a short window holds more.
+/// A plateau must hold in this share of the scrapes that found a queue. Up to a fifth of them fall between a request's
+/// end and its successor's admission, and by chance a short window holds more.
 const FLAT: f64 = 2.0 / 3.0;
-/// Fewer readings than this are level by chance too often.
+/// Fewer readings than this too often look flat by chance.
 pub const FEWEST_READINGS: f64 = 4.0;
 
-/// The smallest default number of seats in any release. It is a CPU's, and under any GPU's.
+/// The smallest default seat cap in any release. It is the default for CPUs, and every GPU's is higher.
 const FEWEST_DEFAULT_SEATS: f64 = 128.0;
 
 /// What the user typed is used where nothing was read, and overrides a default.
@@ -44,12 +44,12 @@ pub fn complete(
         .filter_map(plateau)
         .find(|plateau| *plateau == peak);
     let is_flat = plateau.is_some();
-    // On a release of vLLM, flags that set no cap leave one of its defaults, so a lower plateau has another reason.
+    // If no flag sets the cap, a default applies, so a plateau below every default is not the seat cap.
     let has_default_cap = setup.knows_flags
         && setup.release != Release::Unread
         && setup.seats.is_none_or(|cap| cap.origin == Origin::Default);
     let plateau = plateau.filter(|level| !has_default_cap || *level >= FEWEST_DEFAULT_SEATS);
-    // A cap that the server ran past is stale.
+    // Drop a cap that the running requests exceeded: it is out of date.
     setup.seats = setup.seats.filter(|cap| cap.value >= peak).or(Origin::Inferred.of(plateau));
 
     if setup.token_budget.is_none() && !is_flat {
@@ -77,8 +77,8 @@ fn plateau(engine: &ActivitySeries) -> Option<f64> {
     (queued >= FEWEST_READINGS && flat >= FLAT * queued).then_some(peak)
 }
 
-/// A prompt that takes every step's whole budget keeps the running requests as flat as a cap would.
-/// It shows as more growth of the KV cache than twice the tokens that were counted.
+/// Whether a long prefill is under way, which keeps the running requests as flat as a cap would. It shows as the KV
+/// cache growing by more than twice the tokens that were counted.
 fn has_unfinished_prompt(engine: &ActivitySeries, setup: &Setup) -> bool {
     let usage = |window: Option<&Activity>| window?.kv_usage.mean();
     let ends = usage(engine.windows.first()).zip(usage(engine.windows.last()));
@@ -88,9 +88,9 @@ fn has_unfinished_prompt(engine: &ActivitySeries, setup: &Setup) -> bool {
         .is_some_and(|(((first, last), pool), counted)| pool.value * (last - first) > counted * 2.0)
 }
 
-/// The tokens in a step, where a standing queue with seats and KV memory free shows that every step is full.
+/// Infers the token budget as the mean tokens per step, if a standing queue with free seats and KV shows full steps.
 fn spent_budget(engine: &ActivitySeries, setup: &Setup) -> Option<Tokens> {
-    /// A queue that is gone in over a tenth of the scrapes leaves steps part empty, and their mean too low.
+    /// The share of scrapes that must find a queue. With fewer, some steps are part empty and the mean is too low.
     const STANDING: f64 = 0.9;
     let total = &engine.total;
     let always_queued =

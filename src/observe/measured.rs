@@ -67,7 +67,7 @@ impl Measured {
         self.mean_seconds.get(&latency).copied()
     }
 
-    /// Between tokens it is per token, as the mean is, although the engine records once a step.
+    /// A latency quantile. The inter-token one is per token, as the mean is, although the engine records once a step.
     pub fn quantile(&self, latency: Latency, share: f64) -> Option<QuantileBounds> {
         let QuantileBounds { low, high } = self.histograms.get(&latency)?.quantile(share)?;
         let tokens = if latency == Latency::BetweenTokens { self.tokens_per_gap } else { 1.0 };

@@ -29,16 +29,16 @@ pub struct Observation {
     pub host: Option<HostLoad>,
     pub measured: Measured,
     pub traffic: Option<Traffic>,
-    /// All engines together.
+    /// The activity of all engines together.
     pub server: ActivitySeries,
-    /// Those that ran for long enough to be judged.
+    /// The engines that ran for long enough to be judged.
     pub engines: Vec<ActivitySeries>,
-    /// Those that started too recently for that. They are still checked for failures, stalls and queues.
+    /// The engines that started too recently to be judged. They are still checked for failures, stalls and queues.
     pub new_engines: Vec<ActivitySeries>,
-    /// How many made up `server`, on average over its time.
+    /// The mean number of engines that were present during the measurement.
     pub mean_engines: f64,
     pub read_status: ReadStatus,
-    /// The servers that it is the sum of.
+    /// The servers that this observation sums up.
     pub replicas: Vec<Replica>,
     /// The Unix time at which the last window ends.
     pub end: Seconds,
@@ -52,11 +52,11 @@ pub struct ReadStatus {
     pub scrapes: usize,
     pub failed_scrapes: usize,
     pub restarted: bool,
-    /// When the server or a replica restarted, as the measured time before each restart.
+    /// When the server or a replica restarted, in seconds of measured time.
     pub restarts: Vec<Seconds>,
     /// The longest run of failed scrapes between two good ones of the same process.
     pub longest_silence: Seconds,
-    /// Since the last good one.
+    /// The scrapes that failed since the last good one.
     pub failures_in_a_row: usize,
     /// When a scrape last failed.
     pub last_failure: Option<Seconds>,
@@ -75,7 +75,7 @@ impl Observation {
         self.setup.model.as_ref().unwrap_or(&self.target)
     }
 
-    /// Those that still answered at the end.
+    /// The replicas that still answered at the end.
     pub fn present_replicas(&self) -> impl Iterator<Item = &Replica> {
         self.replicas
             .iter()
@@ -104,24 +104,24 @@ impl Observation {
         self.engines.iter().find(|engine| engine.windows.last().is_some_and(is_asleep))
     }
 
-    /// The requests that a restart would cut off, if there are any.
+    /// The number of requests that a restart would cut off, if there are any.
     pub fn still_in_flight(&self) -> Option<f64> {
         let is_live = !self.read_status.server_is_gone() && !self.setup.is_past;
         Some(self.server.windows.last()?.in_flight.mean()?.round()).filter(|count| is_live && *count >= 1.0)
     }
 
-    /// Where it holds too few scrapes: the time between them, and the duration that would hold enough.
+    /// If there were too few scrapes: the time between them, and the duration that would give enough.
     pub fn sparse_scrapes(&self) -> Option<(Seconds, Seconds)> {
         /// Scrapes this far apart are Prometheus's or those of a slow server.
         const COARSE_SECONDS: f64 = 5.0;
         let total = &self.engines.first()?.total;
         let interval = ratio(total.duration.0, total.running.count()).filter(|gap| *gap >= COARSE_SECONDS)?;
-        // The two intervals that the ends of the measurement cut are lost at any duration.
+        // Add the two intervals that are lost at the ends of any measurement.
         let are_few = self.server.windows.len() as f64 + 2.0 < INTERVALS_WANTED;
         are_few.then(|| (Seconds(interval.round()), Seconds(interval.round() * INTERVALS_WANTED)))
     }
 
-    /// What a restart of this server has to suit.
+    /// The facts that decide whether this server would start with other flags.
     pub fn facts(&self) -> ServerFacts<'_> {
         let (deployment, total) = (&self.deployment, &self.server.total);
         let slots = self.engines.iter().filter_map(|engine| engine.total.adapter_slots.peak());
@@ -166,15 +166,15 @@ impl Observation {
 }
 
 impl ReadStatus {
-    /// Even where a third of the scrapes fail, five in a row seldom do.
+    /// Whether five scrapes in a row failed, which seldom happens by chance even where a third of them fail.
     pub fn server_is_gone(&self) -> bool {
         self.failures_in_a_row >= 5
     }
 }
 
-/// Even where a third of the scrapes fail, fifteen in a row do so less than once in half a year.
+/// A silence this long is an outage. If a third of scrapes fail, 15 in a row fail under twice a year by chance.
 pub const OUTAGE: Seconds = Seconds(15.0);
-/// The fewest in which something can be seen to recur.
+/// The fewest windows in which something can be seen to recur.
 const FEWEST_WINDOWS: usize = 3;
 
 /// Why a measurement cannot be diagnosed or compared.

@@ -20,7 +20,7 @@ const LEAST_QUEUE_SHARE: f64 = 0.05;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QueuePeriod {
     pub duration: Seconds,
-    /// From its end to the measurement's.
+    /// The time from the period's end to the end of the measurement.
     pub ago: Seconds,
     pub waiting: f64,
 }
@@ -32,7 +32,7 @@ impl QueuePeriod {
 }
 
 impl ActivitySeries {
-    /// The latest first.
+    /// The periods with a queue that chance does not explain, the latest first.
     fn queue_periods(&self) -> Vec<QueuePeriod> {
         let is_queued = |window: &Activity| window.queue.waiting.count() > window.in_flight.count() / 2.0;
         let period = |stretch: Stretch| {
@@ -54,7 +54,7 @@ impl ActivitySeries {
         (last.is_ongoing() && last.duration > BRIEF && !earlier.iter().any(is_like)).then_some(*last)
     }
 
-    /// Its windows whose middle lies in `period`.
+    /// This series, cut to the windows whose middle lies in `period`.
     fn during(&self, period: &QueuePeriod) -> Self {
         let mut left = self.total.duration;
         let is_within = |window: &&Activity| {
@@ -83,7 +83,7 @@ impl Observation {
         self.engines.iter().chain(&self.new_engines).any(|engine| engine.total.last_stall > LONGEST_STEP)
     }
 
-    /// As if only `period` had been measured. What is known only for the whole time is left out.
+    /// This observation as if only `period` had been measured. Figures known only for the whole time are left out.
     pub fn during(&self, period: &QueuePeriod) -> Self {
         let server = self.server.during(period);
         let engines = self.engines.iter().map(|engine| engine.during(period));

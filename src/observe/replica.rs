@@ -15,9 +15,9 @@ pub struct Replica {
     pub engines: Vec<(String, Activity)>,
     pub restarts: usize,
     pub longest_silence: Seconds,
-    /// Where its GPUs can be told from the others'.
+    /// The replica's slowest GPU, if its GPUs can be told from the other replicas'.
     pub slowest_gpu: Option<UnderLoad>,
-    /// With its own command line and process, which a group's setup lacks.
+    /// The replica's own setup, with the command line and the process that a group's setup lacks.
     pub setup: Setup,
 }
 

@@ -3,9 +3,9 @@
 use super::window::Activity;
 use crate::units::Seconds;
 
-/// A measurement of the usual length could fall wholly within a stretch this long.
+/// A condition that holds this long is lasting: a measurement of the usual length could fall wholly within it.
 pub const LASTING: Seconds = Seconds(30.0);
-/// Requests that arrive together wait for a few steps, and no step takes seconds on a server in use.
+/// Up to this long, a condition is brief: a burst of requests waits a few steps, and no step takes seconds.
 pub const BRIEF: Seconds = Seconds(2.5);
 
 /// The windows of one engine or of the whole server, and their sum.
@@ -28,7 +28,7 @@ impl ActivitySeries {
 pub struct Stretch<'a> {
     pub windows: &'a [Activity],
     pub total: Activity,
-    /// From its end to the measurement's.
+    /// The time from the stretch's end to the end of the measurement.
     pub ago: Seconds,
 }
 

@@ -16,14 +16,14 @@ use crate::units::Seconds;
 
 pub const NO_SCRAPE: &str = "it holds no scrape of vLLM's metrics";
 
-/// A counter that five scrapes in a row lack is gone, just as a server is after five failed scrapes.
+/// The most incomplete scrapes in a row to skip. A counter that five in a row lack is taken to be gone.
 const MOST_SKIPPED: u32 = 4;
 
 /// Takes the samples of one server as they come.
 #[derive(Debug, Default)]
 pub struct ServerObserver {
     latest: Option<(Seconds, Scrape)>,
-    /// The first good scrape, and the first of the process that runs now.
+    /// The times of the first good scrape, and of the first scrape of the process that runs now.
     first_seen: Option<(Seconds, Seconds)>,
     /// Scrapes since `latest` that were cut off, or in which a counter had no reading.
     skipped: u32,
@@ -41,7 +41,7 @@ pub(super) struct ServerRecord {
     pub name: String,
     pub is_one_of_several: bool,
     pub first_seen: Seconds,
-    /// Later than `first_seen` if it restarted.
+    /// The first scrape of the present process. It is later than `first_seen` if the server restarted.
     pub running_since: Seconds,
     pub last_seen: Seconds,
     pub latest: Scrape,
@@ -86,7 +86,7 @@ impl ServerObserver {
                 self.stalls = Stalls::default();
                 self.restart_windows.push(Window::new(None, &scrape, *then..time));
             }
-            // The next whole scrape closes a longer interval, so no count is lost.
+            // Skip a truncated scrape. The next whole one closes a longer interval, so no count is lost.
             Some((_, earlier)) if scrape.is_cut_short_of(earlier) && self.skipped < MOST_SKIPPED => {
                 self.skipped += 1;
                 return;
@@ -117,7 +117,7 @@ impl ServerObserver {
         &self.read_status
     }
 
-    /// Without one good scrape there is no record, only the reason.
+    /// Builds the server's record. If no scrape succeeded, the error says why.
     pub(super) fn finish(mut self, name: String, is_one_of_several: bool) -> Result<ServerRecord, ReadError> {
         let Some(((last_seen, latest), (first_seen, running_since))) = self.latest.zip(self.first_seen)
         else {
@@ -150,7 +150,7 @@ fn add_latencies(histograms: &mut BTreeMap<Latency, Histogram>, earlier: &Scrape
 }
 
 impl ServerRecord {
-    /// The server by itself, from `since` on.
+    /// The observation of this server alone, from `since` on.
     pub fn observation(&self, since: Seconds, peers: Peers, presence: Presence) -> Observation {
         let windows = || self.windows.iter().filter(|window| window.end > since);
         let server = ActivitySeries::new(self.name.clone(), windows().map(|window| window.server));

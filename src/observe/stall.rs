@@ -26,7 +26,7 @@ impl Stalls {
     }
 }
 
-/// The prefill of a long prompt gives no token either, but it makes the KV cache grow.
+/// True if no token came and the KV cache did not grow. A long prefill gives no token, but does grow the cache.
 fn made_no_progress(earlier: &EngineScrape, now: &EngineScrape) -> bool {
     let grown = now.counters.since(&earlier.counters);
     [earlier, now].iter().all(|scrape| scrape.in_flight() >= Some(1.0))

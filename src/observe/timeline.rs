@@ -2,7 +2,7 @@
 
 /// An entry that covers some time, and can be extended over the time that follows.
 pub trait Mergeable {
-    /// The most entries that a [`Timeline`] keeps. Even.
+    /// The most entries that a [`Timeline`] keeps. It must be even.
     const MOST_KEPT: usize;
 
     fn merge(&mut self, next: &Self);

@@ -4,15 +4,15 @@ use super::window::Activity;
 use crate::serving::Counter;
 use crate::stats::{GaugeStats, Trend};
 
-/// Independent arrivals give a variance equal to the mean. This factor either side of that is
-/// another kind of traffic: half the standard deviation, or twice.
+/// Independent arrivals give a variance equal to the mean. A variance this many times higher or lower (twice or half
+/// the standard deviation) means another kind of traffic.
 const DISPERSION: f64 = 4.0;
 /// A line that explains this much of the variance is a drift; a step from one level to another
 /// reaches 0.75 at most.
 const LINEAR: f64 = 0.9;
 /// Chance seldom moves a level by three standard deviations.
 const SIGMAS: f64 = 3.0;
-/// In fewer windows each third is too short to have a level of its own.
+/// With fewer windows, a third of the measurement is too short to give a reliable mean.
 const FEWEST_WINDOWS: usize = 9;
 
 /// How requests arrive.
@@ -22,7 +22,7 @@ pub enum TrafficPattern {
     Clients,
     /// Open loop: requests arrive whether or not earlier ones have ended.
     Arrivals,
-    /// They come faster than they are served, and the queue grows.
+    /// Requests arrive faster than they are served, and the queue grows.
     Overload,
     /// A backlog is being worked off.
     Draining,
@@ -41,12 +41,12 @@ pub struct Traffic {
     /// Requests that arrived: those that ended, plus the growth in flight.
     pub arrivals: Option<f64>,
     pub arrivals_per_second: Option<f64>,
-    /// Times that the requests in flight rose through their mean.
+    /// How many times the number of requests in flight rose above its mean.
     pub cycles: usize,
 }
 
 impl Traffic {
-    /// The mean of so few cycles depends on where the measurement happened to cut them.
+    /// Whether there were so few bursts that the mean depends on where the measurement happened to cut them.
     pub fn has_too_few_cycles(&self) -> bool {
         const FEWEST_CYCLES: usize = 3;
         self.kind == TrafficPattern::Bursts && self.cycles < FEWEST_CYCLES
@@ -130,13 +130,13 @@ fn has_step(windows: &[Activity]) -> bool {
         let (Some(mean), Some(variance), Some(end)) = (held.mean(), held.variance(), end.mean()) else {
             return false;
         };
-        // One request more or fewer is a client between two of its requests.
+        // Allow for one request more or fewer: a client may be between two of its requests.
         is_steady(held) && (end - mean).abs() > (SIGMAS * variance.sqrt() + 1.0).max(mean / DISPERSION)
     };
     apart(level(head), level(&tail[half - edge..])) || apart(level(tail), level(&head[..edge]))
 }
 
-/// The gauges do not show a request until its first step ends, so a long one looks like a pause.
+/// Detects one client by its busy time. Gauges miss a request until its first step ends, so it can look bursty.
 fn is_one_client(total: &Activity) -> bool {
     /// Open arrivals that kept a server this busy would often overlap.
     const NEARLY_ALWAYS: f64 = 0.75;

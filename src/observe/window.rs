@@ -8,7 +8,7 @@ use crate::serving::{Counter, Counters, EngineScrape, Scrape};
 use crate::stats::GaugeStats;
 use crate::units::{Seconds, Tokens, ratio};
 
-/// Two minutes stay whole; beyond that, neighbours merge, so memory does not grow with the duration.
+/// Two minutes of windows are kept whole. Beyond that, neighbours merge, so memory does not grow with the duration.
 pub const MOST_WINDOWS: usize = 128;
 
 /// What one engine, or the whole server, did over some time.
@@ -27,7 +27,7 @@ pub struct Activity {
     /// For one engine only: its longest stall up to any scrape, and its stall as of the last scrape.
     pub longest_stall: Seconds,
     pub last_stall: Seconds,
-    /// Its total time in stalls that are longer than any step.
+    /// The engine's total time in stalls that are longer than any step.
     pub stalled: Seconds,
     /// The use of the KV cache at the scrapes that found no request in flight.
     pub kv_unowned: GaugeStats,
@@ -35,7 +35,7 @@ pub struct Activity {
     pub asleep: GaugeStats,
     pub adapter_slots: GaugeStats,
     pub adapters_wanted: GaugeStats,
-    /// Since the engine started, as of the last scrape.
+    /// The prefix cache's hit rate since the engine started, as of the last scrape.
     pub lifetime_prefix_hits: Option<f64>,
 }
 
@@ -50,11 +50,11 @@ pub struct QueueGauges {
 /// What a server and each of its engines did between two scrapes.
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    /// Further from `end` than its duration if a restart lies between.
+    /// With a restart inside the window, `end - start` is longer than the window's duration.
     pub start: Seconds,
     pub end: Seconds,
     pub server: Activity,
-    /// A map would reserve room for eleven, in each window of each replica.
+    /// Not a map, which would reserve room for eleven entries in each window of each replica.
     engines: Vec<(String, Activity)>,
 }
 
@@ -132,7 +132,7 @@ impl Activity {
                 running: GaugeStats::stacked(all(|part| part.queue.running)),
                 kv_usage: all(|part| part.queue.kv_usage).sum(),
             },
-            // The rest describes one engine, and has no sum.
+            // The other fields describe one engine, and cannot be summed.
             ..Self::default()
         }
     }
@@ -181,7 +181,7 @@ impl Activity {
         Some(self.counts[Counter::TokenGaps]? + self.counts[Counter::AcceptedTokens].unwrap_or(0.0))
     }
 
-    /// Above 1 under speculation.
+    /// The tokens that one step gives a request. It is above 1 with speculation.
     pub fn tokens_per_gap(&self) -> f64 {
         1.0 + self.per(Counter::AcceptedTokens, Counter::TokenGaps).unwrap_or(0.0)
     }
@@ -204,13 +204,13 @@ impl Activity {
         self.counts[Counter::OutputTokens].is_some() && self.counts[Counter::FirstTokens].is_none()
     }
 
-    /// Where requests are few, the gauge misses those that come and go between scrapes.
+    /// The mean running requests. Under one, the counters are used too: the gauge misses requests between scrapes.
     pub fn mean_running(&self) -> Option<f64> {
         let gauge = self.running.mean()?;
         Some(if gauge < 1.0 { gauge.max(self.decoding().unwrap_or(0.0)) } else { gauge })
     }
 
-    /// The share of the time that its steps fill. Above 1 where several API servers each count them.
+    /// The share of the time spent in steps. Above 1 where several API servers each count the same steps.
     pub fn stepping_share(&self) -> Option<f64> {
         Some(self.per_second(Counter::Steps)? * self.step_time()?.0)
     }
@@ -246,9 +246,9 @@ impl Activity {
     /// Whether the KV pool had no room for the next request while requests waited.
     /// `entry_share` is the share of the pool that a mean request takes at its start, where that is known.
     pub fn queue_lacks_kv(&self, entry_share: Option<f64>) -> bool {
-        /// The request that blocks a queue tends to be a long one.
+        /// The request that blocks a queue tends to be a long one, so it is taken as this many times the mean.
         const LONG_PROMPT: f64 = 2.0;
-        /// The V0 engine keeps 1% back, and the last blocks are never all in use at once.
+        /// The share of the pool that stays free: V0 keeps 1% back, and the last blocks are never all in use at once.
         const NEVER_USED: f64 = 0.02;
         let (Some(usage), Some(running)) = (self.queue.kv_usage.mean(), self.queue.running.mean()) else {
             return false;
@@ -259,7 +259,7 @@ impl Activity {
 }
 
 impl Window {
-    /// From an `earlier` scrape to the one `now`. Without one the process is new, and counts from zero.
+    /// The window from an `earlier` scrape to the one `now`. Without `earlier`, the process is new and counts from 0.
     pub fn new(earlier: Option<&Scrape>, now: &Scrape, Range { start, end }: Range<Seconds>) -> Self {
         let duration = end - start;
         let mut engines = Vec::with_capacity(now.engines.len());
@@ -302,8 +302,8 @@ impl Window {
         self.engines.iter().find(|(known, _)| known == name).map(|(_, activity)| activity)
     }
 
-    /// Its share of the counts between two times. It gives the gauges only if it covers the middle,
-    /// because a blend of two readings would hide how they vary.
+    /// The part of this window between two times, with the counts prorated. It has the gauges only if the window covers
+    /// the midpoint, because blending two readings would hide how they vary.
     pub(super) fn part(&self, from: Seconds, to: Seconds) -> Activity {
         let share = (to.min(self.end) - from.max(self.start)) / (self.end - self.start);
         let middle = (from + to) / 2.0;

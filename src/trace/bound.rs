@@ -11,11 +11,11 @@ const COSTLY_SHARE: f64 = 0.25;
 /// What limits a traced GPU.
 #[derive(Clone, Copy, Debug)]
 pub enum TraceBound<'a> {
-    /// The GPU is idle. With the largest part of the largest cause.
+    /// The GPU is idle. Holds the call or range with the most time within the largest idle cause.
     Host(&'a IdleTime),
     Peers,
     HostCopies,
-    /// The GPU computes. With the largest class of those that wait for the deciding resource.
+    /// The GPU computes. Holds the largest kernel class among those bound by the limiting resource.
     Kernels(&'a ResourceTime),
 }
 
@@ -27,7 +27,7 @@ impl TraceBound<'_> {
 }
 
 impl IdleCause {
-    /// The host runs its own code, which a profiler slows.
+    /// Whether the host runs its own code in this idle time, so that the profiler's overhead inflates it.
     pub fn grows_with_tracing(self) -> bool {
         matches!(self, Self::Range | Self::Launch | Self::Unmarked)
     }
@@ -48,7 +48,7 @@ impl TracedGpu {
         }
     }
 
-    /// A resource is named only if it has most of the time, however the undecided part falls.
+    /// A resource is named only if it has over half of all kernel time, so the undecided part cannot change that.
     fn within_kernels(&self) -> Option<TraceBound<'_>> {
         let largest_for = |resource| self.resource_times.iter().find(|demand| demand.resource == resource);
         let majority = [Resource::Compute, Resource::Memory].into_iter().find(|it| self.share_of(*it) > 0.5);
@@ -62,7 +62,7 @@ impl TracedGpu {
         self.longest_gaps.first().filter(|gap| gap.length / self.idle_time() > 0.5)
     }
 
-    /// The kernel that is most worth a kernel profiler's look.
+    /// The kernel that is most worth examining with a kernel profiler.
     pub fn kernel_to_inspect(&self) -> Option<&Kernel> {
         let TraceBound::Kernels(largest) = self.verdict()? else { return None };
         let is_function = !matches!(largest.class, KernelClass::Copies | KernelClass::Graphs);

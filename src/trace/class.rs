@@ -37,7 +37,7 @@ pub struct WorkKind {
 /// Names are compared in lower case and without underscores.
 #[rustfmt::skip]
 const FAMILIES: &[(KernelClass, &[&str])] = &[
-    // The compiler names these after all the operators nearby, whatever they do themselves.
+    // The compiler names these kernels after all the operators nearby, whatever they do themselves.
     (KernelClass::Elementwise, &["tritonpoi", "tritonred", "tritonper"]),
     (KernelClass::Communication, &[
         "nccl", "rccl", "nvshmem", "deepep", "allreduce", "allgather", "reducescatter", "alltoall", "all2all",
@@ -74,7 +74,7 @@ const FAMILIES: &[(KernelClass, &[&str])] = &[
     ]),
 ];
 
-/// Words too common to decide anything while a better one may follow in the template arguments.
+/// Common words that are tried last, since the template arguments may hold a more specific one.
 const LAST_RESORTS: &[(KernelClass, &[&str])] = &[
     (KernelClass::MatrixProducts, &["cutlass"]),
     (KernelClass::Copies, &["copy"]),
@@ -82,7 +82,7 @@ const LAST_RESORTS: &[(KernelClass, &[&str])] = &[
 ];
 
 impl KernelClass {
-    /// `path` is the function and its namespaces. They count before the rest of `signature`, in which
+    /// Classifies a kernel. `path`, the function and its namespaces, is tried before the rest of `signature`, in which
     /// an argument's type may be named after anything.
     pub fn of(path: &[&str], signature: &str) -> Self {
         let plain = |name: &str| name.to_ascii_lowercase().replace('_', "");

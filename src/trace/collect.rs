@@ -17,9 +17,9 @@ use super::sweep::Sweep;
 use crate::engine;
 use crate::units::Bytes;
 
-/// The largest NVLink domain has 72.
+/// The limit on GPUs in a trace. The largest NVLink domain has 72.
 const MOST_GPUS: Slot = 128;
-/// A server's signatures take under 1 MB. Forgetting them costs only the time to classify them again.
+/// The limit on cached kernel signatures. A server's take under 1 MB, and a dropped one is just classified again.
 const MOST_SIGNATURE_BYTES: usize = 4 << 20;
 
 /// A kernel, a copy or a graph on a GPU.

@@ -20,13 +20,13 @@ pub struct Interval {
     pub end: Nanos,
 }
 
-/// Ties a call on the host to the GPU work that it launched. It counts up within a process.
+/// An id that ties a call on the host to the GPU work that it launched. It counts up within a process.
 pub type Correlation = Option<NonZeroU64>;
 
 /// A position in the index's list of processes, threads or GPUs.
 pub type Slot = u16;
 
-/// Ordered by its start.
+/// One entry of a trace. Events sort by their start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TraceEvent {
     pub interval: Interval,

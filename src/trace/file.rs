@@ -48,7 +48,7 @@ fn read_file(path: &Path) -> anyhow::Result<Trace> {
     collector.finish(Profiler::Pytorch)?.with_context(|| format!("it holds no GPU activity. {which_file}"))
 }
 
-/// The first bytes, and a reader that still has them. A pipe cannot be wound back.
+/// Returns the first bytes, and a reader that yields them again, since a pipe cannot be rewound.
 fn with_head(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
     let mut head = Vec::new();
     input.by_ref().take(NSIGHT_REPORT.len() as u64).read_to_end(&mut head)?;

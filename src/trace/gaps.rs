@@ -8,7 +8,7 @@ use super::index::TraceIndex;
 use super::names::NameId;
 use super::summary::{IdleCause, IdleGap, IdleTime};
 
-/// More are better seen in a trace viewer.
+/// The number of longest gaps to keep. More are better seen in a trace viewer.
 const LONGEST_KEPT: usize = 10;
 
 /// What the host was doing: a cause of idle time, with its call or range.
@@ -16,7 +16,7 @@ pub type HostActivity = (IdleCause, Option<NameId>);
 
 #[derive(Default)]
 pub struct GapTotals {
-    /// The parts of the gap that is open. They count only once more work follows.
+    /// The parts of the present gap. They are added to the totals only once more work follows.
     open: BTreeMap<HostActivity, Nanos>,
     totals: BTreeMap<HostActivity, (Nanos, u64)>,
     longest: Vec<(Interval, HostActivity)>,
@@ -48,7 +48,7 @@ impl GapTotals {
         }
     }
 
-    /// Largest first.
+    /// The idle time by cause and by call or range, largest first.
     pub fn totals(&self, index: &TraceIndex) -> Vec<IdleTime> {
         let mut totals: Vec<_> = self.totals.iter().collect();
         totals.sort_by_key(|(_, (time, _))| Reverse(*time));

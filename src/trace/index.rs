@@ -30,6 +30,6 @@ pub struct Thread {
 pub struct ProcessEntry {
     pub launches: bool,
     pub launches_graphs: bool,
-    /// Work with a lower number was launched before the trace began.
+    /// The first correlation id in the trace. Work with a lower one was launched before the trace began.
     pub first_correlation: Correlation,
 }

@@ -8,9 +8,9 @@ use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::error::Category;
 
-/// For one event, with all its strings and nesting. The longest kernel signatures take a few thousand bytes.
+/// The size limit for one event, with all its strings. The longest kernel signatures take a few thousand bytes.
 const LARGEST_VALUE: usize = 4 << 20;
-/// Unpacked. A minute of eight busy GPUs takes a few gigabytes.
+/// The limit on the unpacked document. A minute of eight busy GPUs takes a few gigabytes.
 const LARGEST_DOCUMENT: usize = 64 << 30;
 const CUT_SHORT: &str = "it is cut short. Let the profiler finish writing, or copy it again";
 

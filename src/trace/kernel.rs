@@ -1,9 +1,9 @@
 //! Finds a kernel's own name in its C++ signature, mangled or not.
 
-/// Libraries launch all their kernels through one of these, with the real one as its template argument.
+/// Libraries launch all their kernels through these wrappers, with the real kernel as a template argument.
 const LAUNCHERS: [&str; 6] = ["Kernel", "Kernel2", "kernel", "device_kernel", "kentry", "trampoline_kernel"];
 
-/// The function with its namespaces, outermost first. Each part is also a part of `signature`.
+/// The function's name with its namespaces, outermost first. Each part is a substring of `signature`.
 pub fn path(signature: &str) -> Vec<&str> {
     let read = if signature.starts_with("_Z") { mangled_path } else { plain_path };
     let (outer, arguments) = read(signature.strip_prefix("void ").unwrap_or(signature));
@@ -50,7 +50,7 @@ fn plain_path(text: &str) -> (Vec<&str>, &str) {
 /// No more of it is needed, and ROCm leaves mangled just the names that demanglers refuse.
 fn mangled_path(text: &str) -> (Vec<&str>, &str) {
     let mut rest = text;
-    // A number among template arguments, such as `Li256E`.
+    // Skip numeric template arguments, such as `Li256E`.
     while let Some((_, after)) = rest.strip_prefix('L').and_then(|literal| literal.split_once('E')) {
         rest = after;
     }

@@ -6,9 +6,9 @@ use std::ops::Index;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-/// A server runs a few hundred kernels. The time of names beyond this is kept under [`UNLISTED`].
+/// A server runs a few hundred kernels. Names beyond this limit are counted together under [`UNLISTED`].
 const MOST_NAMES: usize = 8192;
-/// In characters. Enough to tell two generated kernels apart by their tile sizes.
+/// Names are cut to this many characters, which is enough to tell generated kernels apart by their tile sizes.
 const LONGEST_NAME: usize = 160;
 const UNLISTED: &str = "(further names)";
 

@@ -16,9 +16,9 @@ use super::event::{Correlation, Interval};
 use super::index::Thread;
 use crate::units::Bytes;
 
-/// The same as for an event in JSON.
+/// The size limit for a row, the same as for an event in JSON.
 const LONGEST_ROW: i32 = 4 << 20;
-/// Every pair of a process and a GPU has a row. No host has this many.
+/// The limit on (process, GPU) pairs, each of which has a row. No real host has this many.
 const MOST_PLACEMENTS: usize = 1 << 16;
 const DAMAGED: &str = "it is cut short or damaged. Export or copy it again";
 
@@ -34,7 +34,7 @@ pub fn read(path: &Path, collector: &mut Collector) -> anyhow::Result<()> {
 }
 
 impl Export {
-    /// As immutable, so that SQLite neither locks it nor writes beside it.
+    /// Opens the file as immutable, so that SQLite neither locks it nor writes files beside it.
     fn open(path: &Path) -> anyhow::Result<Self> {
         let mut uri = String::from("file:");
         for byte in path.as_os_str().as_bytes() {
@@ -44,7 +44,7 @@ impl Export {
             OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(uri + "?immutable=1", flags)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_ROW)?;
-        // SQLite misses whole pages, but fills up a cut one with zeros.
+        // Check the length: SQLite notices a missing page, but silently pads a truncated one with zeros.
         let page_size: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
         ensure!(path.metadata()?.len().is_multiple_of(page_size.into()), DAMAGED);
         Ok(Self(connection))
@@ -92,8 +92,8 @@ impl Export {
         self.each("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", &columns, &[], |row| collect(row, Operation::Graph))
     }
 
-    /// The GPU behind each process's own number for it. Empty where the processes agree, as they do
-    /// unless each was given its own `CUDA_VISIBLE_DEVICES`.
+    /// Maps each process's own device number to the real GPU. Empty where the processes agree, as they do unless each
+    /// was given its own `CUDA_VISIBLE_DEVICES`.
     fn placements(&self) -> anyhow::Result<HashMap<(i64, i64), i64>> {
         let mut placements = HashMap::new();
         self.each("TARGET_INFO_CUDA_DEVICE", &["pid", "cudaId", "gpuId"], &[], |row| {
@@ -134,7 +134,7 @@ impl Export {
         Ok(())
     }
 
-    /// None for a view, whose rows need have no end.
+    /// A table's column names. Empty for a view, which is refused because it could yield rows without end.
     fn columns(&self, table: &str) -> rusqlite::Result<HashSet<String>> {
         let query = "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c \
                      WHERE t.type = 'table' AND t.name = ?";
@@ -152,7 +152,7 @@ fn text<'a>(row: &'a Row, column: usize) -> Cow<'a, str> {
     )
 }
 
-/// From the first two columns.
+/// Reads the start and the end from the row's first two columns.
 fn interval(row: &Row) -> Option<Interval> {
     Interval::new(integer(row, 0)?, integer(row, 1)?)
 }
@@ -168,7 +168,7 @@ fn thread(row: &Row, column: usize) -> Thread {
     Thread { process: (id >> 24) & MASK, id: id & MASK }
 }
 
-/// The numbers are those of the table `ENUM_CUDA_MEMCPY_OPER`.
+/// Decodes a copy's kind, as numbered in the table `ENUM_CUDA_MEMCPY_OPER`.
 fn copy(kind: Option<i64>, bytes: Option<Bytes>) -> Operation<'static> {
     match kind {
         Some(1 | 3 | 11) => Operation::CopyFromHost(bytes),

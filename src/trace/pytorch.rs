@@ -29,7 +29,7 @@ struct Entry<'a> {
     name: Cow<'a, [u8]>,
     pid: Number,
     tid: Number,
-    /// Both in microseconds, whatever `displayTimeUnit` says.
+    /// `ts` and `dur` are in microseconds, whatever `displayTimeUnit` says.
     ts: Number,
     dur: Number,
     args: Option<Arguments>,
@@ -85,12 +85,12 @@ fn events(stream: &mut JsonStream<impl Read>, collector: &mut Collector) -> anyh
 
 impl Entry<'_> {
     fn collect(self, collector: &mut Collector) -> anyhow::Result<()> {
-        // The others are instants, arrows and labels.
+        // Only `X` events have a duration. The others are instants, arrows and labels.
         if *self.ph != *b"X" {
             return Ok(());
         }
         let Some(interval) = self.interval()? else { return Ok(()) };
-        // The strict check is several times faster.
+        // Try strict UTF-8 first: it is several times faster than the lossy conversion.
         let name = str::from_utf8(&self.name).map_or_else(|_| String::from_utf8_lossy(&self.name), Cow::from);
         let (name, arguments) = (&*name, self.args.unwrap_or_default());
         let correlation = arguments.correlation.0.and_then(|number| NonZeroU64::new(number as u64));
@@ -121,7 +121,7 @@ impl Entry<'_> {
     }
 }
 
-/// From a name such as `Memcpy HtoD (Pageable -> Device)`.
+/// Reads a copy's direction from a name such as `Memcpy HtoD (Pageable -> Device)`.
 fn copy(name: &str, bytes: Option<Bytes>) -> Operation<'static> {
     match name {
         _ if name.contains("PtoP") => Operation::CopyBetweenGpus,

@@ -20,8 +20,8 @@ pub enum Resource {
     Undecided,
 }
 
-/// A product of 16-bit weights does one operation per byte for each token, and data-centre GPUs can do
-/// 150 to 400 for each byte that they read. Between these counts it depends on the GPU and the weights.
+/// A 16-bit matrix product does one operation per weight byte for each token, and data-centre GPUs can do 150 to 400
+/// per byte read. Between these token counts, the limit depends on the GPU and the weights.
 const FEW_TOKENS: u32 = 128;
 const MANY_TOKENS: u32 = 512;
 /// A token visits between a quarter and a thirty-second of the experts. Up to the first count no model's
@@ -37,7 +37,7 @@ impl Resource {
             _ => Self::Undecided,
         };
         match (class, step) {
-            // A few operations for each byte, at any size.
+            // These do only a few operations for each byte, at any step size.
             (KernelClass::Elementwise | KernelClass::Copies | KernelClass::Sampling, _) => Self::Memory,
             (KernelClass::MatrixProducts, Some(step)) => by_size(step.total(), FEW_TOKENS, MANY_TOKENS),
             (KernelClass::Experts, Some(step)) => {
@@ -53,7 +53,7 @@ impl Resource {
     }
 }
 
-/// Libraries keep separate kernels for decoding.
+/// Whether the name marks a kernel made for decoding. Libraries keep separate kernels for it.
 fn is_for_few_tokens(kernel: &str) -> bool {
     ["gemv", "wvSplitK", "paged_attention", "decode", "Decode"].iter().any(|word| kernel.contains(word))
 }

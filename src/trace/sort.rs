@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// 40 MB of events. A trace with fewer never touches the disk.
+/// This many events take 40 MB. A trace with fewer never touches the disk.
 const BATCH_SIZE: usize = 1_000_000;
 
 pub struct Sorter<T> {

@@ -11,7 +11,7 @@ use crate::units::{Bytes, Seconds, ratio};
 pub struct Trace {
     pub profiler: Profiler,
     pub vendor: Vendor,
-    /// By id; never empty.
+    /// The GPUs, sorted by id. Never empty.
     pub devices: Vec<TracedGpu>,
 }
 
@@ -48,25 +48,25 @@ impl Trace {
 /// What one GPU did, from its first work to its last.
 #[derive(Debug)]
 pub struct TracedGpu {
-    /// As the profiler numbers it.
+    /// The profiler's number for this GPU.
     pub id: i64,
     pub name: Option<String>,
     pub span: Seconds,
-    /// At least one kernel ran, other than a collective.
+    /// The time in which at least one kernel ran, other than a collective.
     pub computing: Seconds,
-    /// Only collectives and copies between GPUs ran. Those that overlap a kernel count as `computing`.
+    /// The time in which only collectives and GPU-to-GPU copies ran. Overlap with a kernel counts as `computing`.
     pub with_peers: Seconds,
-    /// Only copies between host and GPU ran.
+    /// The time in which only copies between host and GPU ran.
     pub with_host: Seconds,
     pub host_bytes: Option<Bytes>,
-    /// Longest first. Kernels may overlap, so their times can add up to more than [`Self::busy`].
+    /// The kernels, longest first. They may overlap, so their times can add up to more than [`Self::busy`].
     pub kernels: Vec<Kernel>,
-    /// The time of the work on the GPU itself, longest first.
+    /// The time of the GPU's own work by resource and class, longest first.
     pub resource_times: Vec<ResourceTime>,
-    /// Longest first.
+    /// The idle time by cause and by call or range, longest first.
     pub idle: Vec<IdleTime>,
     pub longest_gaps: Vec<IdleGap>,
-    /// `None` if the trace holds no launches.
+    /// Whether the process launched CUDA graphs. `None` if the trace holds no launches.
     pub launched_graphs: Option<bool>,
 }
 
@@ -112,7 +112,7 @@ pub enum IdleCause {
 #[derive(Clone, Debug)]
 pub struct IdleTime {
     pub cause: IdleCause,
-    /// Of the call or range.
+    /// The name of the call or range.
     pub name: Option<String>,
     pub time: Seconds,
     /// How many gaps it had a part in.
@@ -122,10 +122,10 @@ pub struct IdleTime {
 /// One unbroken stretch of idle time.
 #[derive(Clone, Debug)]
 pub struct IdleGap {
-    /// From the GPU's first work.
+    /// The gap's start, counted from the GPU's first work.
     pub start: Seconds,
     pub length: Seconds,
-    /// Of its largest part.
+    /// The cause of the gap's largest part.
     pub cause: IdleCause,
     pub name: Option<String>,
 }
@@ -151,7 +151,7 @@ impl TracedGpu {
         totals_by_key(self.resource_times.iter().map(|demand| (demand.resource, demand.time)))
     }
 
-    /// Of the work on the GPU itself.
+    /// The share of the GPU's own work that `resource` limits.
     pub fn share_of(&self, resource: Resource) -> f64 {
         let own = self.resource_times.iter().filter(|demand| demand.resource == resource);
         let total = self.resource_times.iter().map(|demand| demand.time.0).sum();

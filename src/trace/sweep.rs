@@ -13,7 +13,7 @@ use super::summary::{IdleCause, Kernel, ResourceTime, TracedGpu};
 use crate::serving::StepTokens;
 use crate::units::{Bytes, Seconds, ratio};
 
-/// Calls and ranges that are open at once. Beyond it the outermost, which explains least, is forgotten.
+/// The most calls and ranges open at once. Beyond that the outermost, which explains least, is dropped.
 const MOST_OPEN: usize = 1024;
 /// An engine launches at most a step ahead for each pipeline stage.
 const MOST_STEPS_AHEAD: usize = 64;
@@ -21,7 +21,7 @@ const MOST_STEPS_AHEAD: usize = 64;
 pub struct Sweep<'a> {
     index: &'a TraceIndex,
     now: Nanos,
-    /// In the order that they began.
+    /// The open calls and ranges, in the order that they began.
     open: Vec<Open>,
     hosts: Vec<Host>,
     gpus: BTreeMap<Slot, GpuState>,
@@ -45,7 +45,7 @@ struct Host {
 #[derive(Default)]
 struct GpuState {
     start: Nanos,
-    /// The one that last gave it work.
+    /// The process that last gave this GPU work.
     process: Slot,
     launched_before_gap: u64,
     computing: Union,
@@ -108,7 +108,7 @@ impl<'a> Sweep<'a> {
         devices
     }
 
-    /// A thread that launches nothing, such as one that waits for outputs, cannot keep the GPU waiting.
+    /// Opens a call or range, but not for a thread that launches nothing: it cannot keep the GPU waiting.
     fn enter(&mut self, thread: Slot, open: Open) {
         let process = &self.index.processes[usize::from(open.process)];
         if self.index.thread_launches[usize::from(thread)] || !process.launches {
@@ -119,7 +119,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Moves in slices within which no call or range ends, and charges each to the GPUs that are idle in it.
+    /// Advances time in slices within which no call or range ends, and charges each to the GPUs idle in it.
     fn advance_to(&mut self, moment: Nanos) {
         while self.now < moment {
             let end = self.open.iter().map(|open| open.interval.end).fold(moment, Nanos::min);
@@ -162,7 +162,7 @@ impl Host {
         self.steps.push_back((self.launched, step));
     }
 
-    /// The step that launched this work. The host may be a step further by the time that it runs.
+    /// The step that launched this work. The host may be a step further by the time that the work runs.
     fn step_of(&self, correlation: Correlation) -> Option<StepTokens> {
         let step = self.steps.iter().rfind(|(launched_before, _)| *launched_before < number(correlation));
         step.map(|(_, step)| *step)

@@ -20,7 +20,7 @@ const DECODER_NAMES: [(&str, &str); 9] = [
 
 #[derive(Default)]
 pub struct ModulePatterns {
-    /// A set, since a config can list every matrix of every expert.
+    /// The exact names. They are in a set, since a config can list every matrix of every expert.
     names: HashSet<String>,
     globs: Vec<String>,
     regexes: Vec<Regex>,
@@ -51,8 +51,8 @@ impl ModulePatterns {
         Ok(())
     }
 
-    /// Naming a module names everything in it. Names match whole components, so that `mlp.gate`
-    /// does not take in `mlp.gate_proj`.
+    /// Whether a pattern matches `path` or a module that contains it. Names match whole components, so `mlp.gate` does
+    /// not match `mlp.gate_proj`.
     pub fn matches(&self, path: &str) -> bool {
         let dots = || path.match_indices('.').map(|(at, _)| at);
         let mut modules = dots().map(|end| &path[..end]).chain([path]);

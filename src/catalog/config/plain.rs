@@ -10,24 +10,24 @@ use super::layers::parts::window;
 use super::settings::Settings;
 use crate::words::lists;
 
-/// The keys that give the shape, and those that only seem to.
+/// The keys that give the shape, and keys that look as if they did but are harmless.
 const KNOWN: &str = "architectures auto_map compression_config dim_model_base head_dim hidden_act hidden_size \
     intermediate_size layer_types max_window_layers model_type num_attention_heads num_hidden_layers \
     num_key_value_heads pretraining_tp quantization_config sliding_window tie_word_embeddings use_cache \
     use_parallel_residual use_sliding_window vocab_size";
 
-/// In the names of settings for norms, biases, positions, scaling, training and bookkeeping.
+/// Words that mark a key as harmless: norms, biases, positions, scaling, training and bookkeeping.
 const HARMLESS_WORDS: &str = "bias checkpointing clip dropout dtype eps epsilon id implementation init initializer \
     layernorm length multiplier norm path position rope rotary scale scaling softcapping version";
 
-/// These outweigh a harmless word, as in `qk_rope_head_dim` and `mamba_conv_bias`.
+/// Words that mark a shape key even beside a harmless word, as in `mamba_conv_bias` and `qk_rope_head_dim`.
 const SHAPE_WORDS: &str = "conv dim expert experts heads lora mamba moe rank router shared sink size ssm";
 
 /// Only these imply an MLP of three matrices. With GELU or ReLU it has two in some models.
 const GATED_ACTIVATIONS: [&str; 3] = ["silu", "swiglu", "swish"];
 
 pub fn check(settings: &Settings) -> Result<()> {
-    // A nested config leaves out what its class assumes, which only that class knows.
+    // A nested config omits the defaults of its class, which are not known here.
     ensure!(!settings.is_nested(), "it is nested in another model's config");
     if let Some(key) = settings.keys().find(|key| !is_harmless(key)) {
         bail!("its {key} may change its shape");

@@ -12,9 +12,9 @@ const SKIP_LISTS: [&str; 4] = ["ignore", "exclude_modules", "modules_to_not_conv
 #[derive(Default)]
 pub struct Quantization {
     skipped: ModulePatterns,
-    /// The first that matches wins.
+    /// Formats for the modules that the config names. The first match wins.
     targeted: Vec<(WeightFormat, ModulePatterns)>,
-    /// For the matrices of the layers that nothing names.
+    /// The format of the layers' matrices that no pattern names.
     otherwise: WeightFormat,
     pub fp8_kv: bool,
     pub method: Option<String>,
@@ -116,7 +116,7 @@ impl Quantization {
 
     fn auto_round(&mut self, config: &Value) -> Result<()> {
         for (module, own) in config["extra_config"].as_object().into_iter().flatten() {
-            // vLLM searches the whole path for a key that has one of these.
+            // vLLM treats a key with any of these characters as a regex, and searches the whole path for it.
             let is_regex = module.contains(|c| r"*+?^$()[]{}|\".contains(c));
             let pattern = if is_regex { format!("re:.*(?:{module})") } else { module.clone() };
             match auto_round_format(config, own)? {
@@ -128,7 +128,7 @@ impl Quantization {
         let blocks = &config["block_name_to_quantize"];
         let blocks: Vec<_> =
             strings(blocks).chain(blocks.as_str()).flat_map(|list| list.split(',')).collect();
-        // Unless they are numbered, the blocks are whole stacks of layers, the decoder's among them.
+        // Numbered blocks are single layers. Others are whole stacks of layers, including the decoder's.
         if !blocks.is_empty() && blocks.iter().all(|block| block.ends_with(|c: char| c.is_ascii_digit())) {
             self.targeted.push((format, ModulePatterns::new(blocks)?));
         } else {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use regex_lite::{Captures, Regex};
 use serde_json::{Map, Value};
 
-/// Far above any real size, and small enough that doubling one cannot overflow.
+/// The limit on a size: far above any real one, and small enough that doubling it cannot overflow.
 const LARGEST_SIZE: u32 = 1 << 24;
 
 pub type Object = Map<String, Value>;
@@ -49,7 +49,7 @@ impl<'a> Settings<'a> {
         theirs.chain([key]).find_map(|key| self.text.get(key).filter(|value| !value.is_null()))
     }
 
-    /// For the settings that may sit beside the decoder's as well as among them.
+    /// As `get`, but also looks at the top level of a config that nests the decoder's settings.
     pub fn get_at_any_level(&self, key: &str) -> Option<&'a Value> {
         self.get(key).or_else(|| self.root.get(key).filter(|value| !value.is_null()))
     }
@@ -77,7 +77,7 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// A size that families spell differently.
+    /// The size under the first of `keys` that is present, since families spell it differently.
     pub fn first_size(&self, keys: &[&str]) -> Result<u32> {
         match keys.iter().find(|key| self.get(key).is_some()) {
             Some(key) => self.size(key),
@@ -85,7 +85,7 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// A number of things that a model may have none of.
+    /// A count that may be zero. An absent key gives 0.
     pub fn count(&self, key: &str) -> Result<u32> {
         self.get(key).map_or(Ok(0), |value| whole_number(key, value, 0, LARGEST_SIZE))
     }

@@ -35,7 +35,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     Ok(if queue.kv_usage.is_some() { finding } else { Finding { confidence: Confidence::Medium, ..finding } })
 }
 
-/// For when none of `candidates` is chosen.
+/// The advice to show when none of `candidates` is chosen.
 fn advice(evidence: &Evidence, candidates: &[Candidate]) -> String {
     let is_useless = |candidate| evidence.gain_from(candidate).is_some_and(|gain| gain <= 1.0 + NOISE_FLOOR);
     match candidates {

@@ -15,9 +15,9 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// From here a quarter more traffic, the margin that a seat fix leaves, would queue.
+/// The seat usage from which a quarter more traffic, the margin that a seat fix leaves, would queue.
 const CLOSE: f64 = 1.0 / proposals::SEAT_MARGIN;
-/// Less room than this is not worth a restart that fixes nothing today.
+/// The pool must fit this many times the seats. Less is not worth a restart that fixes nothing today.
 const ROOM: f64 = 1.5;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {

@@ -17,7 +17,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Twice the longest step.
+/// A stall must last twice as long as the longest step.
 const LONGER_THAN_ANY_STEP: Seconds = Seconds(2.0 * LONGEST_STEP.0);
 
 const ASLEEP: &str = "Wake it with POST {wake_path}, or route no requests to it.";

@@ -19,19 +19,19 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// From here failures reach the 95th percentile that targets are set on.
+/// From this share on, failures reach the 95th percentile that targets are set on.
 const NOTABLE_FAILURES: f64 = 0.05;
 
 struct Failure {
     count: fn(&Activity) -> f64,
-    /// Of the requests that ended.
+    /// The share of the ended requests that must fail for the rule to fire.
     least_share: f64,
     what: &'static str,
     advice: &'static str,
 }
 
 const BROKEN: Failure = Failure {
-    // An error in mid-stream has no status of its own, and one before the engine has no finish reason.
+    // Take the larger count: a mid-stream error has no 5xx status, and one before the engine has no finish reason.
     count: |activity| {
         (of(activity, Counter::ServerErrorReplies) - of(activity, Counter::Rejections))
             .max(of(activity, Counter::Errors))
@@ -66,8 +66,8 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     found.or_else(|| outage(&evidence.whole_server())).ok_or_else(|| "hardly any request failed".into())
 }
 
-/// The latest stretch in which most requests broke, if it lasted or lasts still. In a long measurement they
-/// are few of all.
+/// Finds the latest stretch in which most requests failed, if it was long or is still going on. Over a long measurement
+/// such failures would be too small a share to fire.
 fn outage(server: &Evidence) -> Option<Finding> {
     let is_broken = |window: &Activity| {
         let (failed, ended) = BROKEN.failed_and_ended(window);
@@ -87,7 +87,7 @@ fn outage(server: &Evidence) -> Option<Finding> {
 }
 
 impl Failure {
-    /// A replica's replies are counted with its first engine.
+    /// Checks this engine, or else the whole server. A replica's replies are counted with its first engine.
     fn check(&self, evidence: &Evidence) -> Option<Finding> {
         let Observation { server, engines, new_engines, replicas, .. } = evidence.observation;
         let stands_out = |engine: &Activity| replicas.len() > 1 && self.stands_out(engine, &server.total);
@@ -107,8 +107,8 @@ impl Failure {
         failed >= RECURRING as f64 && failed >= self.least_share * ended
     }
 
-    /// Whether a part fails more than the rest's rate explains. The root of a count of independent events has
-    /// a deviation of one half, and a fleet has many replicas to draw a fluke from, so it takes three.
+    /// Whether a part fails more often than the rest's rate explains. The square root of a Poisson count has a standard
+    /// deviation of one half. Three are required, since one of many replicas may stand out by chance.
     fn stands_out(&self, engine: &Activity, fleet: &Activity) -> bool {
         let (own @ (failed, ended), (all_failed, all_ended)) =
             (self.failed_and_ended(engine), self.failed_and_ended(fleet));

@@ -18,11 +18,11 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Default application clocks and ordinary boost behaviour stay above three quarters of the rating.
+/// A clock under this share of its rating is throttled. Default clocks and normal boost stay above three quarters.
 const FAR_UNDER: f64 = 0.7;
-/// A GPU that is held by its cap hovers within a tenth of it.
+/// A GPU that its power cap limits draws within a tenth of that cap.
 const AT_CAP: f64 = 0.9;
-/// With no reason from the driver, the steps must be slow beyond the error of their expected time.
+/// If the driver gives no reason, steps must be this much slower than expected, which is beyond the model's error.
 const PLAINLY_SLOW: f64 = 1.25;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
@@ -44,7 +44,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             power.ok_or("the clock is low, and the power that would explain it was not read")?;
         require!(drawn < cap * AT_CAP, "the clock is low because the GPU is at its power cap");
     }
-    // Decoding waits for memory, whose clock is another, so a low clock can be harmless.
+    // Decoding is bound by memory, which has its own clock, so a low SM clock can be harmless.
     let slowest = slowest_engine(evidence, evidence.replica().filter(|_| can_tell_whose));
     let slowness = slowest.map(|(_, times)| times);
     let least = if slowdown.is_some() { 1.0 + NOISE_FLOOR } else { PLAINLY_SLOW };
@@ -89,7 +89,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// Of `replica`, or else of all, with how many times as long as usual its steps take.
+/// The slowest engine of `replica`, or of all replicas, with its step time as a multiple of the usual one.
 fn slowest_engine<'a>(evidence: &Evidence<'a>, replica: Option<&Replica>) -> Option<(&'a str, f64)> {
     let is_its = |engine: &&ActivitySeries| replica.is_none_or(|one| one.has_engine(&engine.name));
     let engines = (evidence.observation.engines.iter().filter(is_its))

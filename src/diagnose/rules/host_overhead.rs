@@ -21,7 +21,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Even with graphs a GPU idles for a few percent, and its busy share is read to a few more.
+/// The idle share that fires if a cause is known. Normal idling and reading error are each a few percent.
 const GAP_WITH_A_REASON: f64 = 3.0 * GPU_SHARE_ERROR;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
@@ -50,7 +50,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
             threshold: format!("{} of periods (fires at 50%)", percent(periods)),
             windows: evidence.windows_where(|_| true),
             confidence: Confidence::Medium,
-            // It runs out half-way through a period on average.
+            // On average the quota runs out half-way through a period.
             harm: periods / 2.0,
             candidates: Vec::new(),
             advice: quota_advice.unwrap_or_default(),
@@ -62,7 +62,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     require!(gap >= least, "the GPU is idle for {} of a step", percent(gap));
     let is_well_read = observation.gpu_usage().is_some_and(|usage| usage.readings >= RECURRING);
     require!(is_well_read || least < HOST_GAP, "a reading or two of the GPU may be a passing dip");
-    // The floor rests on means, so it gets a margin. A reading far under it is stale, or another GPU's.
+    // A busy share far under the floor's is stale or another GPU's. The floor rests on means, so it gets a margin.
     let is_possible = evidence.times_the_floor().is_none_or(|times| times * (1.0 - gap) >= 1.0 - PERSISTENT);
     require!(is_possible, "the GPU's busy share is too low for the work that it did");
 

@@ -15,9 +15,9 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Twice the noise floor, so that filling the gaps could be seen to help.
+/// The least share of time in gaps. It is twice the noise floor, so that filling them could be seen to help.
 const WORTH_FILLING: f64 = 0.1;
-/// Of the time in which independent requests would leave the server empty.
+/// The server must be empty this many times as long as independent arrivals would leave it.
 const TIMES_CHANCE: f64 = 2.0;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {

@@ -19,8 +19,8 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Below this, even a link that cost nothing would give only a third more, and smaller replicas take
-/// most of that back: each reads all the weights for a part of the batch.
+/// The least all-reduce share that fires. Below it, even a free link would give only a third more, and smaller replicas
+/// lose most of that: each reads all the weights for a part of the batch.
 const LARGE_SHARE: f64 = 0.25;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
@@ -58,7 +58,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// The same GPUs as engines of `smaller` each, with as much context parallelism as those allow.
+/// Splits the same GPUs into engines of `smaller` GPUs each, with as much context parallelism as those allow.
 fn split(evidence: &Evidence, size: u32, smaller: u32) -> Candidate {
     let setup = evidence.setup;
     let replicas = (size / smaller).saturating_mul(setup.data_parallel() as u32);

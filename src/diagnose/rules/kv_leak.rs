@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// A connector may hold the last few requests' blocks while it copies them. This is far more.
+/// The KV share that counts as leaked. It is far more than the few requests' blocks that a connector may hold.
 const LOST: f64 = 0.25;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {

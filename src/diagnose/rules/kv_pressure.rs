@@ -17,7 +17,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Rarer preemptions do not reach even the 99th percentile.
+/// The least preemptions per request. Rarer ones do not reach even the 99th percentile.
 const PER_REQUEST: f64 = 0.01;
 
 pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {

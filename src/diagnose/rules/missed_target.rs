@@ -32,7 +32,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// A latency goes first, as the traffic that would fix a throughput makes it worse.
+/// Advice on a latency target comes first: the extra traffic that would meet a throughput target worsens latency.
 fn advice(evidence: &Evidence, missed: &[&Target]) -> String {
     let ceiling = Ceiling::of(evidence.observation, evidence.model).ok();
     let is_under = |floor: f64| {

@@ -58,7 +58,7 @@ pub enum Scope {
     Engine,
     /// Checked in each engine. Its replicas are named, unless it is found in all.
     Replica,
-    /// Checked once, with the busiest engine standing for them all.
+    /// Checked once, with the busiest engine standing for all engines.
     Server,
 }
 
@@ -71,32 +71,34 @@ pub type NotFired = String;
 /// What a rule that fired has to say.
 #[derive(Clone, Debug)]
 pub struct Finding {
+    /// What was measured, in sentences for the user.
     pub evidence: String,
+    /// The reading that made the rule fire, beside the level from which it fires.
     pub threshold: String,
     pub windows: Windows,
     pub confidence: Confidence,
-    /// The share of a request's latency that this cause takes. It ranks causes within a layer.
+    /// The harm as a share, usually of a request's latency. It ranks causes within a layer.
     pub harm: f64,
-    /// The cheapest first.
+    /// The candidate fixes, the cheapest first.
     pub candidates: Vec<Candidate>,
     /// What helps when no flag does.
     pub advice: String,
 }
 
-/// A threshold's text: what was read, and the share from which the rule fires.
+/// The text of `Finding::threshold`: what was read, and the share from which the rule fires.
 fn fires_at(reading: String, least: f64) -> String {
     format!("{reading} (fires at {})", percent(least))
 }
 
 impl Windows {
-    /// Whether the condition held in enough of them, and more often than chance has it.
+    /// Whether the condition held in a large enough share of the windows, and too often to be chance.
     fn recur(self) -> bool {
         self.share() >= PERSISTENT && self.held >= RECURRING
     }
 }
 
 impl Queue {
-    /// Holds where the queue is frequent, long, and not one that chance explains.
+    /// Succeeds only if the queue is frequent, long, and not explained by chance.
     fn require_harm(&self, awaited: &str) -> Result<(), NotFired> {
         let (windows @ Windows { held, of }, delay) = (self.windows, percent(self.delay));
         require!(held > 0, "no request waited for {awaited}");

@@ -33,13 +33,13 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         .or_else(|_| stalling(evidence, MOST_OF_THE_TIME))
 }
 
-/// Requests wait for a place in a step.
+/// Fires when requests queue because the steps' token budget is full.
 pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, NotFired> {
     let queue = evidence.queue(QueueReason::Step);
     queue.require_harm("a place in a step")?;
     let tokens = evidence.total.tokens_per_step().ok_or("the tokens per step are not known")?;
     let prefill_leads = evidence.load.is_some_and(|load| load.requests.prefill_per_token > 1.0);
-    // While the budget keeps a queue, every step is full, so a mean step is about that share full.
+    // While the budget causes a queue every step is full, so the mean fill is about the share of time queued.
     let budget = evidence.setup.token_budget.ok_or("the token budget is not known")?.value;
     let filled = tokens / budget >= MOST_OF_THE_TIME * queue.windows.share();
     require!(prefill_leads && filled, "the steps are not filled with prompts");
@@ -53,11 +53,11 @@ pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, NotFired> {
     Ok(queue.finding(text, candidates, ADVICE))
 }
 
-/// Decoding requests lose at least `share` of their time to other requests' prompts.
+/// Fires when decoding requests lose at least `share` of their time to other requests' prefill.
 pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFired> {
     let stall = evidence.prefill_stall().ok_or("the time that prefill takes is not known")?;
     require!(stall >= share, "prefill is about {} of the time between tokens", percent(stall));
-    // Clients in step all prefill before any decodes, and a window's edge can cut the decoding off.
+    // Synchronized clients all prefill before any decodes, and a window's edge can cut the decoding off.
     let occupied = evidence.load.map_or(1.0, |load| load.occupied);
     require!(stall * occupied >= share, "prompts come in bursts, with the GPU idle in between");
     // The all-reduce and the host's gaps in a prompt's steps stall the streams too, and have their own causes.
@@ -81,7 +81,7 @@ pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFi
         ),
         threshold: fires_at(format!("prefill is about {} of the time", percent(time)), share),
         windows,
-        // Unread, a slow link or a slow GPU would look the same.
+        // If the GPU or the model was not read, a slow link or a slow GPU would look the same.
         confidence: Confidence::of(windows).min(evidence.trust_in_model().max(Confidence::Medium)),
         harm: stall,
         candidates: proposals::faster_arithmetic(evidence).into_iter().collect(),

@@ -24,7 +24,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let roomy: Vec<_> =
         engines.iter().filter_map(|other| Some((other, room(&other.total, total)?))).collect();
     let waiting = total.waiting.mean().unwrap_or(0.0);
-    // The queues of all engines compete for that room.
+    // The queues of all engines compete for the other engines' free capacity.
     let all_waiting = evidence.observation.server.total.waiting.mean().unwrap_or(waiting);
     let room: f64 = roomy.iter().map(|(_, room)| room).sum();
     let (emptiest, _) = (roomy.iter().max_by(|one, other| one.1.total_cmp(&other.1)))
@@ -50,10 +50,10 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// How many of `full`'s requests `other` could take on. `full` shows what an engine holds.
+/// How many of `full`'s requests `other` could take on. `full`'s running count is taken as an engine's capacity.
 fn room(other: &Activity, full: &Activity) -> Option<f64> {
     let (held, crowd) = (other.in_flight.mean()?, full.in_flight.mean()?);
-    // Requests dealt at random differ between two engines by about the root of their sum.
+    // With random routing, two engines' request counts differ by about the square root of their sum.
     let is_emptier = crowd - held > BEYOND_CHANCE * (crowd + held).sqrt();
     let by_kv = full.kv_capacity().zip(other.kv_usage.mean()).map(|(capacity, used)| capacity * (1.0 - used));
     let room = (full.running.mean()? - held).min(by_kv.unwrap_or(f64::MAX));

@@ -13,7 +13,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// The expected step time is seldom off by a third, so this is beyond its error.
+/// The slowdown that fires. The expected step time is seldom off by a third, so this is beyond its error.
 const SLOW: f64 = 1.5;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {

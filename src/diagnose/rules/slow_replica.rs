@@ -17,15 +17,15 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Like servers differ by a few percent, and the step model by up to a quarter from one batch to another.
+/// The slowdown that fires. Like servers differ by a few percent, and the step model errs by up to a quarter.
 const FAR_SLOWER: f64 = 1.5;
-/// A stand-in for the GPU or the model gives the weights another share of a step, so it may be off by more.
+/// The same where a stand-in replaces the GPU or the model, which makes the step model less accurate.
 const FAR_SLOWER_BY_STAND_IN: f64 = 2.0;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (usual, twin) = twin(evidence).ok_or("no other engine decodes")?;
     compare(evidence, twin, usual).or_else(|reason| {
-        // A slow stretch holds few steps, so it hardly shows in their mean.
+        // Also check slow stretches by themselves: they hold few steps, so they hardly show in the mean step time.
         let is_slow = |window: &Activity| window.step_time() >= Some(usual * FAR_SLOWER);
         let slow = stretches(evidence.windows, is_slow);
         let lasting = slow.iter().find(|stretch| stretch.total.duration >= LASTING).ok_or(reason)?;
@@ -40,8 +40,8 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// The engine to compare it with, with its step. The fastest one under a like load shows what the machines can
-/// do, even where most are slow. With none such, the median one is the least likely to be an outlier.
+/// The engine to compare with, and its step time. The fastest under a similar load shows what the machines can do, even
+/// where most are slow. If there is none, the median engine is the least likely to be an outlier.
 fn twin<'a>(evidence: &Evidence<'a>) -> Option<(Seconds, &'a ActivitySeries)> {
     let others = evidence.observation.engines.iter().filter(|engine| engine.name != evidence.name);
     let mut others: Vec<_> = others.filter_map(|engine| Some((engine.total.step_time()?, engine))).collect();
@@ -85,8 +85,8 @@ fn compare<'a>(
     })
 }
 
-/// How many times as long as the twin's its steps should take. With no step model, a step is taken to grow
-/// as fast as the fastest-growing part of its work, which is more than any does.
+/// The expected ratio of this engine's step time to the twin's. With no step model, it is the largest ratio among the
+/// parts of their work, which overstates it.
 fn relative_work(engine: &Evidence, twin: &Evidence) -> Option<f64> {
     let modelled = || Some(engine.typical_step()? / twin.typical_step()?);
     let tokens: fn(&Activity) -> _ = |total| total.tokens_per_step().map(|tokens| tokens.0);

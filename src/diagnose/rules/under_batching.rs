@@ -15,10 +15,10 @@ pub const RULE: Rule = Rule {
 };
 
 const WORTH_SAYING: f64 = 2.0;
-/// Where one line in the client brings the requests, a quarter more is enough.
+/// The least gain if the client's connection pool is the limit. A quarter is enough, as the fix is one setting.
 const WORTH_A_SETTING: f64 = 1.25;
 const DEFAULT_CONNECTION_POOL: f64 = 100.0;
-/// A client's pool frees a connection a moment before the next request takes it, so a few are always between two.
+/// The requests in flight may be this far under the pool's size: a few connections are always between requests.
 const RECONNECTING: f64 = 5.0;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {

@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// Past this, halving the weights gives the cache more than twice what halving the cache does.
+/// Above this weight share, halving the weights gains the cache over twice what halving the cache's type does.
 const CROWDED: f64 = 0.8;
 const ADVICE: &str = "Serve a smaller or 4-bit checkpoint, or spread the model over more GPUs.";
 
@@ -49,7 +49,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// The log's figure where there is one, else the model's.
+/// The weight bytes on each GPU: from the log if it gives them, else from the model's shape.
 fn weights_per_gpu(evidence: &Evidence) -> Option<Bytes> {
     let by_shape = || Some(weights_on_each(evidence.server.model?, evidence.setup.tensor_parallel?.value));
     evidence.setup.weights_per_gpu.or_else(by_shape)

@@ -18,10 +18,10 @@ pub struct Exporters {
 #[derive(Debug, Default)]
 struct Exporter {
     devices: GpuTrackers,
-    /// Of its latest scrape.
+    /// Why its latest scrape failed, if it did.
     failure: Option<ReadError>,
     has_given_a_reading: bool,
-    /// Those whose GPUs it may list.
+    /// The replicas whose GPUs it may list.
     replicas: Vec<String>,
 }
 
@@ -69,7 +69,7 @@ impl Exporters {
         self.names_by_replica.get(replica).into_iter().flatten()
     }
 
-    /// The other replicas whose GPUs the exporters of these may list.
+    /// The other replicas that share an exporter with any of `replicas`.
     pub fn neighbours_of(&self, replicas: BTreeSet<&String>) -> impl Iterator<Item = &String> {
         let names: BTreeSet<_> = replicas.iter().flat_map(|replica| self.names_of(replica)).collect();
         let owners = names.into_iter().flat_map(|name| &self.by_name[name].replicas);

@@ -17,12 +17,12 @@ use crate::units::ratio;
 /// A replica that is to be joined with others.
 pub struct GroupMember {
     pub record: ServerRecord,
-    /// The replica by itself, since its last start.
+    /// The observation of this replica alone, since its last start.
     pub alone: Observation,
 }
 
-/// Every member counts in the figures. Only those that ran for half the time are judged, so that a
-/// warm-up is no finding, and a pod and its successor count as one replica's GPUs.
+/// Joins the members into one observation. All count in the figures, but only those that ran for half the time are
+/// judged, so that a warm-up is no finding, and a pod and its successor count as one replica's GPUs.
 pub fn join(
     mut members: Vec<GroupMember>,
     period: &FleetPeriod,
@@ -38,7 +38,7 @@ pub fn join(
     let settled =
         |member: &&GroupMember| member.record.last_seen - member.record.running_since >= (end - start) / 2.0;
     let mut judged: Vec<_> = members.iter().filter(settled).collect();
-    // Even if every pod was replaced once, a third of those seen are still most of the fleet.
+    // Judge all if under a third have settled. Even after a full rollout, a third of those seen is most of the fleet.
     let unsettled = judged.len() * 3 < members.len();
     if unsettled {
         judged = members.iter().collect();
@@ -81,14 +81,14 @@ fn peers(judged: &[&GroupMember], exporters: &Exporters, unread: &BTreeMap<Strin
     // If some replica's GPUs were not read, dividing the rest among all engines would give too few for each.
     let miscounted =
         tensor_parallel.is_none() && judged.iter().any(|member| member.alone.telemetry.is_none());
-    // Where their number is known, the GPUs of a replica that hangs show as too many.
+    // A hung neighbour is harmless if the GPU count is known: its GPUs would be noticed as too many.
     let is_harmless = |neighbour: &String| tensor_parallel.is_some() && unread.contains_key(neighbour);
     let exclusive =
         exporters.neighbours_of(judged.iter().map(|member| &member.record.name).collect()).all(is_harmless);
     Peers { replicas: judged.len(), tensor_parallel, share_gpus: miscounted || !exclusive, ..Peers::NONE }
 }
 
-/// The rules apply it to every engine, so it must not show a load that only some have.
+/// The group's host load is the lowest member's: rules apply it to every engine, so it must hold for all.
 fn least_loaded_host(judged: &[&GroupMember]) -> Option<HostLoad> {
     let load = |host: &HostLoad| {
         [host.api_server_cores, host.engine_cores, host.throttled_periods].into_iter().flatten().sum::<f64>()

@@ -32,18 +32,18 @@ pub fn split(
     models.into_values().flatten().map(|(_, members)| members).collect()
 }
 
-/// A replica's settings or a group's, by name. One that was not read matches any.
-/// A group keeps its own, so that a comparison takes no longer as it grows.
+/// A replica's or a group's settings, by name. An unread setting matches any value. A group keeps one merged copy, so
+/// that a comparison does not get slower as the group grows.
 struct KnownSettings(Vec<(&'static str, Option<SettingValue>)>);
 
 #[derive(PartialEq)]
 enum SettingValue {
-    /// `least` is the cap where that is known, or the most requests that ran if those were more.
+    /// `least` is a lower bound on the cap: the larger of the known cap and the most requests that ran.
     Seats {
         cap: Option<f64>,
         least: f64,
     },
-    /// An engine sizes its pool by the memory that it finds free, which varies from start to start.
+    /// The pool's size is compared with a tolerance: it depends on free memory, which varies between starts.
     Pool(f64),
     Number(f64),
     Switch(bool),
@@ -57,7 +57,7 @@ impl KnownSettings {
         let (flags, counts) = (setup.launch.spelling(), &server.total.counts);
         let cap = setup.seats.map(|seats| seats.value);
         let peaks = engines.iter().filter_map(|engine| engine.total.running.peak());
-        // An inferred budget is a mean, which differs between replicas that are alike.
+        // An inferred budget is not compared: it is a mean, which differs even between identical replicas.
         let budget = setup.token_budget.filter(|budget| budget.origin != Origin::Inferred);
         let speculates = counts[Counter::OutputTokens].map(|_| counts[Counter::DraftTokens].is_some());
         Self(vec![
@@ -92,7 +92,7 @@ impl KnownSettings {
         })
     }
 
-    /// Takes in what only `replica` shows.
+    /// Fills in the settings that `replica` has and the group has not read yet.
     fn add(&mut self, replica: Self) {
         use SettingValue::Seats;
         for ((_, known), (_, new)) in self.0.iter_mut().zip(replica.0) {

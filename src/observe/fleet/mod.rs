@@ -22,19 +22,19 @@ use crate::units::Seconds;
 /// All servers that were measured.
 #[derive(Clone, Debug)]
 pub struct Fleet {
-    /// One for each model, or more where its replicas differ. Never empty.
+    /// One observation for each model, or more where its replicas differ. Never empty.
     pub groups: Vec<Observation>,
     pub caveats: FleetCaveats,
 }
 
-/// What the groups do not show.
+/// Facts about the fleet that belong to none of its groups.
 #[derive(Clone, Debug, Default)]
 pub struct FleetCaveats {
     /// The replicas that gave no scrape, each with the reason.
     pub unread: BTreeMap<String, ReadError>,
     /// For each model that is in several groups, what its replicas differ in.
     pub differences: BTreeMap<String, BTreeSet<&'static str>>,
-    /// The user described one model, and there are several.
+    /// `--model` or `--server-log` was ignored, because the fleet serves several models.
     pub description_unused: bool,
 }
 
@@ -43,7 +43,7 @@ pub struct FleetCaveats {
 pub struct Observer {
     servers: BTreeMap<String, ServerObserver>,
     exporters: Exporters,
-    /// Samples whose target has not been scraped. What is still here at the end is for every server.
+    /// Samples whose target has not been scraped. Any that remain at the end apply to every server.
     unclaimed: Vec<Sample>,
     /// The first and the last attempt at a scrape.
     attempts: Option<(Seconds, Seconds)>,
@@ -89,7 +89,7 @@ impl Observer {
         &self.servers
     }
 
-    /// Without one good scrape there is no fleet, only the first server's reason.
+    /// Builds the fleet. If no scrape succeeded, the error is the first server's failure.
     pub fn finish(mut self) -> Result<Fleet, String> {
         let relayed = self.take_relayed();
         let mut caveats =
@@ -131,20 +131,20 @@ impl Observer {
         Ok(Fleet { groups: groups.into_iter().map(join).collect(), caveats })
     }
 
-    /// Samples of targets that relay the metrics of several servers. They apply only if all serve one model.
+    /// Takes the samples of targets that relay several servers' metrics. They are kept only if all serve one model.
     fn take_relayed(&mut self) -> Vec<Sample> {
         let mut models = BTreeMap::<_, BTreeSet<_>>::new();
         for (name, server) in self.servers.iter().filter(|(name, _)| target_of(name) != *name) {
             let model = server.latest().and_then(|(_, scrape)| scrape.model_name.clone());
             models.entry(target_of(name).to_owned()).or_default().insert(model);
         }
-        // Under the target's own name, a failure or a reply that was cut off after one server is no server.
+        // A failed or truncated reply may have been filed under the relay's own name. That is not a real server.
         self.servers.retain(|name, server| !models.contains_key(name) || server.read_status.scrapes > 1);
         let relayed = self.unclaimed.extract_if(.., |sample| models.contains_key(&sample.target));
         relayed.filter(|sample| models[&sample.target].len() == 1).collect()
     }
 
-    /// `--model` and `--server-log` do not say which of several models they describe.
+    /// With several models, drops `--model` and `--server-log` as ambiguous. Returns whether it dropped any.
     fn drop_ambiguous_description(&mut self) -> bool {
         let models: BTreeSet<_> =
             self.servers.values().filter_map(|server| server.latest()?.1.model_name.as_ref()).collect();

@@ -15,13 +15,13 @@ const PLAUSIBLE_SPEEDUP: f64 = 2.0;
 const JITTER: f64 = 1.5;
 /// A loaded server answers late, and is then scraped less often. Beyond this many intervals it was absent.
 const SLOWEST_ANSWERS: f64 = 5.0;
-/// A scrape that hangs is given up after this long, by us and by Prometheus, and no failure shows before.
+/// We and Prometheus give up on a hanging scrape after this long, so a failure cannot show sooner.
 const LONGEST_SCRAPE: Seconds = Seconds(10.0);
 
 pub struct FleetPeriod {
     start: Seconds,
     end: Seconds,
-    /// Between two scrapes of a replica, typically.
+    /// The typical time between two scrapes of a replica.
     interval: Seconds,
 }
 
@@ -73,7 +73,7 @@ impl FleetPeriod {
         (start, end.max(start))
     }
 
-    /// What they did together from `start` to `end`, in even windows. An absent replica adds nothing.
+    /// The replicas' summed activity from `start` to `end`, in equal windows. An absent replica adds nothing.
     pub fn sum(&self, records: &[&ServerRecord], (start, end): (Seconds, Seconds)) -> Vec<Activity> {
         let throughput = |window: &Window| window.server.per_second(Counter::OutputTokens).unwrap_or(0.0);
         let best = records.iter().flat_map(|record| &record.windows).map(throughput).fold(0.0, f64::max);
@@ -81,7 +81,7 @@ impl FleetPeriod {
             (ratio((end - start).0, self.interval.0).unwrap_or(0.0).round() as usize).min(MOST_WINDOWS);
         let length = (end - start) / count as f64;
         let mut slots = vec![Vec::new(); count];
-        // The new process did not answer the scrape before, so it worked for about one interval at most.
+        // The new process did not answer the previous scrape, so it worked for about one interval at most.
         let restart_windows: Vec<_> = (records.iter().flat_map(|record| &record.restart_windows))
             .filter(|window| throughput(window) <= PLAUSIBLE_SPEEDUP * best)
             .map(|window| window.within_last(self.interval))

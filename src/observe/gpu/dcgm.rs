@@ -11,7 +11,7 @@ use crate::{engine, exposition};
 /// Real bytes and hertz lie between the two.
 const BLANK_32_BIT: Range<f64> = 2_147_483_632.0..2_147_483_648.0;
 const BLANK_64_BIT: f64 = 140_737_488_355_328.0;
-/// A share can pass 1 by rounding. Far above it, it is a blank that was converted from percent.
+/// A share can pass 1 by rounding. One above this is a missing-reading marker that was converted from percent.
 const LARGEST_SHARE: f64 = 2.0;
 
 const PREFIX: &str = "DCGM_FI_";
@@ -37,12 +37,12 @@ enum Quantity {
     Capacity,
 }
 
-/// Each field with how many of its units make one of a [`GpuReading`]'s. Of a quantity's fields, the
-/// first that has a reading is taken. Release 4.9 renamed most, and its names end in their unit.
+/// The fields to read, each with the divisor to a [`GpuReading`]'s unit. Of a quantity's fields, the first that has a
+/// reading is taken. Release 4.9 renamed most, and its names end in their unit.
 const FIELDS: &[(&str, Quantity, f64)] = &[
     ("DEV_GPU_UTIL_RATIO", Quantity::Busy, 1.0),
     ("DEV_GPU_UTIL", Quantity::Busy, PERCENT),
-    // A MIG slice has only these.
+    // A MIG slice has only the `PROF_` fields.
     ("PROF_GR_ENGINE_UTIL_RATIO", Quantity::Busy, 1.0),
     ("PROF_GR_ENGINE_ACTIVE", Quantity::Busy, 1.0),
     ("PROF_SM_UTIL_RATIO", Quantity::SmActivity, 1.0),
@@ -82,10 +82,10 @@ const FIELDS: &[(&str, Quantity, f64)] = &[
 /// What an exporter says of who uses a GPU.
 #[derive(Clone, Debug, Default)]
 pub struct DcgmLabels {
-    /// The host's number for it.
+    /// The GPU's index on its host.
     pub index: Option<String>,
     pub pod: Option<String>,
-    /// In the name of the pod or of its container.
+    /// The name of the pod or of its container mentions an engine, such as vLLM.
     pub mention_an_engine: bool,
 }
 
@@ -93,11 +93,11 @@ struct Entry {
     name: Option<String>,
     sliced: bool,
     labels: DcgmLabels,
-    /// By place in `FIELDS`.
+    /// The readings, keyed by their field's index in `FIELDS`.
     values: BTreeMap<usize, f64>,
 }
 
-/// Every series that is read.
+/// The names of all the series that are read.
 pub fn names() -> impl Iterator<Item = String> {
     FIELDS.iter().map(|(field, ..)| format!("{PREFIX}{field}"))
 }
@@ -110,7 +110,7 @@ pub fn parse(body: &str) -> impl Iterator<Item = (GpuReading, DcgmLabels)> {
     entries(body).into_iter().map(|(id, entry)| (entry.reading(id), entry.labels))
 }
 
-/// A field that is not read still tells the GPU's name.
+/// Parses a scrape by GPU. A field that is not in `FIELDS` still gives the GPU's name.
 fn entries(body: &str) -> BTreeMap<String, Entry> {
     let mut gpus = BTreeMap::new();
     for line in exposition::lines(body) {
@@ -168,7 +168,7 @@ impl Entry {
             power: first(Power).map(Watts),
             power_limit: first(PowerLimit).map(Watts),
             energy: first(Energy).map(Joules),
-            // Zero tells nothing: the link may be idle, and GPUs without one report it too.
+            // Zero NVLink traffic proves nothing: the link may be idle, and GPUs without one report zero too.
             fabric: self.all(LinkTraffic).any(|traffic| traffic > 0.0).then_some(true),
             sliced: self.sliced,
         }

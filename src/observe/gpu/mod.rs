@@ -20,10 +20,10 @@ pub struct Telemetry {
     /// Their name, unless they are of different kinds.
     pub name: Option<String>,
     pub pci_id: Option<String>,
-    /// One GPU's.
+    /// The memory of one GPU.
     pub memory: Option<Bytes>,
     pub sliced: bool,
-    /// `None` where the server's own could not be told from the host's others.
+    /// The usage of the server's own GPUs. `None` where they could not be told from the host's other GPUs.
     pub own: Option<GpuUsage>,
 }
 
@@ -31,24 +31,24 @@ pub struct Telemetry {
 #[derive(Clone, Debug, Default)]
 pub struct GpuUsage {
     pub count: usize,
-    /// Of the GPU that has the fewest. One that an exporter repeats counts once.
+    /// The number of readings of the GPU that has the fewest. A reading that an exporter repeats counts once.
     pub readings: usize,
     /// The share of the time in which a kernel ran. Waiting in an all-reduce counts.
     pub busy: Option<f64>,
-    /// In each of the server's windows. `None` where no fresh reading fell.
+    /// The busy share in each of the server's windows. `None` for a window with no fresh reading.
     pub busy_by_window: Vec<Option<f64>>,
-    /// In the windows through which requests ran without a break.
+    /// The busy share in the windows through which requests ran without a break.
     pub busy_while_running: GaugeStats,
     /// The share of the SMs that had work.
     pub sm_activity: Option<f64>,
-    /// The share of GPU memory's bandwidth in use where the GPU counts that, and else of the time in which any was.
+    /// Share of GPU memory bandwidth in use. A GPU without that counter gives the share of time its memory was busy.
     pub memory_activity: Option<f64>,
     pub sm_clock: Option<Megahertz>,
     /// Every clock event reason that was seen, as NVML's bit mask.
     pub throttle_reasons: Option<u64>,
-    /// On the fullest GPU.
+    /// The memory in use on the fullest GPU.
     pub memory_used: Option<Bytes>,
-    /// All of them together.
+    /// The power of all the GPUs together.
     pub power: Option<Watts>,
     /// The GPU with the lowest clock, for which a whole tensor-parallel group waits.
     pub slowest: Option<UnderLoad>,
@@ -65,7 +65,7 @@ pub enum Slowdown {
 }
 
 impl Slowdown {
-    /// The most specific one in NVML's bit mask of clock event reasons.
+    /// The most specific slowdown in NVML's bit mask of clock event reasons.
     pub fn among(reasons: u64) -> Option<Self> {
         let known = [(0x60, Self::Heat), (0x80, Self::PowerSupply), (0x08, Self::Hardware)];
         known.into_iter().find_map(|(bits, slowdown)| (reasons & bits != 0).then_some(slowdown))
@@ -84,7 +84,7 @@ impl Slowdown {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExpectedGpus<'a> {
     pub count: Option<usize>,
-    /// Its `CUDA_VISIBLE_DEVICES`, where the numbers in it are the host's.
+    /// The server's `CUDA_VISIBLE_DEVICES`, if its entries identify the host's GPUs.
     pub visible: Option<&'a str>,
 }
 
@@ -114,7 +114,7 @@ impl GpuTrackers {
         self.0.extend(other.0.clone());
     }
 
-    /// The last of `windows` ends at `end`.
+    /// Picks out the server's GPUs and summarizes them. The last of `windows` ends at `end`.
     pub fn summarize(&self, expected: ExpectedGpus, windows: &[Activity], end: Seconds) -> Option<Telemetry> {
         let mut devices: Vec<_> = self.0.values().collect();
         narrow(&mut devices, |device| expected.visible.is_some_and(|list| device.is_among(list)));
@@ -177,7 +177,7 @@ impl GpuUsage {
     }
 }
 
-/// A window knows only the scrape at its end, so the window before it tells how it began.
+/// The busy share while requests ran. A window has only its closing scrape, so the one before must be busy too.
 fn while_running(busy_by_window: &[Option<f64>], windows: &[Activity]) -> GaugeStats {
     let pairs = windows.windows(2).zip(busy_by_window.iter().skip(1));
     let unbroken = pairs.filter(|(pair, _)| pair.iter().all(|window| window.occupied.mean() == Some(1.0)));

@@ -13,7 +13,7 @@ fn holding(index: u32, labels: &str, used_mib: f64, busy_percent: f64) -> String
     gpu(index, labels, &memory) + &gpu(index, labels, &[("DEV_GPU_UTIL", busy_percent)])
 }
 
-/// One scrape a second.
+/// Feeds in the scrapes, one second apart.
 fn fold(scrapes: impl IntoIterator<Item = String>) -> GpuTrackers {
     let mut devices = GpuTrackers::default();
     (0..).zip(scrapes).for_each(|(second, body)| devices.push_dcgm(Seconds(second.into()), "node", &body));

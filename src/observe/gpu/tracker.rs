@@ -13,7 +13,7 @@ const HOLDS_A_MODEL: f64 = 0.05;
 const MOSTLY_BUSY: f64 = 0.5;
 /// The clock event reason by which NVML says that the GPU was idle at that instant.
 const IDLE_CLOCK: u64 = 0x01;
-/// A GPU is read along with the scrape that ends a window: a moment before it, or after.
+/// A GPU reading this close to a scrape belongs to the window that the scrape ends.
 const SAME_POLL: Seconds = Seconds(0.5);
 
 #[derive(Clone, Debug, Default)]
@@ -22,7 +22,7 @@ pub struct GpuTracker {
     pub labels: DcgmLabels,
     pub all: Gauges,
     pub busy_history: GaugeHistory,
-    /// An exporter shows the link only while it carries traffic, so it is kept from earlier readings.
+    /// Kept from earlier readings, because an exporter shows the link only while it carries traffic.
     pub fabric: Option<bool>,
     loaded: Gauges,
     /// The first and the latest moment at which the energy counter was seen to move.
@@ -73,8 +73,8 @@ impl GpuTracker {
         self.latest = reading;
     }
 
-    /// The energy counter misses nothing between readings, so it is preferred to the power gauge.
-    /// A slice has none of its own: both measure the whole GPU.
+    /// The mean power, preferably from the energy counter, which misses nothing between readings. `None` for a slice:
+    /// both the counter and the power gauge measure the whole GPU.
     pub fn power(&self) -> Option<Watts> {
         let counted = self.energy.and_then(|[first, last]| ratio((last.1 - first.1).0, (last.0 - first.0).0));
         let watts = counted.filter(|watts| *watts > 0.0).or(self.all.power.mean())?;

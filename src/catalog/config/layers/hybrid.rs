@@ -46,7 +46,7 @@ pub fn nemotron_h(settings: &Settings, layer: u32) -> Result<Vec<LayerPart>> {
             groups: settings.size("n_groups")?,
             state: settings.size("ssm_state_size")?,
             kernel: settings.size("conv_kernel")?,
-            // vLLM's default for this family alone.
+            // Only for this family does vLLM default to a float32 state.
             state_bytes: element_bytes(settings.text("mamba_ssm_cache_dtype").unwrap_or("float32")),
         }))],
         Some('E') => {

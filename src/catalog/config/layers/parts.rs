@@ -34,13 +34,13 @@ pub fn attention(settings: &Settings, layer: u32, slides_by_default: bool) -> Re
     Ok(Attention { window, ..full_attention(settings)? })
 }
 
-/// A window that covers the longest context is no window.
+/// Reads a window's size. `None` also for a window that covers the longest context.
 pub fn window(settings: &Settings, key: &str) -> Result<Option<u32>> {
     let max_context = settings.max_context()?.unwrap_or(u32::MAX);
     Ok(settings.optional_size(key)?.filter(|window| *window < max_context))
 }
 
-/// Whether `layer` closes a run of `period` layers.
+/// Whether `layer` is the last in a run of `period` layers.
 pub fn is_every(period: u32, layer: u32) -> bool {
     (layer + 1).is_multiple_of(period)
 }
@@ -70,7 +70,7 @@ pub fn routed(module: &'static str, settings: &Settings) -> Result<LayerPart> {
     Ok((module, LayerBlock::Experts(experts(settings)?)))
 }
 
-/// Nothing where the width is zero.
+/// A shared expert, or `None` where the width is zero.
 pub fn shared_expert(module: &'static str, width: u32) -> Option<LayerPart> {
     (width > 0).then(|| mlp(module, width))
 }

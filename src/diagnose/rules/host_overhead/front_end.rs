@@ -7,9 +7,9 @@ use crate::serving::{Change, Counter};
 use crate::units::Seconds;
 use crate::words::{duration, percent};
 
-/// An idle API server takes a tenth of this, which is still much of a very short request.
+/// The least wait that counts. An idle API server takes a tenth of it, which is still much of a very short request.
 const NOTICEABLE: Seconds = Seconds(0.1);
-/// Python's lock holds a process to one core, and a queue forms well before it is all used.
+/// Python's GIL limits a process to one core, and a queue forms well before that is fully used.
 const FULL_CORE: f64 = 0.8;
 /// A request that reaches the engine in mid-step is stamped as queued only when the steps under way end.
 const STEPS_UNDER_WAY: f64 = 2.0;
@@ -54,7 +54,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// For a mean request, and as a share of its latency. All three times are of the same finished requests.
+/// A mean request's time outside the scheduler, and its share of the latency. All inputs cover the same requests.
 fn outside_scheduler(activity: &Activity) -> Option<(Seconds, f64)> {
     let mean = |counter| activity.per(counter, Counter::Completions).map(Seconds);
     let life = mean(Counter::CompletionSeconds)?;
@@ -64,7 +64,7 @@ fn outside_scheduler(activity: &Activity) -> Option<(Seconds, f64)> {
     Some((wait, wait / life))
 }
 
-/// Twice as many, within the cores that the quota leaves beside the engines.
+/// Proposes twice the API servers, if the CPU quota has cores for them beside the engines.
 fn more_api_servers(evidence: &Evidence) -> Option<Candidate> {
     let setup = evidence.setup;
     let wanted = 2 * setup.api_servers.map_or(1, |count| count.value);

@@ -1,4 +1,4 @@
-//! Caching is on, and blocks that were being reused are gone before their next turn.
+//! Detects that prefix caching is on, but cached blocks are evicted before they would be reused.
 
 use crate::diagnose::proposals;
 use crate::diagnose::rules::{Confidence, Evidence, Finding, NotFired, RECURRING, fires_at};
@@ -8,10 +8,10 @@ use crate::words::{duration, percent};
 
 /// A person reads an answer and replies within minutes. A cache that keeps blocks longer loses few turns.
 const NEXT_TURN: Seconds = Seconds(300.0);
-/// Hits that were never this common are not worth much when they go.
+/// A fall in the hit rate counts only if the rate was once this high. A lower one is not worth much.
 const WAS_REUSED: f64 = 1.0 / 3.0;
 
-/// Lower than for `prefill-bound`, because this fix is free: at a third it can still give half as much again.
+/// The least prefill share. It is lower than `prefill-bound`'s, as this fix is free and can still gain 50% here.
 pub const WORTH_CACHING: f64 = 1.0 / 3.0;
 
 pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
@@ -24,7 +24,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let share = share.max(evidence.prefill_stall().unwrap_or(0.0));
     require!(share >= WORTH_CACHING, "prefill is only {} of a request's life", percent(share));
 
-    // A larger pool does not keep a sliding window's blocks, which go first whatever its size.
+    // A larger pool does not help a sliding window's blocks, which are evicted first whatever its size.
     let keeps_all = evidence.server.model.is_none_or(|model| model.keeps_whole_context());
     let larger = [proposals::more_memory(evidence), proposals::fp8_cache(evidence)].into_iter().flatten();
     let larger =
@@ -45,8 +45,8 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     })
 }
 
-/// The gaps between reuses are cut off at the time to eviction. Where their mean is over a quarter
-/// of it, they reach up to that edge, and so beyond it: an even spread would give a half.
+/// Only reuses that come before eviction are seen. If their mean gap is over a quarter of the time to eviction, the
+/// gaps reach that limit, and so others lie beyond it: an even spread would give a half.
 fn evicted_early(evidence: &Evidence) -> Option<String> {
     let total = evidence.total;
     let mean = |seconds, events| {

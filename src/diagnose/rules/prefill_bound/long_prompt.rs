@@ -1,4 +1,4 @@
-//! A prompt is counted only when it ends, so a very long one shows as a KV cache that grows by itself.
+//! Detects a very long prefill. A prompt is counted only when it ends, so it shows as unexplained KV cache growth.
 
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::rules::{
@@ -9,11 +9,11 @@ use crate::serving::{Change, Counter};
 use crate::units::{Seconds, Tokens};
 use crate::words::{count, counted, duration, percent, round_duration, rounded};
 
-/// Enough scrapes to see the cache climb, and a pause that any user notices.
+/// The shortest prefill that counts: enough scrapes to see the cache grow, and a pause that any user notices.
 const LONG: Seconds = Seconds(5.0);
 /// Ten tokens a second is about as fast as people read, so slower streams are felt.
 const STALLED: Seconds = Seconds(0.1);
-/// Over twice the tokens at which any GPU's step turns from reading to arithmetic, so little speed is lost.
+/// The chunk size to propose. It is over twice the size at which a step turns compute-bound, so little is lost.
 const PIECE: Tokens = Tokens(1024.0);
 
 /// A stretch in which no prompt ended, and the tokens that prompts added to the cache in it.
@@ -35,7 +35,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let share = during.duration / evidence.total.duration;
     require!(share >= PERSISTENT, "long prompts seldom hold others up");
     let computed: Tokens = prefills.iter().map(|prefill| prefill.computed).sum();
-    // Where all prompts are that long, each would only wait for the others' pieces.
+    // If all prompts are that long, smaller chunks would not help: each would wait for the others' chunks.
     let has_prompts = evidence.total.counts[Counter::FirstTokens] >= Some(RECURRING as f64);
     let usual = evidence.total.prompt_length().filter(|_| has_prompts);
     require!(usual.is_none_or(|usual| usual < computed / prefills.len() as f64 / 2.0), "all are long");
@@ -79,7 +79,7 @@ fn holds_others_up(evidence: &Evidence, windows: &[Activity]) -> bool {
     queued * 2 > windows.len() || (total.running.mean() > Some(1.0) && total.step_time() >= Some(STALLED))
 }
 
-/// At most half a step, so that the next request has room in it. Recurrent state allows no less than a block.
+/// Proposes chunks of at most half a step, to leave room for others. With recurrent state, at least a block.
 fn smaller_pieces(evidence: &Evidence, budget: Tokens) -> Option<Candidate> {
     let setup = evidence.setup;
     let smallest = setup.launch.smallest_prefill_chunk(evidence.server).unwrap_or_default();
