@@ -72,9 +72,12 @@ fn how_to_restart(observation: &Observation, has_command: bool) -> String {
         (Some(Supervisor::Kubernetes), _) => "change the pod's args and roll it out".into(),
         (Some(Supervisor::Systemd { unit }), _) => format!("change ExecStart in {unit} and restart it"),
         _ if !has_command => format!("make this change in {engine}'s arguments and start it again"),
-        // The API server keeps waiting for open streams after its engine has stopped, hence the -9.
+        // The API server keeps waiting for open streams after its engine has stopped, hence the -9. Sent
+        // first, -9 leaves the engine running, with the GPU's memory and the port.
         (None, Some(Process { pid, .. })) => {
-            format!("stop it with `kill {pid}` (-9 if open streams keep it), then run the command below")
+            format!(
+                "stop it with `kill {pid}` (again with -9 if open streams keep it), then run the command below"
+            )
         }
         (None, None) => format!("stop {engine}, and when it has gone run the command below"),
     };
