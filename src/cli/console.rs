@@ -62,10 +62,10 @@ impl Console {
         while self.key().await != Key::Quit {}
     }
 
-    /// Replaces the live line. Where stderr is no terminal there is none.
+    /// Replaces the status line. Does nothing if stderr is not a terminal.
     pub fn status(&mut self, line: &str) {
         if stderr().is_terminal() && (self.shows_status || !line.is_empty()) {
-            // A line that wrapped could not be cleared.
+            // Cut the line to the terminal's width: a wrapped line could not be cleared.
             let columns =
                 terminal::size().ok().map(|(columns, _)| usize::from(columns)).filter(|columns| *columns > 0);
             let line: String = harmless(line).chars().take(columns.unwrap_or(80) - 1).collect();
@@ -85,14 +85,14 @@ impl Drop for Console {
     fn drop(&mut self) {
         self.clear_status();
         if let Some(mode) = &self.line_mode {
-            // Flushed, so that the rest of a paste that held a `q` does not reach the shell.
+            // Discard pending input, so that the rest of a paste that held a `q` does not reach the shell.
             let _ = termios::tcsetattr(stdin(), OptionalActions::Flush, mode);
         }
     }
 }
 
-/// Not raw mode: that would disable Ctrl-Z, which someone with one terminal needs to restart vLLM.
-/// Returns the mode to restore.
+/// Makes the terminal deliver single keys, and returns the mode to restore. Raw mode is not used: it would disable
+/// Ctrl-Z, which someone with one terminal needs to restart vLLM.
 fn take_single_keys() -> Option<Termios> {
     let original = termios::tcgetattr(stdin()).ok()?;
     let mut mode = original.clone();
@@ -112,7 +112,7 @@ fn forward_keys() -> mpsc::UnboundedReceiver<Key> {
             let key = match buffer[..length].trim_ascii() {
                 [b'q' | b'Q'] | [.., CTRL_D] => Key::Quit,
                 [] if buffer[..length].contains(&b'\n') => Key::Enter,
-                // A restart command pasted into the wrong window is neither.
+                // Ignore other input, such as a restart command pasted into the wrong window.
                 _ => continue,
             };
             if sender.send(key).is_err() {

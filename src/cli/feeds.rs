@@ -19,7 +19,7 @@ pub fn refuse_repeats(args: &ServerArgs) -> Result<(), RunError> {
     Ok(())
 }
 
-/// The servers, then the exporters.
+/// The feeds of the servers, then those of the exporters.
 pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
     let (clients, window) = (Clients::new(args.ca_cert.as_deref())?, args.window());
     let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };

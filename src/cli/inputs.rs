@@ -62,7 +62,7 @@ impl UserInputs {
         Self { hints: Hints { is_past: true, ..self.hints }, ..self }
     }
 
-    /// Without the seat cap and the log, which may not hold for an earlier run.
+    /// These inputs without the seat cap and the log, which may not apply to an earlier run.
     pub fn for_baseline(&self) -> Self {
         Self {
             hints: Hints { max_num_seqs: None, ..self.hints.clone() },
@@ -114,7 +114,7 @@ fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-/// A path if there is one, else the catalog, else the Hugging Face cache.
+/// Finds `--model` as a path, else in the catalog, else in the Hugging Face cache.
 pub fn find_model(typed: &str) -> Result<ModelChoice, RunError> {
     let path = Path::new(typed);
     if path.exists() || typed.ends_with(".json") {

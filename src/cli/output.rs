@@ -24,7 +24,7 @@ impl OutputArgs {
         }
     }
 
-    /// For a report of rounds, whose page has pictures of them.
+    /// As `print`, for a report of rounds, whose HTML page also has pictures.
     pub fn print_with_page<'a>(
         self,
         document: impl FnOnce() -> Document,
@@ -51,7 +51,7 @@ pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-/// Whether the pipe's reader has left. It writes nothing to find out.
+/// Whether the reader of the stdout pipe has gone. It polls, and writes nothing.
 pub fn is_stdout_closed() -> bool {
     let stdout = std::io::stdout();
     let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
@@ -60,6 +60,6 @@ pub fn is_stdout_closed() -> bool {
 
 /// A line of progress, or a warning, on standard error.
 pub fn note(remark: impl Into<String>) {
-    // Losing a note must not cost the report.
+    // Ignore a failure: a lost note must not stop the report.
     let _ = anstream::stderr().write_all(Document::remark(remark).to_text().as_bytes());
 }

@@ -1,4 +1,4 @@
-//! Refuses a command line without repeating a secret or a terminal escape that it holds.
+//! Parses the command line. A usage error never repeats a secret or a terminal escape from it.
 
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -23,7 +23,7 @@ pub fn parse() -> Cli {
     })
 }
 
-/// A word that belongs to no flag may be a second key, the rest of an unquoted header, or `user:password@host`.
+/// Hides a stray word in the error. It may be a second key, the rest of an unquoted header, or `user:password@host`.
 fn without_stray_secret(mut error: clap::Error) -> clap::Error {
     let has_secret = std::env::args_os()
         .any(|word| SECRET_FLAGS.iter().any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes())));

@@ -24,7 +24,7 @@ impl Difference {
         Some(if self.is_lower_bound { FlagValue::new(format!("{to} or more")) } else { to })
     }
 
-    /// `None` unless a flag went to a value that was read.
+    /// This difference as an edit. `None` unless it is in a flag whose new value was read.
     pub fn edit(&self) -> Option<Edit> {
         let Self { name, from, to, .. } = self.clone();
         (self.is_flag && !self.is_lower_bound).then_some(Edit { flag: name, from, to })
@@ -34,7 +34,7 @@ impl Difference {
         self.is_flag && self.name == edit.flag
     }
 
-    /// Whether the flag moved the way that was advised, if not to the very value.
+    /// Whether the flag moved in the advised direction, even if not to the advised value.
     pub fn follows(&self, advised: &Edit) -> bool {
         let same_way = match [&advised.from, &advised.to, &self.to].map(|value| value.as_ref()?.number()) {
             [Some(from), Some(advised), Some(made)] => (advised > from) == (made > from),

@@ -77,7 +77,7 @@ fn movement(figure: Figure, before: &Observation, after: &Observation) -> Option
     }
     let way = if rose == (figure == Throughput) { Movement::Better } else { Movement::Worse };
     let is_first_token = matches!(figure, Mean(FirstToken) | Quantile(FirstToken, _));
-    // Where a chance queue explains the first token's change, it counts only if end-to-end latency agrees.
+    // If a chance queue explains the change in time to first token, it counts only if end-to-end latency agrees.
     if is_first_token && TrafficNoise::between(before, after, rose).explains_first_token() {
         let whole = movement(Mean(EndToEnd), before, after);
         return whole
@@ -93,7 +93,7 @@ fn are_long_enough(one: (&Observation, Estimate), other: (&Observation, Estimate
         run.server.total.duration.0 >= LATENCIES_PER_WINDOW * latency.value
     };
     let (faster, slower) = if one.1.value < other.1.value { (one, other) } else { (other, one) };
-    // A short window understates a latency, so over twice the other run's still counts.
+    // A short window understates latency, so the slower run may be short if its latency is over twice the other's.
     is_long_enough(faster) && (is_long_enough(slower) || slower.1.value > 2.0 * faster.1.value)
 }
 

@@ -44,7 +44,7 @@ pub enum DeltaVerdict {
     Inconclusive,
 }
 
-/// Why nothing can be credited to the settings.
+/// Why a difference between the runs cannot be credited to the settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confounder {
     DataProblem(Side, DataProblem),

@@ -11,9 +11,9 @@ use crate::serving::{Counter, Latency};
 use crate::stats::{Estimate, Trend};
 use crate::units::ratio;
 
-/// A client is between two of its requests for an instant only, so a true count hardly varies.
+/// Client counts within this share are the same. A client is idle only for an instant, so the count hardly varies.
 const CLIENTS_TOLERANCE: f64 = 0.025;
-/// A KV pool follows the free memory at its start, so a smaller growth is no sign of a changed setting.
+/// A KV pool's size depends on the free memory at start, so growth under this share is not a changed setting.
 pub const CAPACITY_TOLERANCE: f64 = 0.05;
 
 /// Two runs, ordered by which has the higher value of a figure. Each `in_` method gives the factor
@@ -49,8 +49,8 @@ impl<'a> TrafficNoise<'a> {
         if was_full { 1.0 } else { self.growth(|run| run.server.total.in_flight.mean()) }
     }
 
-    /// A larger batch makes longer steps. While it takes under half of a step, they grow less than the
-    /// throughput does. Beyond that, the runs' own seconds show by how much.
+    /// The step-time growth that a larger batch explains. While the batch accounts for under half of a step, steps grow
+    /// less than the throughput does. Beyond that, the slope measured within the runs is used.
     fn in_step_time(self) -> f64 {
         if self.has_same_clients() {
             return 1.0;
@@ -109,7 +109,7 @@ impl<'a> TrafficNoise<'a> {
     /// The slope of a step's time against its batch, both as logarithms, within the two runs. It is taken
     /// a standard error higher, since a slope that is too low credits the server with the traffic's effect.
     fn share_of_batch_in_step(self) -> f64 {
-        /// Few and long, because the batch follows the arrivals only after one end-to-end latency.
+        /// The stretches are few and long, because the batch follows the arrivals only after one end-to-end latency.
         const STRETCHES: usize = 5;
         let offsets = [&self.low.server, &self.high.server].into_iter().flat_map(|series| {
             let stretches = series.windows.chunks(series.windows.len().div_ceil(STRETCHES).max(1));
@@ -127,7 +127,7 @@ impl<'a> TrafficNoise<'a> {
         Trend::through(&offsets).and_then(high).unwrap_or(0.0).clamp(0.0, 1.0)
     }
 
-    /// From `low` to `high`, and 1 where it fell or was not read.
+    /// The factor by which `figure` grew from `low` to `high`. It is 1 where it fell or was not read.
     fn growth(self, figure: impl Fn(&Observation) -> Option<f64>) -> f64 {
         figure(self.high)
             .zip(figure(self.low))

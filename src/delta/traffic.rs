@@ -46,7 +46,7 @@ pub fn shift(before: &Observation, after: &Observation) -> Option<TrafficShift> 
 
 fn volume(old: Traffic, new: Traffic) -> Option<TrafficShift> {
     use TrafficPattern::*;
-    // Half a request, so that one client more among a few counts.
+    // The tolerance is at least half a request, so one more client among a few still counts as a change.
     let alike = |one: f64, other: f64| (one - other).abs() <= (COUNT_TOLERANCE * one.max(other)).max(0.5);
     let in_flight = TrafficShift::InFlight(old.in_flight, new.in_flight);
     match (old.kind, new.kind) {
@@ -76,7 +76,7 @@ fn arrival_rate(old: Traffic, new: Traffic) -> Option<TrafficShift> {
     old.differs_from(new, COUNT_TOLERANCE).then_some(TrafficShift::ArrivalRate(old.value, new.value))
 }
 
-/// The same benchmark seed twice hits the cache and fakes a gain.
+/// Detects a change in the prefix hit rate. The same benchmark seed twice hits the cache and fakes a gain.
 fn prefix_hits(before: &Observation, after: &Observation) -> Option<TrafficShift> {
     let (old, new) = (before.measured.prefix_hits?, after.measured.prefix_hits?);
     let caching = |run: &Observation| run.setup.prefix_caching.map(|on| on.value);

@@ -7,12 +7,12 @@ pub fn edits(edits: &[Edit]) -> Vec<String> {
     edits.iter().map(|edit| change(&edit.flag, edit.from.as_ref(), edit.to.as_ref())).collect()
 }
 
-/// On one line.
+/// The edits on one line.
 pub fn listed(list: &[Edit]) -> String {
     edits(list).join(", ")
 }
 
-/// On one line. `None` if there are none.
+/// The changed settings on one line. `None` if there are none.
 pub fn made(settings: &[Difference]) -> Option<String> {
     let made =
         |setting: &Difference| change(&setting.name, setting.from.as_ref(), setting.new_value().as_ref());

@@ -15,7 +15,7 @@ pub fn comparison(after: &Round) -> Document {
     Document::titled(figures::title(&after.observation)).then(section(after, after.rollback_command()))
 }
 
-/// Empty for a first round.
+/// The comparison with the previous round. Empty for a first round.
 pub fn section(round: &Round, rollback: Option<ShellCommand>) -> Document {
     let (Some(delta), after) = (&round.delta, &round.observation) else { return Document::default() };
     let (tone, title) = verdict(delta.verdict);

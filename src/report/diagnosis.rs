@@ -12,7 +12,7 @@ use crate::session::{NextStep, Round};
 use crate::targets::{TargetOutcome, TargetReading, TargetResult};
 use crate::words::{UNREAD, round_duration, some_of};
 
-/// A later round first says what the restart did, and then what is next.
+/// The report of one round. After the first round, it says what the restart did before what to do next.
 pub fn round(round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
     let mut document = Document::titled(figures::title(observation));
@@ -23,7 +23,7 @@ pub fn round(round: &Round, verbose: bool) -> Document {
     if verbose {
         document = document.then(verbose::details(observation, diagnosis));
     }
-    // A report has one command to paste: the fix or the way back.
+    // A report has only one command to paste: the fix or the rollback.
     let rollback = round.rollback_command().filter(|_| round.next() != NextStep::Restart);
     let verdict =
         diagnosis.primary().map_or_else(|| no_finding(round), |found| finding(found, round, verbose));
@@ -96,7 +96,7 @@ pub fn evidence(found: &FoundCause) -> String {
     format!("{scope}: {}", found.finding.evidence)
 }
 
-/// Held causes are only named, but those that are next in line come with their evidence and their own fix.
+/// Lists the held causes by name. One that is next in line also gets its evidence and its own fix.
 fn held(diagnosis: &Diagnosis) -> Vec<Row> {
     let (next, named): (Vec<_>, Vec<_>) =
         diagnosis.held.iter().partition(|held| diagnosis.is_next_in_line(held));
@@ -109,7 +109,7 @@ fn held(diagnosis: &Diagnosis) -> Vec<Row> {
     next.iter().map(row).chain(ids).collect()
 }
 
-/// Empty where the metrics tell enough.
+/// How to capture a profiler trace. Empty where the metrics tell enough.
 fn trace_capture(round: &Round) -> Document {
     let Some(capture) = round.trace_capture() else { return Document::default() };
     let (start_with, engine) = (capture.start_with, round.observation.setup.launch.spelling().engine);

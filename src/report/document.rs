@@ -16,7 +16,7 @@ pub enum Block {
         title: String,
         aside: String,
     },
-    /// Belongs to the verdict or title above it.
+    /// A paragraph that belongs to the verdict or title above it.
     Text(String),
     /// A paragraph that belongs to nothing above it.
     Remark(String),
@@ -29,18 +29,18 @@ pub enum Block {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub label: String,
-    /// A line may break between these.
+    /// The parts of the row's text. A line may break between them.
     pub parts: Vec<String>,
     pub style: RowStyle,
 }
 
-/// A web page draws its own pictures, and leaves out those made of characters.
+/// How a row is drawn. A web page draws its own pictures, and leaves out those made of characters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RowStyle {
     Words,
     /// A picture made of characters, or its legend.
     Picture,
-    /// A bar stands between its parts, filled to this share.
+    /// A bar between the row's parts, filled to this share.
     Gauge(f64),
 }
 
@@ -80,7 +80,7 @@ impl Document {
         self
     }
 
-    /// Adds nothing if there are none.
+    /// Adds a block of rows, unless there are none.
     pub fn rows(self, rows: impl IntoIterator<Item = Row>) -> Self {
         self.with(Some(Vec::from_iter(rows)).filter(|rows| !rows.is_empty()).map(Block::Rows))
     }
@@ -139,7 +139,7 @@ impl Row {
         Self { style: RowStyle::Picture, ..self }
     }
 
-    /// Its parts, for the formats that draw with characters.
+    /// The row's parts, with any gauge drawn in characters.
     pub(super) fn drawn_parts(&self) -> Vec<String> {
         const CELLS: usize = 10;
         let RowStyle::Gauge(share) = self.style else { return self.parts.clone() };
@@ -170,7 +170,7 @@ impl<T: Into<String>> From<T> for Cell {
     }
 }
 
-/// Names and flags come from the server, and must not be able to drive a terminal or reorder a line.
+/// Replaces unprintable characters. Text from the server must not control a terminal or reorder a line.
 pub fn harmless(text: &str) -> String {
     text.replace(is_unprintable, "\u{fffd}")
 }

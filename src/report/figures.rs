@@ -66,14 +66,14 @@ pub fn label(figure: Figure) -> String {
         Figure::Mean(Latency::FirstToken) => "First token",
         Figure::Mean(Latency::BetweenTokens) => "Between tokens",
         Figure::Mean(Latency::EndToEnd) => "End to end",
-        // Indented, as it stands under its mean.
+        // A quantile's label is indented, as it stands under its mean.
         Figure::Quantile(_, share) => return format!("  p{:.0}", share * 100.0),
         Figure::Cost => "$/1M tokens",
         Figure::Energy => "J/token",
     })
 }
 
-/// With its unit, unless that is in its label.
+/// Formats a figure's value with its unit, unless the unit is in the figure's label.
 pub fn amount(of: Figure, value: f64) -> String {
     match of {
         Figure::Throughput => rate(TokensPerSecond(value)),

@@ -87,7 +87,7 @@ fn how_to_restart(observation: &Observation, has_command: bool) -> String {
     }
 }
 
-/// Where a flag that is to change lives in the config file, which the restart command leaves as it is.
+/// A row for a changed flag that is set in the config file, which the restart command does not edit.
 fn config_file(fix: &Fix, setup: &Setup, has_command: bool) -> Option<Row> {
     let in_file = setup.launch.config_file_edits(setup, &fix.edits)?;
     let advice = match (has_command, in_file.is_spelled_out) {

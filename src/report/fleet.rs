@@ -1,4 +1,4 @@
-//! The report of a fleet: its most pressing group in full, a line for each other, and who is missing.
+//! The report of a fleet: its most urgent group in full, a line for each other group, and the missing replicas.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use crate::session::fleet_round::FleetRound;
 use crate::units::Seconds;
 use crate::words::{count, exact_duration, some_of};
 
-/// Leaves half of the line for the verdict.
+/// The width of the model column, which leaves half of the line for the verdict.
 const MODEL_WIDTH: usize = 26;
 
-/// With `verbose`, every group in full. The most pressing comes last, next to the prompt.
+/// With `verbose`, every group is shown in full. The most urgent comes last, next to the shell prompt.
 pub fn diagnosis(fleet: &FleetRound, verbose: bool) -> Document {
     let in_full = if verbose { fleet.rounds() } else { &fleet.rounds()[..1] };
     let groups = in_full.iter().rev().map(|round| group(fleet, round, verbose));
@@ -104,7 +104,7 @@ pub fn comparison(after: &FleetRound) -> Document {
     Document::from_iter(compared.into_iter().rev().map(delta::comparison)).rows(rows)
 }
 
-/// Which replicas a forecast is not for.
+/// Notes on the replicas that a forecast does not cover.
 pub fn forecast_scope(fleet: &FleetRound) -> Document {
     let mut rows = absences(fleet);
     if fleet.rounds().len() > 1 {

@@ -34,12 +34,12 @@ fn block(block: &Block) -> String {
             );
             lines.join("\n")
         }
-        // One line that starts with a word cannot close the fence.
+        // The command is one line that starts with a word, so it cannot close the fence.
         Block::Command(command) => format!("```sh\n{}\n```", harmless(&command.to_string())),
     }
 }
 
-/// Text that starts a line, where a dash or a number would begin a list and an indent a listing.
+/// Escapes text that starts a line, where a dash or a number would begin a list, and an indent a code block.
 fn paragraph(text: &str) -> String {
     let text = escape(text.trim_start());
     let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
@@ -50,7 +50,7 @@ fn paragraph(text: &str) -> String {
     if is_marker { format!("{number}\\{rest}") } else { text }
 }
 
-/// Nothing inside a code span is markup. Anything else that could be, is escaped.
+/// Escapes all that could be markup. Code spans need no escaping.
 fn escape(text: &str) -> String {
     let text = harmless(text);
     let mut escaped = String::new();
@@ -62,7 +62,7 @@ fn escape(text: &str) -> String {
         }
         for character in text.chars() {
             match character {
-                // Even an escaped one could join the backtick of a span beside it.
+                // Use an entity: even an escaped backtick could join that of a code span beside it.
                 '`' => escaped += "&#96;",
                 _ if r"\*_[]<>|~&#".contains(character) => escaped.extend(['\\', character]),
                 _ => escaped.push(character),
@@ -77,11 +77,11 @@ struct Piece<'a> {
     is_code: bool,
 }
 
-/// Code is what stands in backticks, and any word that GitHub would act on whatever its backslashes.
+/// Splits text into code and prose. Code is what is in backticks, and any word that GitHub acts on even if escaped.
 fn pieces(text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     for (text, is_code) in code_spans(text) {
-        // A table's cell ends at a bar, in a span too.
+        // A bar ends a table's cell even inside a code span, so it is always split off and escaped.
         let ends_word = |character| character == '|' || !is_code && matches!(character, ' ' | '`');
         for text in text.split_inclusive(ends_word) {
             let (word, end) = text.split_at(text.trim_end_matches(ends_word).len());
@@ -93,7 +93,7 @@ fn pieces(text: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// A link, a mention, a reference to an issue, or the end of a formula.
+/// Whether GitHub may read the word as a link, a mention, an issue reference or the end of a formula.
 fn is_active(word: &str) -> bool {
     let word = word.to_lowercase();
     ["://", "www.", "@", "#"].iter().any(|mark| word.contains(mark)) || word.rfind('$') > Some(0)

@@ -140,7 +140,7 @@ fn gpu(observation: &Observation) -> Option<String> {
     }
 }
 
-/// If the GPU's name is unknown too, the note on the ceiling already asks for it.
+/// A note on the unread GPU. It is left out if the GPU's name is unknown too: the ceiling's note asks for that.
 fn unread_gpu(observation: &Observation) -> Option<String> {
     let unseen = if !observation.setup.has_cuda_graphs {
         "CUDA graphs are off, and only the GPU's busy share shows what that costs"

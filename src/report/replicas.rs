@@ -11,7 +11,7 @@ use crate::words::{count, duration, percent, span};
 
 /// Enough for a node of eight GPUs, and few enough that the verdict stays on the screen.
 const MOST_ROWS: usize = 8;
-/// What the figures leave of 80 columns.
+/// The width of the name column: what the figures leave of 80 columns.
 const NAME_WIDTH: usize = 24;
 /// More replicas than this are deployed from one definition, so a command for each does not help.
 const MOST_COMMANDS: usize = 4;
@@ -54,7 +54,7 @@ impl EngineRow<'_> {
     }
 }
 
-/// Keeps the end, where names differ.
+/// Shortens a name to `width`. It keeps the end, where names differ.
 pub fn shortened(name: &str, width: usize) -> String {
     match name.chars().count().checked_sub(width) {
         Some(excess @ 1..) => ['…'].into_iter().chain(name.chars().skip(excess + 1)).collect(),
@@ -81,8 +81,8 @@ pub fn table(round: &Round) -> Document {
     Document::of(Block::table(head, shown.iter().map(EngineRow::cells))).rows(more)
 }
 
-/// Those to show and the rest. Shown are the engine of the finding, the slowest, the least loaded, and then
-/// those with the longest queues.
+/// Splits the engines into those to show and the rest. Shown are the engine of the finding, the slowest, the least
+/// loaded, and then those with the longest queues.
 fn choose<'a>(
     mut rest: Vec<EngineRow<'a>>,
     found_in: Option<&str>,
@@ -106,7 +106,7 @@ fn choose<'a>(
     (shown, rest)
 }
 
-/// A group has no command of its own. A replica's is given where it was read, and no supervisor runs it.
+/// Each replica's restart command, where it was read and no supervisor runs it. A group has no command of its own.
 pub fn restarts(round: &Round) -> Document {
     if !(2..=MOST_COMMANDS).contains(&round.observation.replicas.len()) || round.next() == NextStep::GoBack {
         return Document::default();

@@ -102,7 +102,7 @@ fn gap(gap: &EvidenceGap) -> String {
     }
 }
 
-/// `model` names the group that decided it, in a fleet of several.
+/// The closing line of a check. In a fleet of several groups, `model` names the one that decided it.
 pub fn check(check: &Check, model: Option<&str>) -> String {
     use {Check::*, FailReason::*, PassReason::*, UndecidedReason::*};
     let (outcome, reason) = match check {

@@ -50,7 +50,7 @@ fn indented(lines: Vec<String>) -> Vec<String> {
     lines.into_iter().map(|line| format!("{INDENT}{line}")).collect()
 }
 
-/// A flag is never broken at its hyphens.
+/// Wraps text to `width`, without breaking a flag at its hyphens.
 fn wrap(text: &str, width: usize) -> Vec<String> {
     let options = textwrap::Options::new(width).word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::wrap(&harmless(text), options).into_iter().map(String::from).collect()

@@ -15,7 +15,7 @@ pub const REASONS: [(GapReason, char, &str); 3] = [
     (GapReason::Kv, 'k', "held back by KV"),
     (GapReason::Host, 'h', "waiting on the host"),
 ];
-/// As many as fit on a line. JSON holds the rest.
+/// As many tasks as fit on a line. The JSON output lists them all.
 const MOST_TASKS: usize = 4;
 
 /// The sparkline is left out where there is no gap.

@@ -22,14 +22,14 @@ const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";
 pub struct WatchEntry {
     pub time: ZonedDateTime,
     pub event: WatchEvent,
-    /// Several models are watched, so a verdict has to say whose it is.
+    /// Several models are watched, so a verdict has to name its model.
     pub names_model: bool,
-    /// The file, or why there is none, if this change triggered a capture.
+    /// If this change triggered a capture: its file, or why it could not be saved.
     pub capture: Option<Result<PathBuf, String>>,
 }
 
 impl WatchEntry {
-    /// Not wrapped, so that `grep` finds all of it.
+    /// The entry as one line. It is not wrapped, so that `grep` finds all of it.
     pub fn line(&self) -> String {
         let details = match &self.event {
             WatchEvent::Verdict(verdict) => details(&verdict.round),

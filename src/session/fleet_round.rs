@@ -14,7 +14,7 @@ use crate::targets::Target;
 /// The rounds of all groups that were measured together.
 #[derive(Clone, Debug)]
 pub struct FleetRound {
-    /// By need of attention. Never empty.
+    /// The rounds, the most urgent first. Never empty.
     rounds: Vec<Round>,
     pub caveats: FleetCaveats,
     /// Models that were in the measurement before, and are not in this one.
@@ -43,7 +43,7 @@ impl FleetRound {
         judged
     }
 
-    /// Gives the lead the fleet's gaps, so that it is not healthy while a part of the fleet is unjudged.
+    /// Adds the fleet's evidence gaps to the lead round, so that it is not healthy while a part is unjudged.
     pub(super) fn with_fleet_gaps(mut self, is_against_baseline: bool) -> Self {
         let replicas = self.rounds.iter().flat_map(|round| &round.observation.replicas);
         let silent = replicas.filter(|one| matches!(one.presence, Presence::Silent(_))).map(|one| &one.name);
@@ -57,7 +57,7 @@ impl FleetRound {
         self
     }
 
-    /// The lead, and the other groups that still have a replica. One that a rollout replaced decides nothing.
+    /// The rounds that decide a check: the lead, and each other group that a rollout has not replaced.
     fn deciding(&self) -> impl Iterator<Item = &Round> {
         let has_replica = |round: &&Round| round.observation.present_replicas().next().is_some();
         self.rounds[..1].iter().chain(self.rounds[1..].iter().filter(has_replica))
@@ -83,7 +83,7 @@ impl FleetRound {
         &self.rounds[0]
     }
 
-    /// Whether the lead's figures are those of a server under load. No others are kept or forecast from.
+    /// Whether the lead round measured a server under load. Only such rounds are kept or forecast from.
     pub fn is_under_load(&self) -> bool {
         self.lead().observation.data_problem().is_none()
     }
@@ -115,7 +115,7 @@ impl FleetRound {
     }
 }
 
-/// Lower needs attention sooner. Replicas that are gone need none, and a known fault goes before an unclear verdict.
+/// A sort key, lowest first: a known fault comes before an unclear verdict, and groups that are gone come last.
 fn urgency(round: &Round) -> (bool, u8) {
     let rank = match (&round.diagnosis.verdict, round.status()) {
         _ if round.has_regressed() => 0,

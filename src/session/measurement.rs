@@ -16,7 +16,7 @@ pub struct LiveMeasurement {
     pub servers: Servers,
     /// The time of the first good scrape.
     pub started: Option<Seconds>,
-    /// Set when a server has given its last scrape. Any other that keeps pace gives its own by then.
+    /// When to stop waiting for the other servers' last scrapes. It is set once one server has given its last.
     pub deadline: Option<Seconds>,
     observer: Observer,
     duration: Seconds,
@@ -34,7 +34,7 @@ pub enum Ending {
     Lost,
 }
 
-/// What follows a feed's read.
+/// What to do after a feed's read.
 pub enum AfterRead {
     Run(FeedTask),
     FeedDone,
@@ -49,7 +49,7 @@ impl LiveMeasurement {
 
     /// Takes what the feed of `target` has just read.
     pub fn take(&mut self, target: &str, samples: Vec<Sample>, now: Seconds) -> AfterRead {
-        // A true restart has a silence before it. Behind a load balancer every scrape looks like one.
+        // Reread the setup only after a silence, as in a true restart: behind a load balancer any scrape looks new.
         let was_answering = self.servers.is_answering(target);
         let is_new_process = samples.into_iter().fold(false, |is_new, sample| self.push(sample) | is_new);
         let task =
@@ -86,9 +86,9 @@ impl LiveMeasurement {
         scraped.len() >= self.unfinished.len() && scraped.all(|seen| seen.restarted || seen.server_is_gone())
     }
 
-    /// Gives the scrapes that the next wait tells a restart by, and what was measured.
+    /// Returns the last scrapes, by which the next wait detects a restart, and what was measured.
     pub fn finish(self, ending: Ending) -> (LastScrapes, Result<Fleet, String>) {
-        // Without its last scrape, the wait takes a server for a new one, and leaves out its warm-up.
+        // Omit a restarted server's last scrape, so that the wait treats it as new and skips its warm-up.
         let last = (self.observer.servers().iter())
             .filter(|(_, server)| !(ending == Ending::Lost && server.read_status().restarted))
             .filter_map(|(name, server)| Some((name.clone(), server.latest()?.1.clone())));
@@ -104,7 +104,7 @@ mod tests {
         LiveMeasurement::new(targets.iter().map(|target| target.to_string()), Seconds(10.0), ends_if_lost)
     }
 
-    /// With no count of tokens, the scrape fails.
+    /// Feeds in one scrape, which fails if `tokens` is `None`.
     fn read(
         measurement: &mut LiveMeasurement,
         target: &str,

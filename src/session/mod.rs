@@ -19,7 +19,7 @@ use crate::targets::Target;
 pub struct Session {
     targets: Vec<Target>,
     kept: Vec<FleetRound>,
-    /// The last kept is one that the user gave to compare with.
+    /// The last kept round is a baseline that the user gave.
     is_against_baseline: bool,
 }
 
@@ -39,7 +39,7 @@ impl Session {
         FleetRound::counterparts(&self.kept, &latest.observation, groups)
     }
 
-    /// Those that were kept, oldest first.
+    /// The rounds that were kept, oldest first.
     pub fn kept(&self) -> &[FleetRound] {
         &self.kept
     }
@@ -49,7 +49,7 @@ impl Session {
             .with_fleet_gaps(self.is_against_baseline)
     }
 
-    /// Makes it the one that the next is compared with.
+    /// Keeps a round, so that the next one is compared with it.
     pub fn keep(&mut self, judged: FleetRound) {
         self.kept.push(judged);
         self.is_against_baseline = false;

@@ -15,9 +15,9 @@ pub struct Round {
     pub observation: Observation,
     pub diagnosis: Diagnosis,
     pub targets: Vec<TargetResult>,
-    /// From the round before.
+    /// The comparison with the previous round.
     pub delta: Option<Delta>,
-    /// What the round before forecast for the changes that were then made.
+    /// What the previous round forecast for the changes that were then made.
     pub forecast: Option<Forecast>,
     pub gap: Option<EvidenceGap>,
 }
@@ -67,8 +67,8 @@ impl Round {
         }
     }
 
-    /// With targets or a baseline, those decide. The only cause that then fails a check is an outage, as
-    /// unanswered requests are in no latency histogram. A certain failure outranks missing evidence.
+    /// Targets or a baseline decide the check if given. The only cause that then fails it is an outage, as unanswered
+    /// requests are in no latency histogram. A certain failure outranks missing evidence.
     pub fn check(&self) -> Check {
         let cause = self.diagnosis.primary();
         let is_judged_by_cause = self.targets.is_empty() && self.delta.is_none();
@@ -132,7 +132,7 @@ impl Round {
         }
     }
 
-    /// What this round forecasts for the changes in `delta`. Under other traffic there is none to score.
+    /// This round's forecast for the changes in `delta`. `None` if the traffic differed, as it could not be scored.
     fn forecast_for(&self, delta: &Delta) -> Option<Forecast> {
         if delta.settings.is_empty() || delta.confounder.is_some() {
             return None;
@@ -141,14 +141,14 @@ impl Round {
             let edits: Vec<_> = delta.settings.iter().map(Difference::edit).collect::<Option<_>>()?;
             Forecaster::new(&self.observation, self.diagnosis.model.as_ref(), &[]).ok()?.forecast(&edits).ok()
         };
-        // A setting that shows only in part is taken to be the one advised.
+        // If a change was read only in part, assume that it is the advised one and use the fix's forecast.
         let is_followed = |fix: &&Fix| {
             delta.settings.iter().all(|made| fix.edits.iter().any(|advised| made.follows(advised)))
         };
         own().or_else(|| self.diagnosis.fix().filter(is_followed)?.forecast.clone().ok())
     }
 
-    /// It fell behind the round before, and a setting had changed.
+    /// Whether this round is worse than the previous one after a change of settings.
     pub fn has_harmful_change(&self) -> bool {
         self.has_regressed() && self.delta.iter().any(|delta| !delta.settings.is_empty())
     }

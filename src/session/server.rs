@@ -6,7 +6,7 @@ use crate::sample::ReadError;
 use crate::serving::Scrape;
 use crate::units::{Seconds, TokensPerSecond};
 
-/// vLLM takes many seconds to start, so it cannot restart this often without once failing to answer.
+/// This many restarts with no failed scrape mean several servers at one address: vLLM takes many seconds to start.
 const IMPOSSIBLE_RESTARTS: u32 = 3;
 
 /// A change in a server's state.
@@ -15,7 +15,7 @@ pub enum ServerEvent {
     Down {
         reason: String,
     },
-    /// It answers again after an outage, with no sign of a restart.
+    /// The server answers again after an outage, with no sign of a restart.
     Back,
     Restarted,
     /// Several servers answer at its address.
@@ -25,9 +25,9 @@ pub enum ServerEvent {
 /// What one scrape showed of its server.
 pub(super) struct ScrapeEffect {
     pub event: Option<ServerEvent>,
-    /// Its flags, model and GPUs have to be read, as this process has not answered before.
+    /// This process has not answered before, so its flags, model and GPUs have to be read.
     pub is_new_process: bool,
-    /// It is up and not warming up, so its scrapes can be judged. One that has had no request yet counts.
+    /// The server is up and not warming up, so its scrapes can be judged. That includes one with no request yet.
     pub is_settled: bool,
     /// The time of the good scrape before this one.
     pub answered_before: Seconds,
@@ -40,11 +40,11 @@ pub struct TrackedServer {
     /// The time of `latest`, or else of the first attempt.
     answered_at: Seconds,
     pub(super) throughput: Option<TokensPerSecond>,
-    /// How many scrapes failed since, and why the last did.
+    /// How many scrapes failed since `latest`, and why the last did.
     failures: Option<(u32, String)>,
     is_down: bool,
     warm_up: Wait,
-    /// How many since it last was warm or failed a scrape.
+    /// The restarts since the server was last warm or last failed a scrape.
     restarts: u32,
 }
 
@@ -71,7 +71,7 @@ impl TrackedServer {
     fn fail(&mut self, time: Seconds, reason: &str, window: Seconds) -> Option<ServerEvent> {
         let earlier = self.failures.take().map_or(0, |(count, _)| count);
         self.failures = Some((earlier.saturating_add(1), reason.to_owned()));
-        // Two failures at least, as one scrape that hangs can take most of that time by itself.
+        // Require two failures, since one hanging scrape can take most of the outage time by itself.
         let goes_down = !self.is_down && earlier > 0 && time - self.answered_at >= OUTAGE.min(window);
         self.is_down |= goes_down;
         goes_down.then(|| ServerEvent::Down { reason: reason.to_owned() })
@@ -90,7 +90,7 @@ impl TrackedServer {
             });
         (self.latest, self.answered_at) = (Some(scrape), time);
 
-        // One that was there at the first scrape is taken to be warm.
+        // A server that was already up at the first scrape is assumed to be warm.
         let has_started = state.restarted && (was_down || !is_first);
         if has_started {
             self.warm_up = Wait::ForRestart;

@@ -10,7 +10,7 @@ use crate::source::live::FeedTask;
 use crate::source::pace::POLL;
 use crate::units::{Seconds, TokensPerSecond};
 
-/// Half the time between two scrapes, so that one that comes a little early still ends its window.
+/// The slack on a window's length: half a poll, so that a scrape that comes a little early still ends it.
 pub const JITTER: Seconds = Seconds(POLL.as_secs_f64() / 2.0);
 
 /// Every server that has been scraped, with or without success.
@@ -19,7 +19,7 @@ pub struct Servers {
     pub by_name: BTreeMap<String, TrackedServer>,
 }
 
-/// The sum over the servers that answered their latest scrape.
+/// The present load, summed over the servers that answered their latest scrape.
 #[derive(Clone, Copy, Debug)]
 pub struct CurrentLoad {
     pub throughput: Option<TokensPerSecond>,
@@ -35,7 +35,7 @@ impl Servers {
         scrapes: &[(String, Result<Scrape, ReadError>)],
         window: Seconds,
     ) -> Vec<ScrapeEffect> {
-        // A router no longer lists a server that was taken out.
+        // Forget the servers that a router no longer lists.
         let listed: BTreeSet<_> = scrapes.iter().map(|(name, _)| name).collect();
         let known = servers_at(&self.by_name, &sample.target).map(|(name, _)| name);
         for name in known.filter(|name| !listed.contains(name)).cloned().collect::<Vec<_>>() {
@@ -52,12 +52,12 @@ impl Servers {
         self.by_name.values().any(|server| server.latest().is_some())
     }
 
-    /// Each of these many addresses has been tried, and none has ever answered.
+    /// Whether all `addresses` have been tried, and none has ever answered.
     pub fn are_unreachable(&self, addresses: usize) -> bool {
         self.by_name.len() == addresses && !self.any_has_answered()
     }
 
-    /// Why the first server that fails does so.
+    /// The error of the first server that fails.
     pub fn failure(&self) -> &str {
         self.by_name.values().find_map(TrackedServer::failure).unwrap_or(NO_SCRAPE)
     }

@@ -19,11 +19,11 @@ pub enum Status {
 pub enum EvidenceGap {
     ServerGone,
     ReplicasDown(Vec<String>),
-    /// A replica, and for how long it gave no answer before it went on.
+    /// A replica, and for how long it gave no answer before it recovered.
     Silence(String, Seconds),
     /// A replica, and how often it restarted. A rollout restarts it once.
     Restarts(String, usize),
-    /// Another group of the fleet, by its model.
+    /// Another group of the fleet, named by its model, is undecided.
     GroupUndecided(String),
     TargetUndecided,
     NotComparable,

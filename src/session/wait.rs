@@ -8,10 +8,10 @@ use crate::sample::{Sample, target_of};
 use crate::serving::{Counter, Scrape};
 use crate::units::Seconds;
 
-/// The first requests after a start pay for compilation, and all begin at once.
+/// The first requests after a start are slow: they pay for compilation, and all begin at once.
 const SHORTEST_WARM_UP: Seconds = Seconds(10.0);
 
-/// Each server's last good scrape, by name, to tell a restart by.
+/// Each server's last good scrape, by name, for detecting a restart.
 pub type LastScrapes = BTreeMap<String, Scrape>;
 
 /// What one server is being waited for.
@@ -44,16 +44,16 @@ pub(super) enum WaitEvent {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ServerState {
     pub time: Seconds,
-    /// Since the scrape before.
+    /// The server restarted since the previous scrape.
     pub restarted: bool,
-    /// It holds requests, or has read prompts since the scrape before.
+    /// The server has requests in flight, or has processed prompts since the previous scrape.
     pub loaded: bool,
     pub in_flight: f64,
     pub finished: f64,
 }
 
 impl ServerState {
-    /// With no `earlier` scrape to go by, the server is taken to be new.
+    /// The state at the scrape `now`. With no `earlier` scrape, the server is taken to be new.
     pub fn between(earlier: Option<&Scrape>, now: &Scrape, time: Seconds) -> Self {
         let restarted = earlier.is_none_or(|earlier| now.follows_restart_of(earlier));
         let tokens = |scrape: &Scrape| scrape.total(|engine| engine.counters[Counter::PromptTokens]);
@@ -117,7 +117,7 @@ impl Wait {
 /// The wait for each replica of a group.
 pub struct GroupWait {
     replicas: BTreeMap<String, Wait>,
-    /// Every replica has to restart. For load, or for a server to come back, any one is enough.
+    /// Whether every replica must be ready, as after a restart. When waiting for load or a return, one is enough.
     needs_all: bool,
     pub saw_restart: bool,
     duration: Seconds,
@@ -129,7 +129,7 @@ impl GroupWait {
         Self { replicas, needs_all: wait == Wait::ForRestart, saw_restart: false, duration }
     }
 
-    /// `None` if the loop ends with this round.
+    /// The wait that follows `round`. `None` if the loop ends with this round.
     pub fn after_round(round: &Round, duration: Seconds) -> Option<Self> {
         let wait = match round.next() {
             NextStep::Restart | NextStep::GoBack => Wait::ForRestart,
@@ -140,7 +140,7 @@ impl GroupWait {
         Some(Self::new(wait, targets, duration))
     }
 
-    /// For servers that restarted or went away during a measurement.
+    /// The wait for servers that restarted or went away during a measurement.
     pub fn after_loss(targets: impl Iterator<Item = String>, duration: Seconds) -> Self {
         Self::new(Wait::ForServer { expected: true }, targets, duration)
     }
@@ -167,18 +167,18 @@ impl GroupWait {
         }
     }
 
-    /// Once a replica is ready, Enter gives up on the others.
+    /// Handles the Enter key. Once any replica is ready, it stops the wait for the others.
     pub fn enter(&mut self) {
         self.needs_all &= self.ready().0 == 0;
         self.replicas.values_mut().for_each(|wait| *wait = wait.step(WaitEvent::Enter, self.duration));
     }
 
-    /// How many are ready, of how many.
+    /// The number of replicas that are ready, and the number of all.
     pub fn ready(&self) -> (usize, usize) {
         (self.replicas.values().filter(|wait| **wait == Wait::Over).count(), self.replicas.len())
     }
 
-    /// One that is not ready, preferably one whose restart has begun.
+    /// A replica that is not ready, preferably one whose restart has begun.
     pub fn awaited(&self) -> Option<(&str, Wait)> {
         let unready = self.replicas.iter().filter(|(_, wait)| **wait != Wait::Over);
         unready.map(|(name, wait)| (name.as_str(), *wait)).min_by_key(|(_, wait)| *wait == Wait::ForRestart)

@@ -5,10 +5,10 @@ use jiff::{SignedDuration, Timestamp, civil};
 
 use crate::words::parse_duration;
 
-/// As seconds this is in the year 5138, and as milliseconds in 1973.
+/// From this value on, a Unix time is in milliseconds. As seconds it is in the year 5138, as milliseconds in 1973.
 const FEWEST_MILLISECONDS: f64 = 1e11;
 
-/// A time without an offset is this machine's.
+/// Parses a past time. One without an offset is in this machine's time zone.
 pub fn parse(typed: &str) -> Result<Timestamp, String> {
     let now = Timestamp::now();
     match read(typed, now, &TimeZone::system()) {
@@ -35,20 +35,20 @@ fn read(typed: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         .or_else(|| by_the_clock(typed, now, zone))
 }
 
-/// `2h ago`, `-2h`, or Grafana's `now-2h`.
+/// Parses a relative time: `2h ago`, `-2h`, or Grafana's `now-2h`.
 fn before(typed: &str, now: Timestamp) -> Option<Timestamp> {
     let subtracted = || typed.trim_start_matches("now").trim_start().strip_prefix('-');
     now.checked_sub(parse_duration(typed.strip_suffix("ago").or_else(subtracted)?)?).ok()
 }
 
-/// Seconds, or the milliseconds in a dashboard's address.
+/// Parses Unix time in seconds, or in milliseconds as in a dashboard's URL.
 fn unix(typed: &str) -> Option<Timestamp> {
     let number = typed.trim_start_matches('@').parse().ok().filter(|number: &f64| *number >= 0.0)?;
     let seconds = if number < FEWEST_MILLISECONDS { number } else { number / 1e3 };
     Timestamp::from_duration(SignedDuration::try_from_secs_f64(seconds).ok()?).ok()
 }
 
-/// A time of day alone is the last time that the clock showed it.
+/// Parses a date or a time of day in `zone`. A time of day alone means its most recent occurrence.
 fn by_the_clock(typed: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
     let clock = zone.to_datetime(now);
     let (today, yesterday) = (clock.date(), clock.date().yesterday().ok()?);

@@ -40,7 +40,7 @@ pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Ru
     let outcome = block_on(async {
         repeat(args, &mut session, Poller::new(&args.server, inputs, true)?, record, file.as_mut()).await
     });
-    // The rounds so far are shown whatever ended them.
+    // Show the rounds so far, even if an error ended the loop.
     if !session.rounds().is_empty() {
         output::write(b"\n")?;
         output::text(&rounds::table(&session.rounds()))?;

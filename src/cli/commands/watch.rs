@@ -25,7 +25,7 @@ use crate::source::live::FeedTask;
 use crate::source::recording;
 use crate::words::some_of;
 
-/// Samples that the reader of a recording may be ahead by.
+/// How many samples the thread that reads a recording may be ahead by.
 const READ_AHEAD: usize = 4;
 
 pub fn run(args: &WatchArgs) -> Result<(), RunError> {
@@ -57,7 +57,7 @@ async fn follow(args: &WatchArgs, watcher: &mut Watcher) -> anyhow::Result<()> {
 
     let mut reads: FuturesUnordered<_> = feeds.iter_mut().map(|feed| feed.run(FeedTask::Poll)).collect();
     let mut drawn_at: Option<Instant> = None;
-    // A write would also show a closed pipe, but the next one may be weeks away.
+    // Poll for a closed pipe: a write would show it too, but the next one may be weeks away.
     while !watcher.is_pipe_closed() && !output::is_stdout_closed() {
         let (feed, samples) = tokio::select! {
             Some(read) = reads.next() => read,

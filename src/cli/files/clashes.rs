@@ -1,4 +1,4 @@
-//! Refuses an output that would take the place of an input or of another output, however either is spelled.
+//! Refuses an output path that would overwrite an input or another output, however either is spelled.
 
 use std::fs::File;
 use std::io::Read;
@@ -25,7 +25,7 @@ pub fn resumes(args: &RoundArgs) -> bool {
         .is_some_and(|(first, baseline)| rounds::names(first).iter().any(|name| is_same(name, baseline)))
 }
 
-/// `record` is the first file that this run writes.
+/// Refuses a `--record` with a bad ending or a clashing path. `record` is the first file that this run writes.
 pub fn check_record(record: &Path, args: &RoundArgs) -> Result<(), RunError> {
     file::Packing::of(record).map_err(|reason| RunError::Usage(anyhow!("bad --record: {reason}")))?;
     let report = ("the report", PathBuf::from("/dev/stdout"));
@@ -44,7 +44,7 @@ pub fn check_page(page: &Path, args: &RoundArgs) -> Result<(), RunError> {
     refuse(clash.map(|(what, path)| format!("--html would overwrite {}, {what}", path.display())))
 }
 
-/// An existing file that is not HTML may be an input that is found only later, such as the server's `--config`.
+/// Whether `path` is an existing non-HTML file. It may be an input found only later, such as the server's `--config`.
 fn holds_no_page(path: &Path) -> bool {
     let is_named_as_page = path.extension().is_some_and(|end| end == "html" || end == "htm");
     let mut first = [0];
@@ -53,7 +53,7 @@ fn holds_no_page(path: &Path) -> bool {
         && File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok_and(|()| first != *b"<")
 }
 
-/// Any capture in `folder` may be removed to make room.
+/// Refuses a capture folder that holds an input, since any capture in it may be removed to make room.
 pub fn check_captures(folder: &Path, server: &ServerArgs, hints: &HintArgs) -> Result<(), RunError> {
     let captures = capture::captures(folder).into_iter().flatten().map(|(path, _)| path);
     let written: Vec<_> = captures.chain(folder.is_file().then(|| folder.to_owned())).collect();
@@ -93,7 +93,7 @@ fn named(what: &'static str, paths: impl IntoIterator<Item: Into<PathBuf>>) -> i
     paths.into_iter().map(move |path| (what, path.into()))
 }
 
-/// Two names of one regular file, or of one that is still to be made. A device or a pipe cannot be overwritten.
+/// Whether both paths name one regular file, existing or still to be made. A device or a pipe never clashes.
 fn is_same(one: &Path, other: &Path) -> bool {
     match (one.metadata(), other.metadata()) {
         (Ok(one), Ok(other)) => one.is_file() && (one.dev(), one.ino()) == (other.dev(), other.ino()),
@@ -102,7 +102,7 @@ fn is_same(one: &Path, other: &Path) -> bool {
     }
 }
 
-/// Where a file of this name would be made.
+/// The canonical path at which a file of this name would be created, with symlinks followed.
 fn place(path: &Path) -> Option<PathBuf> {
     let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
     let end = std::iter::successors(std::path::absolute(path).ok(), follow).take(MOST_LINKS).last()?;

@@ -1,4 +1,4 @@
-//! The file of `diagnose --html`. A loop writes it after each round, so that a lost SSH session leaves it.
+//! The file of `diagnose --html`. A loop writes it after each round, so that it survives a lost SSH session.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ pub struct PageFile {
 }
 
 impl PageFile {
-    /// Fails before anything is measured, and leaves the path as it found it.
+    /// Checks that the path is writable before anything is measured, and leaves it unchanged.
     pub fn new(path: PathBuf, args: &RoundArgs) -> Result<Self, RunError> {
         clashes::check_page(&path, args)?;
         let file = Self { path, is_current: false };

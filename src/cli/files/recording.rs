@@ -12,7 +12,7 @@ use crate::source::recording::Writer;
 /// Where a round's samples are written, if anywhere.
 pub enum RoundRecording {
     Off,
-    /// Held back until a server answers, so that a mistyped address does not displace an earlier recording.
+    /// Samples are buffered until a server answers, so that a mistyped address does not displace a recording.
     Held(PathBuf, Vec<Sample>),
     Open(PathBuf, Writer),
 }
@@ -22,7 +22,7 @@ impl RoundRecording {
         path.map_or(Self::Off, |path| Self::Held(path.to_owned(), Vec::new()))
     }
 
-    /// Only the first call does anything.
+    /// Creates the file and writes the buffered samples. Only the first call does anything.
     pub fn open(&mut self) -> anyhow::Result<()> {
         if let Self::Held(path, held) = self {
             let (path, held) = (path.clone(), std::mem::take(held));

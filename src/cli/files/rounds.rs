@@ -8,8 +8,8 @@ use anyhow::Context;
 use crate::cli::output;
 use crate::source::recording::{self, file};
 
-/// Somebody may have deleted a round or two. After a longer gap, a numbered file such as `seats.64.jsonl` is
-/// taken to be unrelated.
+/// The most missing numbers between rounds, as somebody may have deleted one or two. After a longer gap, a numbered
+/// file such as `seats.64.jsonl` is taken to be unrelated.
 const LONGEST_GAP: usize = 2;
 const UNJUDGED: &str = ".unjudged";
 
@@ -24,7 +24,7 @@ pub fn names(first: &Path) -> Vec<PathBuf> {
     names
 }
 
-/// The name after the last round that there is. A pipe or a device takes every round.
+/// The file name for the next round. A pipe or a device is reused for every round.
 pub fn next(first: &Path) -> PathBuf {
     let names = names(first);
     let is_stream = first.exists() && !first.is_file();
@@ -32,10 +32,10 @@ pub fn next(first: &Path) -> PathBuf {
     names[last.map_or(0, |last| last + 1)].clone()
 }
 
-/// Keeps an earlier run's rounds under other names, so that none is taken for a round of this one.
+/// Renames an earlier run's rounds, so that none is mistaken for a round of this run.
 pub fn set_aside(first: &Path) -> anyhow::Result<()> {
     let mut kept = Vec::new();
-    // With no first round, a numbered file that is no recording is the user's own.
+    // With no first round, leave alone a numbered file that is not a recording: it is the user's own.
     let had_first = first.exists();
     for name in names(first).into_iter().filter(|name| had_first || recording::is_recording(name)) {
         kept.extend(file::keep(&name).with_context(|| format!("cannot replace {}", name.display()))?);
@@ -47,7 +47,7 @@ pub fn set_aside(first: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Frees the name of a round that begins again. It does not use `.old`, which may hold an earlier run's round.
+/// Moves aside the file of a round that is restarted. It does not use `.old`, which may hold an earlier run's round.
 pub fn abandon(round: &Path) -> anyhow::Result<()> {
     let round = file::behind_link(round);
     if round.is_file() {

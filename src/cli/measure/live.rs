@@ -40,7 +40,7 @@ impl Poller {
         self.feeds.iter().filter(|feed| feed.is_server()).map(Feed::target)
     }
 
-    /// The inner error says why no server was read, after which a loop can go on.
+    /// Measures once. The inner error says why no server was read, and a loop can go on after it.
     pub async fn measure(
         &mut self,
         record: Option<&Path>,

@@ -49,8 +49,8 @@ pub fn prepare(args: &RoundArgs, record: Option<&Path>) -> Result<(Session, User
     Ok((session, if args.at.is_some() { inputs.marked_as_past() } else { inputs }))
 }
 
-/// Read after the measurement, as the application is still writing them. If the file was valid before
-/// a live run and is cut off now, the report is printed without the spans.
+/// Reads the spans after the measurement, as the application is still writing them. If the file was valid before a live
+/// run and is cut off now, the report is printed without the spans.
 pub fn add_spans(fleet: &mut Fleet, args: &RoundArgs) -> anyhow::Result<()> {
     let Some(path) = &args.spans else { return Ok(()) };
     let windows = fleet.groups.iter().map(|group| group.start()..group.end);

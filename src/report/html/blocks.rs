@@ -117,7 +117,7 @@ fn class(tone: Tone) -> Option<&'static str> {
     }
 }
 
-/// What stands in backticks, and any flag, is set as code.
+/// Renders text, with anything in backticks and any flag set as code.
 pub fn prose(text: &str) -> Markup {
     html! {
         @for (piece, is_code) in code_spans(&harmless(text)) {
@@ -138,7 +138,7 @@ fn flag_or_word(word: &str) -> Markup {
     }
 }
 
-/// A browser would break a flag at its hyphens.
+/// Keeps each word on one line, since a browser would break a flag at its hyphens.
 fn unbroken_words(code: &str) -> Markup {
     html! {
         @for (index, word) in code.split(' ').enumerate() {

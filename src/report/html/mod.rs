@@ -17,13 +17,13 @@ use crate::session::fleet_round::FleetRound;
 use crate::session::{Round, Session};
 
 const STYLE: &str = include_str!("page.css");
-/// Should a name ever get past the escaping, the browser still runs and fetches nothing.
+/// The content security policy: even if a name gets past the escaping, the browser runs and fetches nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// A report, with the rounds that its pictures are drawn from.
 #[derive(Default)]
 pub struct Page<'a> {
-    /// Above the chapters.
+    /// The text above the chapters.
     preface: Document,
     chapters: Vec<Chapter<'a>>,
 }
@@ -31,12 +31,12 @@ pub struct Page<'a> {
 /// The report of one group of replicas.
 struct Chapter<'a> {
     document: Document,
-    /// Oldest first. The last is the one that `document` is about.
+    /// The group's rounds, oldest first. The last is the one that `document` is about.
     rounds: Vec<&'a Round>,
 }
 
 impl<'a> Page<'a> {
-    /// With no pictures.
+    /// A page of `document` alone, with no pictures.
     pub fn of(document: Document) -> Self {
         Self { preface: Document::default(), chapters: vec![Chapter { document, rounds: Vec::new() }] }
     }
@@ -45,7 +45,7 @@ impl<'a> Page<'a> {
         Self::of_groups(fleet, verbose, |round| vec![round])
     }
 
-    /// Every round that was kept, under the verdict of the last.
+    /// A page of every round that was kept, under the verdict of the last.
     pub fn of_session(session: &'a Session, verbose: bool) -> Self {
         let page = |last| Self::of_groups(last, verbose, |round| session.rounds_up_to(round));
         session.kept().last().map(page).unwrap_or_default()

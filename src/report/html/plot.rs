@@ -9,7 +9,7 @@ use maud::{Markup, Render, html};
 
 use crate::words::rounded;
 
-/// From the plot's left edge, or from its top.
+/// A position as a share of the plot, from its left edge or from its top.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Share(pub f64);
 
@@ -19,7 +19,7 @@ pub struct Spot {
     pub y: Share,
 }
 
-/// Both ends are above zero.
+/// A logarithmic axis. Both ends are above zero.
 #[derive(Clone, Copy, Debug)]
 pub struct LogAxis {
     pub low: f64,
@@ -27,7 +27,7 @@ pub struct LogAxis {
 }
 
 impl Share {
-    /// SVG's y axis points down.
+    /// Flips the position, since SVG's y axis points down.
     pub fn upwards(self) -> Self {
         Self(1.0 - self.0)
     }
@@ -46,7 +46,7 @@ impl fmt::Display for Spot {
 }
 
 impl LogAxis {
-    /// Holds the values, with `margin` times as much room at either end.
+    /// An axis that holds the values, extended by the factor `margin` at both ends.
     pub fn around(values: impl Iterator<Item = f64> + Clone, margin: f64) -> Option<Self> {
         let values = values.filter(|value| value.is_normal() && *value > 0.0);
         let (least, most) = (values.clone().reduce(f64::min)?, values.reduce(f64::max)?);
@@ -57,7 +57,7 @@ impl LogAxis {
         Share(((value / self.low).ln() / (self.high / self.low).ln()).clamp(0.0, 1.0))
     }
 
-    /// Round values, and few enough for a phone's width.
+    /// The ticks: round values, and few enough for a phone's width.
     pub fn ticks(self) -> Vec<f64> {
         const MOST_TICKS: usize = 7;
         let decades = self.low.log10().floor() as i32..=self.high.log10().floor() as i32;
@@ -106,7 +106,7 @@ pub fn level(y: Share, label: &str) -> Markup {
     }
 }
 
-/// A sample of a line or a mark, and what it stands for.
+/// A legend entry: a sample of a line or a mark, and what it stands for.
 pub fn key(sample: Markup, meaning: Markup) -> Markup {
     html! { li { svg aria-hidden="true" { (sample) } span { (meaning) } } }
 }

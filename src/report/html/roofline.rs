@@ -1,4 +1,4 @@
-//! Throughput against running requests: the roof, the server under it, and where the fix would take it.
+//! The plot of throughput against running requests: the roofline, the measured server, and the fix's forecast.
 
 use maud::{Markup, html};
 
@@ -14,7 +14,7 @@ use crate::session::Round;
 use crate::units::TokensPerSecond;
 use crate::words::{count, counted, rate, rounded};
 
-/// A segment is then a dozen pixels at most, and the line looks smooth.
+/// With this many segments, each is a dozen pixels at most, and the curve looks smooth.
 const SEGMENTS: i32 = 48;
 /// Room for a label beside the outermost mark, as a factor on a logarithmic axis.
 const MARGIN: f64 = 1.5;
@@ -51,7 +51,7 @@ enum Shape {
 struct Chart {
     roof: Roof,
     earlier_roofs: Vec<Roof>,
-    /// All engines' seats, where they are fewer than would fit.
+    /// The seats of all engines together, if they are fewer than the requests that would fit.
     seats: Option<(f64, String)>,
     /// The latest round, the earlier ones, then the forecast.
     marks: Vec<Mark>,
@@ -252,8 +252,8 @@ impl Chart {
         }
     }
 
-    /// The roof rises, so there is room to the right of a mark and below it. A round's mark holds its
-    /// number, and a name that could be taken for a neighbour's is left to the key.
+    /// Labels a mark to its right or below, where the rising roofline leaves room. A round's mark holds its number
+    /// instead, and a mark too near another is named only in the legend.
     fn label(&self, mark: &Mark) -> Markup {
         let spot = self.spot(mark.point);
         let is_near = |other: &&Mark| {

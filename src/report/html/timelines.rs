@@ -14,12 +14,12 @@ use crate::words::{count, percent, round_duration};
 
 /// The share of a round's width that is left blank after it, for the time that was not measured.
 const PANEL_GAP: f64 = 0.05;
-/// As many as fit across a phone.
+/// As many ticks as fit across a phone.
 const MOST_TICKS: f64 = 6.0;
-/// In seconds, up to a sixth of the longest measurement.
+/// The tick spacings in seconds, up to a sixth of the longest measurement.
 const TICK_STEPS: [f64; 14] =
     [1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0, 14_400.0];
-/// Beyond this, "Round" no longer fits over each on a phone.
+/// With more rounds, the word "Round" no longer fits each panel on a phone.
 const MOST_NAMED_ROUNDS: usize = 4;
 
 enum Scale {
@@ -30,13 +30,13 @@ enum Scale {
 /// A value for each window of a round. `None` where nothing was read.
 type WindowValues = Vec<Option<f64>>;
 
-/// One round's part of the width. All get the same, so that a short one shows beside a long one.
+/// One round's part of the plot. All panels are equally wide, so that a short round shows beside a long one.
 struct Panel<'a> {
     observation: &'a Observation,
     gaps: Gaps,
     left: f64,
     width: f64,
-    /// Within the round, and before it if a setting changed, which takes a restart.
+    /// The restarts within the round, plus one before it if a setting changed.
     restarts: Vec<Share>,
 }
 
@@ -94,7 +94,7 @@ impl<'a> Panel<'a> {
         Share(self.left + self.width * ratio(time.0, self.duration().0).unwrap_or(0.0).clamp(0.0, 1.0))
     }
 
-    /// Each window is a level stretch, and the line breaks where nothing was read.
+    /// The series as lines, with a flat segment for each window. A line breaks where nothing was read.
     fn lines(&self, values: &[Option<f64>], top: f64) -> Vec<Vec<Spot>> {
         let mut end = Seconds(0.0);
         let stretch = |(window, value): (&Activity, &Option<f64>)| {
@@ -108,7 +108,7 @@ impl<'a> Panel<'a> {
         unbroken.map(|run| run.iter().flatten().flatten().copied().collect()).collect()
     }
 
-    /// A gap covers whole windows, so that it lines up with the steps of the lines.
+    /// Draws the gaps and the restarts. A gap covers whole windows, so that it lines up with the series.
     fn marks(&self) -> Markup {
         let mut end = Seconds(0.0);
         let gaps = self.gaps.moments.chunk_by(|one, next| one.reason == next.reason).filter_map(|run| {
@@ -142,7 +142,7 @@ fn lane(name: &str, scale: Scale, values: Vec<WindowValues>, panels: &[Panel]) -
             @for (panel, values) in panels.iter().zip(&values) {
                 (panel.marks())
                 @for line in panel.lines(values, top) {
-                    // In a filled lane, a hole would look like a fall to zero.
+                    // Fill only a lane with no missing values, which would look like a fall to zero.
                     @if !has_holes { (plot::area(&line)) }
                     (plot::line("series", line))
                 }
@@ -151,7 +151,7 @@ fn lane(name: &str, scale: Scale, values: Vec<WindowValues>, panels: &[Panel]) -
     })
 }
 
-/// Ticks for one round, and for several their names and lengths.
+/// The time axis: ticks for one round, or each round's name and length for several.
 fn clock(panels: &[Panel]) -> Markup {
     if let [only] = panels {
         let duration = only.duration().0.round();
@@ -175,14 +175,14 @@ fn clock(panels: &[Panel]) -> Markup {
     }
 }
 
-/// In the largest unit that is no longer than `step`.
+/// Formats `time` in the largest unit that is no longer than `step`.
 fn elapsed(time: Seconds, step: f64) -> String {
     let units = [(3600.0, "h"), (60.0, "min")];
     let (size, unit) = units.into_iter().find(|(size, _)| step >= *size).unwrap_or((1.0, "s"));
     format!("{} {unit}", count((time.0 / size).round()))
 }
 
-/// In whole units, and enough of them that the rounding does not matter.
+/// Formats `time` in whole units, which are small enough that the rounding does not matter.
 fn rough_length(time: Seconds) -> String {
     elapsed(time, time.0 / MOST_TICKS)
 }

@@ -185,7 +185,7 @@ pub fn caveat(bound: TraceBound) -> Option<&'static str> {
 /// The name is untrusted, so only its leading identifier is used. That needs no quoting, for a shell or a
 /// regular expression, and still matches.
 pub fn inspection(gpu: &TracedGpu, vendor: Vendor) -> Option<(String, ShellCommand)> {
-    /// Fits on one line with its flag.
+    /// The longest kernel name that fits on one line with its flag.
     const LONGEST: usize = 54;
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
     let name: String = gpu.kernel_to_inspect()?.name.chars().take_while(is_plain).take(LONGEST).collect();

@@ -4,7 +4,7 @@ use crate::trace::class::KernelClass;
 use crate::units::Seconds;
 use crate::words::{count, duration};
 
-/// Generated kernels begin alike and differ in their tiles, such as `128x64`, so a cut skips ahead to those.
+/// Shortens a kernel name. Generated names differ in their tile size, such as `128x64`, so that part is kept.
 pub fn clipped(name: &str, width: usize) -> String {
     let cut = |text: &str, width: usize| match text.chars().nth(width) {
         Some(_) => text.chars().take(width - 1).chain(['…']).collect(),

@@ -13,9 +13,9 @@ use crate::session::watch::Watch;
 use crate::session::watch::verdict::ModelVerdict;
 use crate::words::some_of;
 
-/// What a tall terminal has room for below the rest.
+/// As many changes as a tall terminal has room for below the rest of the view.
 const MOST_CHANGES: usize = 10;
-/// Throughput, latency, requests and cache.
+/// The number of main rows: throughput, latency, requests and cache.
 const MAIN_FIGURES: usize = 4;
 
 /// The latest changes, newest first, as they are shown.
@@ -59,14 +59,14 @@ impl RecentEntries {
         let mut rows = Vec::new();
         for entry in self.0.iter().take(count) {
             rows.push(vec![entry.headline.clone()]);
-            // On a line of its own, so that a path is not broken.
+            // The capture's path gets its own line, so that it is not wrapped.
             rows.extend(entry.saved.as_deref().map(|saved| vec![saved.into()]));
         }
         Document::of((!rows.is_empty()).then_some(Block::Table(rows)))
     }
 }
 
-/// At most `height` lines.
+/// Renders the view in at most `height` lines.
 pub fn screen(watch: &Watch, history: &RecentEntries, height: usize) -> Vec<String> {
     let lines = |detail, changes| {
         let document = body(watch, detail).then(history.latest(changes));
@@ -123,7 +123,7 @@ fn title(round: &Round) -> String {
     if also_misses { format!("{title}{SEPARATOR}a target is missed") } else { title.to_owned() }
 }
 
-/// The figures shown are always the last window's. This says so where it disagrees with the verdict.
+/// A note for when the last window, whose figures are always the ones shown, disagrees with the verdict.
 fn disagreement(verdict: &ModelVerdict) -> String {
     if verdict.is_confirmed() {
         return String::new();
@@ -144,7 +144,7 @@ fn without_verdict(watch: &Watch) -> Document {
     }
 }
 
-/// Their names, and the first one's reason.
+/// The names of the servers that are down, and the first one's error.
 fn down(watch: &Watch) -> Option<(String, &str)> {
     let (names, servers): (Vec<_>, Vec<_>) = (watch.servers.by_name.iter())
         .filter(|(_, server)| server.is_down())

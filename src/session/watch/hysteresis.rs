@@ -3,9 +3,9 @@
 /// A worse verdict takes two windows of three. They do not overlap, so a false alarm in one window of a hundred
 /// becomes some thirty times rarer. Asking for more would delay every real alarm by a window.
 const ALARM: (usize, usize) = (2, 3);
-/// A fault that shows in every other window misses four in a row one time in sixteen.
+/// The fewest windows without a fault before it is cleared. One seen half the time misses four one time in 16.
 const LEAST_PATIENCE: u32 = 4;
-/// One that shows in a fifth of them misses this many one time in a thousand.
+/// The most such windows. A fault that shows in a fifth of windows misses this many one time in a thousand.
 const MOST_PATIENCE: u32 = 32;
 
 /// A verdict that can be better or worse than another.
@@ -14,7 +14,7 @@ pub trait Ranked: Clone + PartialEq {
     type Severity: Ord;
     fn severity(&self) -> Self::Severity;
 
-    /// It cannot appear by chance, so one window is enough.
+    /// Whether this verdict cannot appear by chance, so that one window is enough.
     fn is_certain(&self) -> bool {
         false
     }
@@ -24,13 +24,13 @@ pub trait Ranked: Clone + PartialEq {
 #[derive(Debug)]
 pub struct Hysteresis<T> {
     reported: T,
-    /// What was reported before that.
+    /// The verdict that was reported before `reported`.
     former: Option<T>,
     /// Windows since `reported` was set.
     age: u32,
-    /// Windows in a row that showed something else.
+    /// Consecutive windows that disagreed with `reported`.
     absence: u32,
-    /// The absence after which `reported` is given up.
+    /// The number of such windows after which `reported` is replaced.
     patience: u32,
     last_seen: T,
     /// For each of the latest windows, whether it was worse than `reported`.
@@ -65,7 +65,7 @@ impl<T: Ranked> Hysteresis<T> {
 
         let is_alarm = is_worse && self.worse.iter().filter(|worse| **worse).count() >= ALARM.0
             || seen.is_certain() && !self.reported.is_certain();
-        // If the windows differ from each other too, the old verdict ends after twice as long.
+        // If the latest windows also disagree with each other, the old verdict is kept twice as long.
         let is_over = self.absence >= self.patience * if is_repeated { 1 } else { 2 };
         if !is_alarm && !is_over {
             return None;
@@ -76,7 +76,7 @@ impl<T: Ranked> Hysteresis<T> {
         Some(self.former.insert(former))
     }
 
-    /// A relapse shows that the last verdict was given up too soon, so the wait doubles, as for a flapping route.
+    /// The patience for the `next` verdict. It doubles on a relapse, which shows that the fault was cleared too soon.
     fn patience_with(&self, next: &T) -> u32 {
         let was_as_bad = self.former.as_ref().is_some_and(|former| former.severity() >= next.severity());
         if next.severity() < self.reported.severity() {
@@ -93,7 +93,7 @@ impl<T: Ranked> Hysteresis<T> {
 mod tests {
     use super::*;
 
-    /// A capital is a fault.
+    /// In these tests a capital letter is a fault.
     impl Ranked for char {
         type Severity = bool;
         fn severity(&self) -> bool {

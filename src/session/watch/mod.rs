@@ -24,12 +24,12 @@ pub struct Watch {
     targets: Vec<Target>,
     pub duration: Seconds,
     pub servers: Servers,
-    /// What is read once and holds for as long as its server runs.
+    /// The samples that are read once and stay valid for as long as their server runs.
     static_samples: BTreeMap<(String, Source), Sample>,
-    /// These override what was read.
+    /// The samples of the user's hints and files, which override what was read.
     pub user_inputs: Vec<Sample>,
     window: OpenWindow,
-    /// By model.
+    /// The verdicts, by model.
     verdicts: BTreeMap<String, ModelVerdict>,
     has_judged: bool,
     /// The time of the last scrape.
@@ -68,7 +68,7 @@ impl Watch {
         match (sample.source, &sample.reply) {
             (Source::Metrics, _) => self.push_metrics(sample, &mut update),
             (Source::Unknown, _) => {}
-            // A driver that fails does so once, when it is opened, so its error is static.
+            // A driver fails only once, when it is opened, so its error is kept with the static samples below.
             (Source::Dcgm | Source::Host, _) | (Source::Nvml | Source::Amdgpu, Ok(_)) => {
                 if !is_left_out {
                     self.window.observer.push(sample.clone());
@@ -154,12 +154,12 @@ impl Watch {
         events
     }
 
-    /// Of the window under way. There is none while every server is down or warming up.
+    /// The elapsed time of the open window. No window is open while every server is down or warming up.
     pub fn elapsed(&self) -> Option<Seconds> {
         self.window.start.map(|start| self.now - start)
     }
 
-    /// By need of attention.
+    /// The verdicts, the most urgent first.
     pub fn verdicts(&self) -> Vec<&ModelVerdict> {
         let mut verdicts: Vec<_> = self.verdicts.values().collect();
         verdicts.sort_by_key(|verdict| std::cmp::Reverse(verdict.severity()));

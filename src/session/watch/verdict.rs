@@ -31,7 +31,7 @@ struct RoundSummary {
 #[derive(Debug)]
 pub struct VerdictChange {
     pub round: Rc<Round>,
-    /// The name of a problem that the verdict before did not have. It starts a capture, and names its file.
+    /// The name of a problem that the previous verdict did not have. It starts a capture, and names its file.
     pub incident: Option<String>,
 }
 

@@ -12,9 +12,9 @@ use crate::units::Seconds;
 pub struct OpenWindow {
     pub observer: Observer,
     pub start: Option<Seconds>,
-    /// Each with its last good scrape, from which the next window starts so that no second is lost.
+    /// The servers in this window, each with its last good scrape, from which the next window starts without a gap.
     members: BTreeMap<String, (Seconds, Scrape)>,
-    /// These rejoin in the next window, as their counters would add their warm-up or outage to this one.
+    /// Servers left out until the next window, as their counters would add their warm-up or outage to this one.
     dismissed: BTreeSet<String>,
 }
 
@@ -27,7 +27,7 @@ impl OpenWindow {
         self.members.contains_key(server)
     }
 
-    /// Takes a good scrape, and with it its server.
+    /// Adds a good scrape and makes its server a member, unless that server was dismissed.
     pub fn admit(&mut self, server: &str, time: Seconds, scrape: Scrape) {
         if !self.dismissed.contains(server) {
             self.start.get_or_insert(time);
@@ -40,7 +40,7 @@ impl OpenWindow {
         self.dismissed.extend(self.members.remove_entry(server).map(|(name, _)| name));
     }
 
-    /// Gives what was measured, and becomes the next window.
+    /// Returns what was measured, and opens the next window.
     pub fn close<'a>(
         &mut self,
         time: Seconds,
@@ -49,13 +49,13 @@ impl OpenWindow {
     ) -> Option<Fleet> {
         let Self { mut observer, members, start, .. } =
             std::mem::replace(self, Self { start: Some(time), ..Self::default() });
-        // In a recording, a replica that was scaled down is just scraped no more.
+        // Carry over only servers scraped in this window: in a recording, a scaled-down replica just stops appearing.
         for (server, (time, scrape)) in members.into_iter().filter(|(_, (time, _))| Some(*time) > start) {
             self.admit(&server, time, scrape);
         }
         self.observer.continue_stalls_of(&observer);
         for sample in static_samples {
-            // The observer would take an absent server's samples to hold for all servers.
+            // Skip the samples of a server that is not in this window: the observer would apply them to all servers.
             if observer.servers().contains_key(&sample.target) || !is_server(&sample.target) {
                 observer.push(sample.clone());
             }

@@ -17,7 +17,7 @@ const USUAL_HEIGHT: u16 = 24;
 
 pub struct Screen {
     history: RecentEntries,
-    /// All but the bottom line, kept until it changes.
+    /// All of the view but the bottom line, cached until it changes.
     body: Option<Vec<String>>,
 }
 
@@ -41,7 +41,7 @@ impl Screen {
         self.body = None;
     }
 
-    /// Draws all of it each time, which also repairs it after a resize or Ctrl-Z.
+    /// Redraws the whole screen each time, which also repairs it after a resize or Ctrl-Z.
     pub fn draw(&mut self, watch: &Watch) {
         let height = terminal::size().ok().map(|(_, rows)| rows).filter(|rows| *rows > 0);
         let height = usize::from(height.unwrap_or(USUAL_HEIGHT));
@@ -57,12 +57,12 @@ impl Screen {
             let _ = queue!(frame, MoveTo(0, row), Clear(ClearType::CurrentLine), Print(line));
         }
         let _ = queue!(frame, terminal::EnableLineWrap);
-        // A frame that is lost is followed by another.
+        // Ignore a failed write: another frame follows.
         let _ = stdout().write_all(&frame).and_then(|()| stdout().flush());
     }
 }
 
-/// The changes stay in the scrollback, because they name the captures.
+/// Prints the recent changes to the normal screen on exit, because they name the captures.
 impl Drop for Screen {
     fn drop(&mut self) {
         let _ = crossterm::execute!(stdout(), terminal::LeaveAlternateScreen);

@@ -25,7 +25,7 @@ pub struct Watcher {
     inputs: UserInputs,
     recorder: Option<Recorder>,
     format: WatchFormat,
-    /// Where there is one, changes are shown on it and not printed.
+    /// The live view. If there is one, changes are shown on it and not printed.
     pub screen: Option<Screen>,
     zone: TimeZone,
     /// Why the last line could not be written.
@@ -117,7 +117,7 @@ impl Watcher {
         }
     }
 
-    /// A full disk ends a capture, not the watch.
+    /// Runs `work` on the recorder and only reports an error: a full disk ends a capture, not the watch.
     fn record(&mut self, work: impl FnOnce(&mut Recorder) -> anyhow::Result<()>) {
         match (self.recorder.as_mut().map(work), &mut self.screen) {
             (Some(Err(error)), Some(screen)) => screen.amend(format!("{error:#}")),
