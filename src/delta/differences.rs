@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::observe::Observation;
+use crate::observe::series::most_running;
 use crate::serving::{Edit, FlagValue};
 
 /// One difference, in a flag or in what the server runs on. `None` is a flag that was not given.
@@ -48,7 +49,7 @@ pub fn between(before: &Observation, after: &Observation) -> Vec<Difference> {
     let (earlier, later, spelling) = (&before.setup, &after.setup, before.setup.launch.spelling());
     let (mut old, mut new) = (earlier.comparable_flags(later), later.comparable_flags(earlier));
     // Without the flags, a raised seat cap shows only in that more requests run than the old one allowed.
-    let peak = after.engines.iter().filter_map(|engine| engine.total.running.peak()).fold(0.0, f64::max);
+    let peak = most_running(&after.engines);
     let passed_cap = earlier.seats.filter(|cap| later.seats.is_none() && peak > cap.value);
     if let Some(cap) = passed_cap {
         old.entry(spelling.seats.to_owned()).or_insert(cap.value.to_string());

@@ -1,7 +1,7 @@
 //! Settings that were not read, but that the server's behaviour shows.
 
 use super::gpu::Telemetry;
-use super::series::ActivitySeries;
+use super::series::{ActivitySeries, most_running};
 use super::window::Activity;
 use crate::catalog::Gpu;
 use crate::sample::Hints;
@@ -39,7 +39,7 @@ pub fn complete(
         setup.seats = setup.seats.or(Origin::Default.of(Some(seats)));
     }
 
-    let peak = engines.iter().filter_map(|engine| engine.total.running.peak()).fold(0.0, f64::max);
+    let peak = most_running(engines);
     let plateau = (engines.iter().filter(|engine| !has_unfinished_prompt(engine, setup)))
         .filter_map(plateau)
         .find(|plateau| *plateau == peak);

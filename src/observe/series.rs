@@ -24,6 +24,11 @@ impl ActivitySeries {
     }
 }
 
+/// The most requests that any one of `engines` ran at once.
+pub fn most_running(engines: &[ActivitySeries]) -> f64 {
+    engines.iter().filter_map(|engine| engine.total.running.peak()).fold(0.0, f64::max)
+}
+
 /// Consecutive windows in which a condition held.
 pub struct Stretch<'a> {
     pub windows: &'a [Activity],

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::GroupMember;
 use crate::observe::observation::Observation;
+use crate::observe::series::most_running;
 use crate::serving::Counter;
 use crate::stats::NOISE_FLOOR;
 use crate::units::Origin;
@@ -56,12 +57,11 @@ impl KnownSettings {
         use SettingValue::*;
         let (flags, counts) = (setup.launch.spelling(), &server.total.counts);
         let cap = setup.seats.map(|seats| seats.value);
-        let peaks = engines.iter().filter_map(|engine| engine.total.running.peak());
         // An inferred budget is not compared: it is a mean, which differs even between identical replicas.
         let budget = setup.token_budget.filter(|budget| budget.origin != Origin::Inferred);
         let speculates = counts[Counter::OutputTokens].map(|_| counts[Counter::DraftTokens].is_some());
         Self(vec![
-            (flags.seats, Some(Seats { cap, least: peaks.chain(cap).fold(0.0, f64::max) })),
+            (flags.seats, Some(Seats { cap, least: most_running(engines).max(cap.unwrap_or(0.0)) })),
             ("GPU", deployment.gpu_name.clone().map(Name)),
             ("vLLM's version", setup.release_name.clone().map(Name)),
             ("the name that they serve", setup.served_name.clone().map(Name)),
