@@ -54,10 +54,7 @@ fn config_on(observation: &Observation, gpu: Gpu, model: Model) -> Result<Config
         engines: setup.engines,
         tensor_parallel: setup.tensor_parallel.map_or(1, |size| size.value),
         context_parallel: setup.context_parallel,
-        kv_bytes_per_element: observation
-            .deployment
-            .kv_bytes_per_element
-            .ok_or(NotModelled::KvTypeUnknown)?,
+        kv_bytes_per_element: observation.facts().kv_bytes_per_element().ok_or(NotModelled::KvTypeUnknown)?,
         kv_size: setup.kv_size,
         seats: setup.seats.map(|seats| seats.value),
         token_budget: setup.token_budget_or_smallest(),

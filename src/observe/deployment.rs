@@ -44,7 +44,6 @@ pub struct Deployment {
     pub power_limit: Option<Known<Watts>>,
     /// The price of all the server's GPUs together.
     pub price: Option<Known<DollarsPerHour>>,
-    pub kv_bytes_per_element: Option<f64>,
     pub conflicts: Vec<HintConflict>,
 }
 
@@ -99,8 +98,6 @@ impl Deployment {
             stored.clone().ok().filter(|_| setup.quantization.is_some()).map(|model| model.value);
         let model = stored.and_then(|model| as_served(model, setup));
         let gpu_count = setup.gpu_count();
-        let served = model.as_ref().ok().map(|model| &model.value);
-        let kv_bytes_per_element = setup.kv_type.map(|kv_type| kv_type.bytes_per_element(served));
         let slowest = telemetry.and_then(|telemetry| telemetry.own.as_ref()?.slowest);
         // A desktop GPU never sustains the driver's maximum clock, so take the lower of that and the catalog's.
         let boost_clock = listed.and_then(|gpu| gpu.boost_clock);
@@ -117,7 +114,6 @@ impl Deployment {
             has_unified_memory: has_unified_memory(listed, telemetry),
             gpu_count,
             price: Origin::Typed.of(hints.cost_per_hour).or_else(|| listed?.price_of(gpu_count?)),
-            kv_bytes_per_element,
             conflicts: gpu_conflict(hints, listed).into_iter().chain(model_conflict).collect(),
             gpu,
             model,
