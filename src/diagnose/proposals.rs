@@ -59,8 +59,7 @@ pub fn more_seats(evidence: &Evidence, wanted: f64) -> Vec<Candidate> {
         Some(largest(present.value, ((wanted / 8.0).ceil() * 8.0).min(fit), starts)).filter(is_more)
     };
     // A step needs a token for each seat, so the token budget may have to rise with the cap.
-    let seats_alone = SEATS_ALONE;
-    let mut bases = with_step_capacities(evidence, &seats_alone);
+    let mut bases = with_step_capacities(evidence, SEATS_ALONE);
     if let Some((most, base)) = bases.find_map(|base| Some((most(&base, 1.0)?, base))) {
         let ladder = successors(Some(most), |seats| Some((seats / SEAT_MARGIN).floor()));
         return ladder.take_while(is_more).map(|seats| with_seats(&base, seats)).collect();
@@ -110,7 +109,8 @@ pub fn fp8_cache(evidence: &Evidence) -> Option<Candidate> {
     evidence.server.kv_bytes_per_element().filter(|bytes| *bytes >= 2.0)?;
     let alone = Candidate::new(Change::KvType(KvType::Bits8), Price::OutputQuality);
     // With recurrent layers, fp8 doubles a block's tokens, and the step may have to grow to hold a block.
-    let starts = with_step_capacities(evidence, &alone).find(|candidate| candidate.starts(evidence.server));
+    let starts =
+        with_step_capacities(evidence, alone.clone()).find(|candidate| candidate.starts(evidence.server));
     Some(starts.unwrap_or(alone))
 }
 
@@ -137,10 +137,10 @@ pub fn larger_steps(evidence: &Evidence) -> Vec<Candidate> {
 }
 
 /// `base` as it is, and then with ever larger step capacities.
-fn with_step_capacities(evidence: &Evidence, base: &Candidate) -> impl Iterator<Item = Candidate> {
+fn with_step_capacities(evidence: &Evidence, base: Candidate) -> impl Iterator<Item = Candidate> {
     let larger =
         present_budget(evidence).into_iter().flat_map(|present| budgets_above(present, AMPLE_TOKEN_BUDGET));
-    once(base.clone()).chain(larger.map(|tokens| base.clone().and(Change::StepCapacity(tokens))))
+    once(base.clone()).chain(larger.map(move |tokens| base.clone().and(Change::StepCapacity(tokens))))
 }
 
 fn present_budget(evidence: &Evidence) -> Option<Tokens> {

@@ -2,7 +2,7 @@
 
 use crate::calibrate::StepModel;
 use crate::observe::Observation;
-use crate::serving::{Change, Config, Edit, Obstacle, Requests};
+use crate::serving::{Change, Config, Edit, Obstacle, Requests, ServerFacts};
 use crate::units::Tokens;
 use crate::words::count;
 
@@ -48,7 +48,7 @@ impl Scenario {
             for change in server.setup.launch.changes(server, edit, edits).map_err(NoForecast::Unknowable)? {
                 let needs_size = format!("{} needs the model's size. Give --model", edit.flag);
                 require(model.knows_model || !needs_model_size(change, &model.config), &needs_size)?;
-                self.apply(change, observation, model)?;
+                self.apply(change, observation, server, model)?;
             }
         }
         Ok(self)
@@ -58,9 +58,10 @@ impl Scenario {
         &mut self,
         change: Change,
         observation: &Observation,
+        server: ServerFacts,
         model: &StepModel,
     ) -> Result<(), NoForecast> {
-        let (Self { config, requests }, server) = (self, observation.facts());
+        let Self { config, requests } = self;
         match change {
             Change::Seats(seats) => config.seats = seats,
             Change::TokenBudget(tokens) | Change::StepCapacity(tokens) => config.token_budget = tokens,
