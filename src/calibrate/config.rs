@@ -61,6 +61,7 @@ fn config_on(observation: &Observation, gpu: Gpu, model: Model) -> Result<Config
         kv_offload: setup.kv_offload,
         seats: setup.seats.map(|seats| seats.value),
         token_budget: setup.token_budget_or_smallest(),
+        scheduling: setup.scheduling,
         caches_prefixes: setup.prefix_caching.is_none_or(|on| on.value) || total.prefix_hits() > Some(0.0),
         speculates: total.counts[Counter::DraftTokens] > Some(0.0),
         has_cuda_graphs: setup.has_cuda_graphs,

@@ -216,6 +216,7 @@ impl Scenario {
         match change {
             Change::Seats(seats) => config.seats = seats,
             Change::TokenBudget(tokens) | Change::StepCapacity(tokens) => config.token_budget = tokens,
+            Change::Scheduling(scheduling) => config.scheduling = scheduling,
             Change::MaxContext(limit) => {
                 keeps_requests(limit, observation)?;
                 self.max_context = limit;

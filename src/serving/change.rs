@@ -1,6 +1,7 @@
 //! A change of one setting, independent of any engine's flags.
 
 use super::config::{KvSize, KvType};
+use super::scheduling::Scheduling;
 use crate::catalog::WeightFormat;
 use crate::units::{Bytes, Tokens};
 
@@ -15,6 +16,7 @@ pub enum Change {
     StepCapacity(Tokens),
     /// The most tokens of a step that one prompt may take.
     PrefillChunk(Tokens),
+    Scheduling(Scheduling),
     /// The longest request that is accepted. `None` is the model's own limit.
     MaxContext(Option<Tokens>),
     KvSize(KvSize),

@@ -1,5 +1,6 @@
 //! A server's configuration, as the input of `predict`.
 
+use super::scheduling::Scheduling;
 use crate::catalog::{Gpu, Model, Parallelism};
 use crate::units::{Bytes, Tokens};
 
@@ -30,6 +31,7 @@ pub struct Config {
     pub seats: Option<f64>,
     /// The most tokens in one step.
     pub token_budget: Tokens,
+    pub scheduling: Scheduling,
     pub caches_prefixes: bool,
     /// Whether it drafts tokens. How many, and how many are accepted, is part of the `Workload`.
     pub speculates: bool,
@@ -75,6 +77,7 @@ impl Config {
             kv_offload: None,
             seats: None,
             token_budget: SMALLEST_TOKEN_BUDGET,
+            scheduling: Scheduling::default(),
             caches_prefixes: true,
             speculates: false,
             has_cuda_graphs: true,

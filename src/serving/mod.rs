@@ -12,6 +12,7 @@ mod obstacle;
 mod process;
 mod profiling;
 mod requests;
+mod scheduling;
 mod scrape;
 mod served_model;
 mod setup;
@@ -33,6 +34,7 @@ pub use self::obstacle::{Obstacle, Severity};
 pub use self::process::{Process, Role, Supervisor, VISIBLE_DEVICES};
 pub use self::profiling::{Profiling, StepTokens, TraceCapture};
 pub use self::requests::Requests;
+pub use self::scheduling::{Reservation, Scheduling};
 pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Length, Quantity, Scrape, SettingLabels};
 pub use self::served_model::{ServedModel, hub_id, is_folder};
 pub use self::setup::{

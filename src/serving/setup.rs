@@ -12,6 +12,7 @@ use super::edit::Edit;
 use super::obstacle::Obstacle;
 use super::process::Process;
 use super::profiling::TraceCapture;
+use super::scheduling::Scheduling;
 use super::spelling::Spelling;
 use super::version::{Release, Version};
 use crate::catalog::{Gpu, Model};
@@ -54,6 +55,7 @@ pub struct Setup {
     pub token_budget: Option<Known<Tokens>>,
     /// The most tokens of a step that one prompt may take. `None` also where there is no limit.
     pub prefill_chunk: Option<Known<Tokens>>,
+    pub scheduling: Scheduling,
     pub max_context: Option<Known<Tokens>>,
     pub lacks_async_scheduling: bool,
     pub api_servers: Option<Known<u32>>,

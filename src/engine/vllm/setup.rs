@@ -8,7 +8,7 @@ use super::flag::Flag;
 use super::sources::VllmLaunch;
 use super::statements::Statements;
 use super::{cache, graphs, mismatch};
-use crate::serving::{KvSize, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
+use crate::serving::{KvSize, Scheduling, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
 use crate::units::{Bytes, Known, Origin, Tokens};
 use crate::words::lists;
 
@@ -50,6 +50,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         seats: launch.positive(launch.seat_flag(), f64::round),
         token_budget: launch.positive(launch.budget_flag(), Tokens),
         prefill_chunk: launch.positive(Flag::LongPrefillTokenThreshold, Tokens),
+        scheduling: Scheduling::default(),
         lacks_async_scheduling: release.is_before(ASYNC_SCHEDULING_SINCE),
         api_servers: (launch.positive(Flag::ApiServerCount, whole))
             .or_else(|| by_default(defaults::api_servers(release.version()?, engines))),

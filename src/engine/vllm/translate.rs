@@ -30,6 +30,7 @@ fn own_edits(server: ServerFacts, flags: Flags, change: Change, among: &[Change]
         Change::TokenBudget(tokens) => flags.set(launch.budget_flag(), tokens.0),
         Change::StepCapacity(tokens) => flags.set(Flag::MaxNumBatchedTokens, tokens.0),
         Change::PrefillChunk(tokens) => flags.set(Flag::LongPrefillTokenThreshold, tokens.0),
+        Change::Scheduling(_) => return Vec::new(),
         Change::MaxContext(most) => set_or_remove(Flag::MaxModelLen, most.map(|tokens| tokens.0.to_string())),
         Change::KvSize(size) => return kv_size(flags, size),
         Change::KvType(kv_type) => flags.set(Flag::KvCacheDtype, cache::dtype(kv_type)),

@@ -1,0 +1,25 @@
+//! The ways in which engines' schedulers differ.
+
+use crate::units::Tokens;
+
+/// How a scheduler fills its steps and its KV pool. By default prompts share their steps with the decoding requests, and a
+/// request is admitted as soon as its prompt fits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Scheduling {
+    /// Prompts are computed in steps of their own, and decoding waits until no admitted prompt is left.
+    pub prefills_first: bool,
+    pub reservation: Option<Reservation>,
+}
+
+/// The room that admission keeps in the KV pool for answers: all of a newcomer's, and a share of what the running requests
+/// have left. The share falls with each decoding step, and a preemption raises it again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reservation {
+    /// The share after a time with no requests.
+    pub first_share: f64,
+    pub least_share: f64,
+    /// The decoding steps from the first share to the least.
+    pub steps: f64,
+    /// The most tokens of one answer that are counted.
+    pub longest_answer: Tokens,
+}
