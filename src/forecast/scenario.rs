@@ -249,6 +249,7 @@ impl Scenario {
             }
             Change::ExpertParallel(on) => config.expert_parallel = on,
             Change::PrefillChunk(_)
+            | Change::NoFloat32
             | Change::NoWeightOffload
             | Change::ApiServers(_)
             | Change::LoraSlots(_) => {

@@ -26,6 +26,8 @@ pub enum Change {
     PrefixCaching(bool),
     /// Quantizes the weights at load time. `None` serves the checkpoint as it is stored.
     Quantization(Option<WeightFormat>),
+    /// Computes in the 16-bit type that the engine chooses for the checkpoint, instead of in float32.
+    NoFloat32,
     NoWeightOffload,
     NoSpeculation,
     CudaGraphs(bool),

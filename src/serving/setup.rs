@@ -59,9 +59,13 @@ pub struct Setup {
     pub max_context: Option<Known<Tokens>>,
     pub lacks_async_scheduling: bool,
     pub api_servers: Option<Known<u32>>,
+    /// LoRA is on, with or without an adapter in use. False also where it was not read.
+    pub has_lora: bool,
     /// The most adapters in one batch. `None` also where LoRA is off.
     pub lora_slots: Option<Known<u32>>,
     pub tensor_parallel: Option<Known<u32>>,
+    /// The GPUs of one tensor-parallel group are on several hosts. False also where it was not read.
+    pub spans_nodes: bool,
     pub pipeline_parallel: u32,
     pub context_parallel: u32,
     /// The engines that were started as one whole. Behind an external balancer, a server shows only its own.
@@ -74,6 +78,8 @@ pub struct Setup {
     pub largest_graph: Option<f64>,
     pub dtype: Option<String>,
     pub quantization: Option<Known<String>>,
+    /// The weights are a GGUF file. False also where it was not read.
+    pub is_gguf: bool,
     pub slow_kernel: SlowKernel,
     /// Weight bytes on each GPU, from the start-up log.
     pub weights_per_gpu: Option<Bytes>,

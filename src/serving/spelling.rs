@@ -28,6 +28,7 @@ pub struct Spelling {
     pub kv_metrics: &'static str,
     pub prefix_caching: &'static str,
     pub prefix_retention: &'static str,
+    pub dtype: &'static str,
     pub quantization: &'static str,
     pub weight_offload: &'static str,
     pub speculation: &'static str,
@@ -37,11 +38,16 @@ pub struct Spelling {
     pub compilation: &'static str,
     /// The key of `compilation` that turns CUDA graphs off.
     pub graph_mode: &'static str,
+    /// The flag that sets the largest CUDA graph.
+    pub largest_graph: &'static str,
     pub tensor_parallel: &'static str,
+    pub pipeline_parallel: &'static str,
     pub data_parallel: &'static str,
     pub api_servers: &'static str,
     /// A phrase: the condition under which a server can have several API servers.
     pub api_servers_condition: &'static str,
+    /// The flag that turns LoRA on.
+    pub lora: &'static str,
     pub lora_slots: &'static str,
     /// A phrase: the values of `quantization` that rule out the Marlin kernel.
     pub slow_quantizations: &'static str,

@@ -42,6 +42,7 @@ flags! {
     EnableChunkedPrefill => "--enable-chunked-prefill",
     Dtype => "--dtype",
     Quantization => "--quantization",
+    LoadFormat => "--load-format",
     TensorParallelSize => "--tensor-parallel-size",
     PipelineParallelSize => "--pipeline-parallel-size",
     DataParallelSize => "--data-parallel-size",

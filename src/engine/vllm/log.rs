@@ -50,6 +50,8 @@ pub struct StartupLog {
     pub served_names: Option<Vec<String>>,
     /// `--quantization` ruled out the Marlin kernel, which the checkpoint and the GPU would allow.
     pub forced_slow_kernel: bool,
+    /// A tensor-parallel group has GPUs on several hosts.
+    pub spans_nodes: bool,
     pub weights_per_gpu: Option<Bytes>,
     pub kv_memory_per_gpu: Option<Bytes>,
     /// The KV pool of one engine.
@@ -95,6 +97,7 @@ pub fn parse(essentials: &str) -> StartupLog {
         resolved,
         served_names,
         forced_slow_kernel: line(LineKind::SlowKernel).is_some(),
+        spans_nodes: line(LineKind::AcrossNodes).is_some(),
         // Releases that print "GB" also divide by 2^30.
         weights_per_gpu: figure(LineKind::Weights).map(|size| Bytes::GIB * size),
         kv_memory_per_gpu: figure(LineKind::KvMemory).map(|size| Bytes::GIB * size),

@@ -25,6 +25,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
     let root = served.as_ref().and_then(|served| served.root.as_deref());
     let model = root.or_else(|| launch.sources().find_map(|source| source.value.model()));
     let model = model.or(label.as_deref()).map(hub_id);
+    let is_gguf = is_gguf(&launch, model.as_deref());
     let whole = |count: f64| count as u32;
     let by_default = |value| Origin::Default.of(launch.unset_means_default().then_some(value));
     let has_lora = launch.given(|given| given.switch(Flag::EnableLora)).is_some_and(|on| on.value);
@@ -54,6 +55,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         lacks_async_scheduling: release.is_before(ASYNC_SCHEDULING_SINCE),
         api_servers: (launch.positive(Flag::ApiServerCount, whole))
             .or_else(|| by_default(defaults::api_servers(release.version()?, engines))),
+        has_lora,
         lora_slots: (launch.positive(Flag::MaxLoras, whole).or(by_default(defaults::LORA_SLOTS)))
             .filter(|_| has_lora),
         tensor_parallel: launch.positive(Flag::TensorParallelSize, whole).or(by_default(1)),
@@ -65,6 +67,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
             .is_some_and(|on| on.value),
         dtype: launch.text(Flag::Dtype).map(|dtype| dtype.value),
         quantization: launch.text(Flag::Quantization),
+        is_gguf,
         slow_kernel: SlowKernel {
             method: method.map(String::from),
             is_ruled_out: method.is_some_and(|method| defaults::rules_out_marlin(method, *release)),
@@ -99,15 +102,28 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         is_past: false,
         launch: launch.clone(),
         // These follow from the others, and are set below.
+        spans_nodes: false,
         context_parallel: 1,
         has_cuda_graphs: true,
         largest_graph: None,
         kv_size: KvSize::Unread,
     };
+    // `--nnodes` divides all the GPUs evenly, so a group is split if there are more nodes than groups.
+    let groups = f64::from(setup.data_parallel_ranks) * f64::from(pipeline_parallel);
+    setup.spans_nodes = log.spans_nodes
+        || launch.positive(Flag::Nnodes, |nodes| nodes > groups).is_some_and(|split| split.value);
     let flags = Flags::of(&setup, &launch);
     (setup.context_parallel, setup.has_cuda_graphs, setup.largest_graph, setup.kv_size) =
         (flags.context_parallel(), graphs::are_on(flags), graphs::captured_requests(flags), flags.kv_size());
     setup
+}
+
+/// A GGUF model is named by its file, or by its repository and type, as in `owner/name-GGUF:Q4_K_M`.
+fn is_gguf(launch: &VllmLaunch, model: Option<&str>) -> bool {
+    let is_named = |name: String| name.ends_with(".gguf") || name.contains("gguf:");
+    let is_set = |flag| launch.text(flag).is_some_and(|given| given.value == "gguf");
+    let names = launch.sources().filter_map(|source| source.value.model()).chain(model);
+    is_set(Flag::Quantization) || is_set(Flag::LoadFormat) || names.map(str::to_lowercase).any(is_named)
 }
 
 /// The size that a flag gives comes first, since the connector's own figure is rounded down to whole blocks.

@@ -42,6 +42,7 @@ fn own_edits(server: ServerFacts, flags: Flags, change: Change, among: &[Change]
         Change::Quantization(format) => {
             set_or_remove(Flag::Quantization, format.map(|format| format.to_string()))
         }
+        Change::NoFloat32 => flags.set(Flag::Dtype, "auto"),
         Change::NoWeightOffload => flags.remove(Flag::CpuOffloadGb),
         // Speculation was turned on by some other flag, so removing this one would not help.
         Change::NoSpeculation

@@ -14,6 +14,7 @@ pub enum LineKind {
     SlowKernel,
     StepTokens,
     Engine,
+    AcrossNodes,
     Weights,
     KvMemory,
     FittedLength,
@@ -33,6 +34,9 @@ const MARKERS: &[(&str, LineKind)] = &[
     ("Initializing a V1 LLM engine ", LineKind::Engine),
     ("Initializing a V0 LLM engine ", LineKind::Engine),
     ("Initializing an LLM engine ", LineKind::Engine),
+    ("is bigger than a reserved number of", LineKind::AcrossNodes),
+    ("because this process group spans across nodes", LineKind::AcrossNodes),
+    ("disabled because this multi-node group", LineKind::AcrossNodes),
     ("Model loading took ", LineKind::Weights),
     ("Loading model weights took ", LineKind::Weights),
     ("Available KV cache memory: ", LineKind::KvMemory),
@@ -86,7 +90,7 @@ impl MarkedLine<'_> {
             LineKind::Version => !row.contains(' '),
             LineKind::Arguments => !python::listing(self.detail).is_closed,
             LineKind::Engine => without_compiler_settings(self.detail) == self.detail,
-            LineKind::SlowKernel => false,
+            LineKind::SlowKernel | LineKind::AcrossNodes => false,
             _ => self.figure().is_none(),
         }
     }
@@ -95,6 +99,7 @@ impl MarkedLine<'_> {
         let (marker, detail) = match self.kind {
             LineKind::Version => ("vLLM server version ", self.detail.split([',', ' ']).next()),
             LineKind::Engine => (self.marker, Some(without_compiler_settings(self.detail))),
+            LineKind::AcrossNodes => (self.marker, None),
             _ => (self.marker, Some(self.detail)),
         };
         let printable = detail.unwrap_or_default().chars().filter(|c| !c.is_control());
