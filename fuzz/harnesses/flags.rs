@@ -5,15 +5,17 @@ use clap::Parser;
 use super::{sections, words};
 use crate::catalog;
 use crate::cli::args::{Cli, Command};
-use crate::engine::vllm::config_file::ConfigFile;
+use crate::engine::flags::config_file::ConfigFile;
+use crate::engine::flags::{arguments, command, secrets};
+use crate::engine::vllm::flag::Flag;
 use crate::engine::vllm::statements::Statements;
-use crate::engine::vllm::{self, arguments, environment, secrets, setup};
+use crate::engine::vllm::{self, environment, setup};
 
 /// One word a line.
 pub fn arguments(input: &[u8]) {
     let words = words(&String::from_utf8_lossy(input));
-    arguments::overrides(&words);
-    restart(Statements { command: Some(secrets::redact_command(words)), ..Statements::default() });
+    arguments::overrides::<Flag>(&words);
+    restart(Statements { command: Some(secrets::redact_command::<Flag>(words)), ..Statements::default() });
 }
 
 /// The value of `--command`.
@@ -55,8 +57,8 @@ pub fn secrets(input: &[u8]) {
 
     let command = words(&format!("vllm\nserve\n{text}\n--api-key\n{KEY}\n{text}"));
     let printed = [
-        vllm::command::restart_command(&command, None, &[]).map(|line| line.to_string()),
-        Some(secrets::redact_command(command).join(" ")),
+        command::restart_command::<Flag>(&command, None, &[]).map(|line| line.to_string()),
+        Some(secrets::redact_command::<Flag>(command).join(" ")),
     ];
     // The fuzzer learns the key from the comparisons.
     assert!(

@@ -1,7 +1,10 @@
 //! The kinds of engine, and which kind a scrape or a command line belongs to.
 
+mod benchmark;
+pub mod flags;
 pub mod log_time;
 pub mod servers;
+mod startup_log;
 pub mod vllm;
 
 use std::collections::BTreeMap;

@@ -11,6 +11,8 @@ pub struct BenchmarkResult {
     /// The index in `engine::KINDS` of the kind of engine whose benchmark wrote this.
     pub kind: usize,
     pub model: Option<String>,
+    /// The server's settings, where the benchmark saved them, as the body of a `server_info` sample.
+    pub server_info: Option<String>,
     /// The engine that the client was set up for, if that is not of this kind.
     pub other_engine: Option<String>,
     pub schedule: Schedule,

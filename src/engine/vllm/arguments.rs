@@ -1,19 +1,31 @@
-//! The flags a server was started with, whichever way they were spelled.
+//! How vLLM reads its command line.
 
+#[cfg(test)]
+mod command_tests;
+#[cfg(test)]
+mod config_file_tests;
+#[cfg(test)]
+mod secrets_tests;
 pub(super) mod spelling;
-pub(super) mod syntax;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::{Map, Value};
-
-use self::syntax::Argument;
+use super::environment::VARIABLES;
 use super::flag::Flag;
-pub use crate::serving::OFF;
-use crate::serving::hub_id;
-use crate::words::lists;
+use crate::engine::flags::syntax::{self, file_name};
+use crate::engine::flags::{Dialect, arguments};
+use crate::secrets::environment::EngineVariables;
+use crate::secrets::is_secret;
+use crate::serving::{OFF, Release, Version};
+
+pub type Argument = syntax::Argument<Flag>;
+pub type Arguments = arguments::Arguments<Flag>;
+
+/// From this release the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but looks
+/// for that flag among those of `vllm` itself, and so still drops the line.
+const READS_FALSE_SINCE: Version = Version::new(28, 0);
+/// From this release the command line can negate the file's `enforce-eager`.
+const NEGATES_EAGER_SINCE: Version = Version::new(9, 0);
 
 /// Defaults that hold in every release. The log leaves these out, so `settings` does too.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -36,186 +48,96 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("--num-scheduler-steps", "1"),
 ];
 
-/// A flag with one of these words in its name is about access, naming or logging, never speed.
-const INCIDENTAL_WORDS: &str = "host port address addr uds seed events otlp ssl allowed credentials root docs \
-    served log logging uvicorn tqdm download trust";
+impl Dialect for Flag {
+    const MODEL: Self = Self::Model;
+    const CONFIG: Self = Self::Config;
+    const CONFIG_NEEDS_SPACE: &'static str = "vLLM reads it only if a space follows --config";
+    const VARIABLES: EngineVariables = VARIABLES;
+    const KEY_VARIABLE: &'static str = "VLLM_API_KEY";
+    const DEFAULTS: &'static [(&'static str, &'static str)] = DEFAULTS;
+    const WANTS_MODEL_FIRST: bool = true;
 
-/// Flags by their long, positive names.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Arguments {
-    values: BTreeMap<String, String>,
+    fn arguments_start(words: &[String]) -> Option<usize> {
+        let index = syntax::program_at(words)?;
+        let program = words.get(index)?;
+        let module = program.replace('/', ".");
+        let is_entry_point = index > 0 && format!(".{module}").contains(".vllm.entrypoints.");
+        if is_entry_point && module.contains(".api_server") {
+            return Some(index + 1);
+        }
+        let is_cli = is_entry_point || file_name(program) == "vllm";
+        (is_cli && words.get(index + 1)? == "serve").then_some(index + 2)
+    }
+
+    fn long_name(flag: &str) -> (&str, Option<&'static str>) {
+        spelling::long_name(flag)
+    }
+
+    fn is_switch(name: &str) -> bool {
+        spelling::is_switch(name)
+    }
+
+    fn is_list(name: &str) -> bool {
+        spelling::is_list(name)
+    }
+
+    /// A lower-case suffix is decimal and an upper-case one binary: `8k` is 8000 and `8K` is 8192.
+    fn parse_number(text: &str) -> Option<f64> {
+        let text = text.trim();
+        let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let scale = match text.strip_prefix(digits)? {
+            "" => 1.0,
+            suffix @ ("k" | "m" | "g" | "t") => 1000_f64.powi("kmgt".find(suffix)? as i32 + 1),
+            suffix @ ("K" | "M" | "G" | "T") => 1024_f64.powi("KMGT".find(suffix)? as i32 + 1),
+            _ => return None,
+        };
+        let number = digits.parse::<f64>().ok()? * scale;
+        (number.is_finite() && number >= 0.0).then_some(if scale > 1.0 { number.trunc() } else { number })
+    }
+
+    fn read_flag(word: &str, next: Option<&String>) -> Argument {
+        let (written, value) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
+        let values = |value: Option<&str>| value.into_iter().map(str::to_owned).collect();
+        // `-O` takes a level, attached or not. Up to 0.11 it also took the whole compilation config.
+        match written.strip_prefix("-O") {
+            None => Argument::new(written, values(value)),
+            Some(key) if key.starts_with('.') => Argument::new(&format!("-cc{key}"), values(value)),
+            Some(attached) => {
+                let value = if attached.is_empty() { value } else { word.strip_prefix("-O") };
+                let is_json = value.or(next.map(String::as_str)).is_some_and(|value| value.starts_with('{'));
+                let flag = if is_json { Flag::CompilationConfig } else { Flag::OptimizationLevel };
+                Argument::new(flag.name(), values(value))
+            }
+        }
+    }
+
+    fn usual_spelling(name: &str, value: &str) -> Option<&'static str> {
+        (name == Self::MaxModelLen.name() && value == "-1").then_some("auto")
+    }
+
+    /// The operator may give a compiler pass any name that ends in `_pass`.
+    fn secret_keys_of(name: &str) -> fn(&str) -> bool {
+        match name.starts_with(Self::CompilationConfig.name()) {
+            true => |key| is_secret(key) && !key.ends_with("_pass"),
+            false => is_secret,
+        }
+    }
+
+    fn reads_false(entry_point: &str, release: Release) -> bool {
+        entry_point != "serve" && release.is_from(READS_FALSE_SINCE)
+    }
+
+    fn can_be_negated(self, release: Release) -> bool {
+        self == Self::EnforceEager && release.is_from(NEGATES_EAGER_SINCE)
+    }
 }
 
 impl Arguments {
-    /// Reads a whole command line. `None` if it starts no vLLM server.
-    pub fn from_command(words: &[String]) -> Option<Self> {
-        let start = syntax::arguments_start(words)?;
-        Some(Self::from_arguments(&syntax::split(words, start)))
-    }
-
-    pub(super) fn from_arguments(arguments: &[Argument]) -> Self {
-        let mut values = BTreeMap::new();
-        let mut objects = BTreeMap::<&str, Value>::new();
-        for argument in arguments {
-            let value = argument.value();
-            if let Some(key) = &argument.key {
-                insert_dotted(objects.entry(&argument.name).or_default(), key, &value);
-            } else if value == "None" {
-                values.remove(&argument.name);
-            } else {
-                values.insert(argument.name.clone(), value);
-            }
-        }
-        // vLLM appends the object that dotted keys build, so it replaces one that was given whole.
-        values.extend(objects.into_iter().map(|(name, object)| (name.to_owned(), object.to_string())));
-        Self { values }
-    }
-
-    pub(super) fn set(&mut self, flag: Flag, value: String) {
-        self.values.insert(flag.name().to_owned(), value);
-    }
-
-    /// Sets `flag` from a field of the settings that the engine reports.
-    pub(super) fn set_reported(&mut self, flag: Flag, field: Option<&Value>) {
-        if let Some(text) = field.and_then(as_text) {
-            self.set(flag, text.trim_start_matches("torch.").to_owned());
-        }
-    }
-
-    pub fn model(&self) -> Option<&str> {
-        self.text(Flag::Model)
-    }
-
-    /// The value as it was written: empty for a bare flag, `off` for its `--no-` form.
-    pub fn text(&self, flag: Flag) -> Option<&str> {
-        self.values.get(flag.name()).map(String::as_str)
-    }
-
-    /// The value with any suffix applied. `None` too for `auto` and `-1`, which leave the number to vLLM.
-    pub fn number(&self, flag: Flag) -> Option<f64> {
-        parse_number(self.text(flag)?)
-    }
-
-    pub fn switch(&self, flag: Flag) -> Option<bool> {
-        self.text(flag).map(|value| value != OFF)
-    }
-
     /// Whether the server embeds, classifies or scores, and so generates no tokens.
     pub fn is_pooling(&self) -> bool {
         [Flag::Runner, Flag::Convert, Flag::Task]
             .into_iter()
             .filter_map(|flag| self.text(flag))
             .any(|value| matches!(value, "pooling" | "embed" | "embedding" | "classify" | "score" | "reward"))
-    }
-
-    /// Every flag that can affect performance, with values normalized so that two starts can be compared.
-    pub fn settings(&self) -> BTreeMap<String, String> {
-        self.values
-            .iter()
-            .filter(|(name, value)| !is_incidental(name) && *value != "null")
-            .map(|(name, value)| (name.clone(), comparable(name, value)))
-            .filter(|(name, value)| !DEFAULTS.contains(&(name, value)))
-            .collect()
-    }
-}
-
-/// The flags in `words` that can affect performance, each with its value, or `None` to remove the flag.
-pub fn overrides(words: &[String]) -> Vec<(String, Option<String>)> {
-    let arguments = syntax::split(words, 0);
-    let given = Arguments::from_arguments(&arguments);
-    let names: BTreeSet<_> =
-        arguments.iter().map(|argument| &argument.name).filter(|name| !is_incidental(name)).collect();
-    names
-        .into_iter()
-        .map(|name| (name.clone(), given.values.get(name).filter(|value| *value != "null").cloned()))
-        .collect()
-}
-
-fn is_incidental(name: &str) -> bool {
-    crate::secrets::is_secret(name) || name.split('-').any(|word| lists(INCIDENTAL_WORDS, word))
-}
-
-fn comparable(name: &str, value: &str) -> String {
-    if name == Flag::Model.name() {
-        hub_id(value)
-    } else if name == Flag::MaxModelLen.name() && value == "-1" {
-        "auto".to_owned()
-    } else if let Some(number) = parse_number(value).filter(|_| !name.ends_with("revision")) {
-        number.to_string()
-    } else if let Some(mut object) = parse_object(value) {
-        object.sort_all_objects();
-        object.to_string()
-    } else {
-        value.to_owned()
-    }
-}
-
-/// The value as a command line would give it.
-pub(super) fn as_text(value: &Value) -> Option<String> {
-    Some(match value {
-        Value::Null => return None,
-        Value::Bool(true) => String::new(),
-        Value::Bool(false) => OFF.to_owned(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().filter_map(as_text).collect::<Vec<_>>().join(" "),
-        Value::Number(_) | Value::Object(_) => value.to_string(),
-    })
-}
-
-/// The value of a flag that takes JSON, without the fields that nobody set.
-pub fn parse_object(text: &str) -> Option<Value> {
-    let mut object = serde_json::from_str(text).ok().filter(Value::is_object)?;
-    remove_unset(&mut object);
-    Some(object)
-}
-
-/// The log prints every field of a config, also those that nobody set.
-fn remove_unset(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.values_mut().for_each(remove_unset);
-        fields.retain(|_, field| match field {
-            Value::Null => false,
-            Value::String(text) => !text.is_empty(),
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(fields) => !fields.is_empty(),
-            _ => true,
-        });
-    }
-}
-
-/// A lower-case suffix is decimal and an upper-case one binary: `8k` is 8000 and `8K` is 8192.
-pub fn parse_number(text: &str) -> Option<f64> {
-    let text = text.trim();
-    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let scale = match text.strip_prefix(digits)? {
-        "" => 1.0,
-        suffix @ ("k" | "m" | "g" | "t") => 1000_f64.powi("kmgt".find(suffix)? as i32 + 1),
-        suffix @ ("K" | "M" | "G" | "T") => 1024_f64.powi("KMGT".find(suffix)? as i32 + 1),
-        _ => return None,
-    };
-    let number = digits.parse::<f64>().ok()? * scale;
-    (number.is_finite() && number >= 0.0).then_some(if scale > 1.0 { number.trunc() } else { number })
-}
-
-/// Sets `a.b` in `object`. A key that ends in `+` appends a comma-separated list.
-fn insert_dotted(object: &mut Value, key: &str, text: &str) {
-    const DEEPEST: usize = 16;
-    let mut slot = object;
-    for part in key.trim_end_matches('+').splitn(DEEPEST, '.') {
-        if !slot.is_object() {
-            *slot = Map::new().into();
-        }
-        slot = &mut slot[part];
-    }
-    let value = if key.ends_with('+') {
-        text.split(',').collect()
-    } else {
-        serde_json::from_str(text).unwrap_or_else(|_| {
-            parse_number(text).map_or_else(|| text.into(), |number| (number as u64).into())
-        })
-    };
-    match (slot, value) {
-        (Value::Array(items), Value::Array(more)) => items.extend(more),
-        (slot, value) => *slot = value,
     }
 }

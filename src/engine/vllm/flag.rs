@@ -1,26 +1,7 @@
 //! The vLLM flags that are read or changed.
 
+use crate::engine::flags::flags;
 use crate::serving::Version;
-
-macro_rules! flags {
-    ($($flag:ident => $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Flag {
-            $($flag,)*
-        }
-
-        impl Flag {
-            pub(super) const ALL: &[Self] = &[$(Self::$flag,)*];
-
-            /// The long, positive spelling, with its dashes.
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$flag => $name,)*
-                }
-            }
-        }
-    };
-}
 
 flags! {
     MaxNumSeqs => "--max-num-seqs",
@@ -83,10 +64,6 @@ flags! {
 }
 
 impl Flag {
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|flag| flag.name() == name)
-    }
-
     /// The first version that accepts the flag. Given only for flags that came after 0.6 and that a fix may set.
     pub fn since(self) -> Option<Version> {
         let (minor, patch) = match self {

@@ -4,11 +4,11 @@
 
 use serde_json::Value;
 
-use super::arguments::parse_number;
 use super::defaults::{NEWEST, is_sm100};
 use super::edited_flags::Flags;
 use super::flag::Flag;
 use crate::catalog::Gpu;
+use crate::engine::flags::Dialect;
 use crate::serving::{Edit, Version};
 use crate::units::Tokens;
 
@@ -176,7 +176,7 @@ fn round_up(size: f64, step: f64) -> f64 {
 
 fn listed(flags: Flags) -> Option<f64> {
     let text = flags.text(Flag::CudagraphCaptureSizes).or_else(|| flags.text(Flag::CudaGraphSizes))?;
-    text.split_whitespace().filter_map(parse_number).reduce(f64::max)
+    text.split_whitespace().filter_map(Flag::parse_number).reduce(f64::max)
 }
 
 fn last(sizes: &Value) -> Option<f64> {

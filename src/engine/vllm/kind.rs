@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::arguments::Arguments;
-use super::config_file::{self, ConfigFile};
 use super::flag::Flag;
 use super::launch::SPELLING;
 use super::statements::Statements;
-use super::{
-    bench, endpoints, environment, log, metrics, planned, profiler, roles, secrets, server_info, setup,
-};
+use super::{bench, endpoints, environment, log, metrics, planned, profiler, roles, server_info, setup};
 use crate::catalog::{Gpu, Model};
+use crate::engine::flags::config_file::{self, ConfigFile};
+use crate::engine::flags::secrets;
+use crate::engine::startup_log::Essentials;
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::secrets::redact_reply;
 use crate::serving::{
     BenchmarkResult, Config, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter,
-    MetricNames, PlannedFlags, Profiling, RawSetup, Release, Role, Scrape, ServerCommand, Setup, Spelling,
-    StepTokens,
+    MetricNames, PlannedFlags, Profiling, RawSetup, Role, Scrape, ServerCommand, Setup, Spelling, StepTokens,
 };
 
 const DEFAULT_PORT: u16 = 8000;
@@ -42,7 +41,7 @@ impl EngineKind for Vllm {
     }
 
     fn parse_benchmark(&self, text: &str) -> Option<anyhow::Result<(BenchmarkResult, usize)>> {
-        bench::result::parse(text)
+        bench::RESULTS.parse(text)
     }
 
     fn to_store(&self, body: EngineBody, text: &str) -> Option<String> {
@@ -50,10 +49,7 @@ impl EngineKind for Vllm {
             EngineBody::Version => endpoints::version(text).map(|_| redact_reply(text)),
             EngineBody::ServerInfo => server_info::essentials(text),
             EngineBody::Log => (!log::parse(text).is_empty()).then(|| text.to_owned()),
-            // Deserializing redacts it.
-            EngineBody::ConfigFile => {
-                serde_json::to_string(&serde_json::from_str::<ConfigFile>(text).ok()?).ok()
-            }
+            EngineBody::ConfigFile => ConfigFile::<Flag>::to_store(text),
         }
     }
 
@@ -65,22 +61,16 @@ impl EngineKind for Vllm {
             model: arguments.model().map(String::from),
             revision: arguments.text(Flag::Revision).map(String::from),
             download_dir: arguments.text(Flag::DownloadDir).map(PathBuf::from),
-            config_file: config_file::named_in(words).map(|named| named.map(PathBuf::from)),
+            config_file: config_file::named_in::<Flag>(words).map(|named| named.map(PathBuf::from)),
         })
     }
 
     fn redact_command(&self, words: Vec<String>, environment: &Variables) -> Vec<String> {
-        secrets::redact_command_beside(words, environment)
+        secrets::redact_command_beside::<Flag>(words, environment)
     }
 
     fn read_config_file(&self, command: &[String], text: &str) -> Result<FileFlags, String> {
-        let file = ConfigFile::parse(text)?;
-        let body = serde_json::to_string(&file).map_err(|error| error.to_string())?;
-        let configured = file.with_command(command, Release::Unread);
-        Ok(FileFlags {
-            body,
-            command: configured.map_or_else(|| command.to_vec(), |both| both.spelled_out()),
-        })
+        ConfigFile::<Flag>::flags_beside(command, text)
     }
 
     fn roles(&self, launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)> {
@@ -104,7 +94,7 @@ impl EngineKind for Vllm {
     }
 
     fn log_filter(&self) -> Box<dyn LogFilter> {
-        Box::new(log::Essentials::default())
+        Box::new(Essentials::<log::Lines>::default())
     }
 
     fn annotated_step(&self, range: &str) -> Option<StepTokens> {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::arguments::{self, Arguments};
+use super::arguments::Arguments;
 use super::edited_flags::Flags;
 use super::flag::Flag;
 use super::metrics::NAMES;
-use super::secrets::redact_command;
 use super::sources::VllmLaunch;
-use super::{bench, defaults, profiler, restart, startup, translate};
+use super::{bench, defaults, profiler, startup, translate};
+use crate::engine::flags::sources::FlagSources;
 use crate::serving::{
-    Change, ConfigFileEdits, DefaultLimits, Edit, FlagValue, Launch, Obstacle, ServerFacts, Setup,
-    ShellCommand, Spelling, TraceCapture,
+    Change, ConfigFileEdits, DefaultLimits, Edit, Launch, Obstacle, ServerFacts, Setup, ShellCommand,
+    Spelling, TraceCapture,
 };
 use crate::units::{Bytes, Tokens};
 
@@ -76,7 +76,7 @@ impl Launch for VllmLaunch {
     }
 
     fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits> {
-        let version = self.version_for_defaults().filter(|_| self.unset_means_default())?;
+        let version = self.version_for_defaults().filter(|_| self.operator.unset_means_default())?;
         let DefaultLimits { seats, token_budget } = defaults::limits(version, gpu_name, memory);
         let for_throughput = self.text(Flag::PerformanceMode).is_some_and(|mode| mode.value == "throughput");
         let factor = if for_throughput { 2.0 } else { 1.0 };
@@ -88,11 +88,7 @@ impl Launch for VllmLaunch {
     }
 
     fn parse_edits(&self, setup: &Setup, words: Vec<String>) -> Vec<Edit> {
-        let edit = |(flag, to): (String, Option<String>)| {
-            let from = Flag::named(&flag).and_then(|flag| Flags::of(setup, self).in_force(flag));
-            Edit { flag, from: from.map(FlagValue::new), to: to.map(FlagValue::new) }
-        };
-        arguments::overrides(&redact_command(words)).into_iter().map(edit).collect()
+        Flags::of(setup, self).parse_edits(words)
     }
 
     fn changes(&self, server: ServerFacts, edit: &Edit, among: &[Edit]) -> Result<Vec<Change>, String> {
@@ -108,11 +104,11 @@ impl Launch for VllmLaunch {
     }
 
     fn restart_command(&self, setup: &Setup, edits: &[Edit]) -> Option<ShellCommand> {
-        restart::command(Flags::of(setup, self).with(edits))
+        Flags::of(setup, self).with(edits).restart_command()
     }
 
     fn rollback_command(&self, setup: &Setup, later: &Setup) -> Option<ShellCommand> {
-        restart::rollback(Flags::of(setup, self), Self::of(later).filter(|_| !later.is_shared))
+        Flags::of(setup, self).rollback_command(Self::of(later).filter(|_| !later.is_shared))
     }
 
     fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand> {
@@ -124,7 +120,7 @@ impl Launch for VllmLaunch {
     }
 
     fn config_file_edits(&self, setup: &Setup, edits: &[Edit]) -> Option<ConfigFileEdits> {
-        restart::config_file_edits(Flags::of(setup, self).with(edits))
+        Flags::of(setup, self).with(edits).config_file_edits()
     }
 
     fn visible_flags(&self, setup: &Setup, other: &Setup) -> BTreeMap<String, String> {

@@ -1,20 +1,16 @@
 //! What a server says about itself while it starts.
 
 mod lines;
-mod python;
-mod records;
-mod starts;
 #[cfg(test)]
 mod tests;
 
 use serde_json::{Map, Value};
 
-use self::lines::LineKind;
-pub(super) use self::lines::without_compiler_settings;
-pub(super) use self::starts::Essentials;
-use super::arguments::syntax::Argument;
-use super::arguments::{Arguments, as_text, spelling};
+pub(super) use self::lines::{Lines, without_compiler_settings};
+use super::arguments::{Argument, Arguments, spelling};
 use super::flag::Flag;
+use crate::engine::flags::arguments::as_text;
+use crate::engine::startup_log::{LineKind, LogFormat, python};
 use crate::secrets::redact_line;
 use crate::serving::{Release, Version};
 use crate::units::{Bytes, Tokens};
@@ -58,13 +54,13 @@ pub struct StartupLog {
     pub kv_tokens: Option<Tokens>,
 }
 
-/// Reads the text that [`Essentials`] returned.
+/// Reads the text that the log's filter returned.
 pub fn parse(essentials: &str) -> StartupLog {
     // Redact again: another tool may have recorded the raw lines.
     let essentials: Vec<_> = essentials.lines().map(redact_line).collect();
-    let found: Vec<_> = essentials.iter().filter_map(|line| lines::recognize(line)).collect();
+    let found: Vec<_> = essentials.iter().filter_map(|line| Lines::recognize(line)).collect();
     let line = |kind| found.iter().find(|line| line.kind == kind).map(|line| line.detail);
-    let figure = |kind| found.iter().find(|line| line.kind == kind)?.figure();
+    let figure = |kind| lines::figure(found.iter().find(|line| line.kind == kind)?);
 
     let engine = line(LineKind::Engine).and_then(|detail| detail.split_once("config:"));
     let engine_version = || Version::parse(engine?.0.trim_start_matches('('));

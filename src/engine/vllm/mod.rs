@@ -3,8 +3,6 @@
 pub mod arguments;
 mod bench;
 pub mod cache;
-pub mod command;
-pub mod config_file;
 pub mod defaults;
 mod edited_flags;
 pub mod endpoints;
@@ -18,9 +16,7 @@ pub mod metrics;
 pub mod mismatch;
 pub mod planned;
 pub mod profiler;
-mod restart;
 mod roles;
-pub mod secrets;
 pub mod server_info;
 pub mod setup;
 mod sources;

@@ -1,6 +1,6 @@
 //! vLLM's side of a profiler's trace: how to have it write one, and what it writes into it.
 
-use super::command::quote_value;
+use crate::engine::flags::shell::quote_value;
 use crate::sample::POD;
 use crate::serving::{Profiling, Release, ShellCommand, StepTokens, TraceCapture, Version};
 

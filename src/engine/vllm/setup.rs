@@ -8,6 +8,7 @@ use super::flag::Flag;
 use super::sources::VllmLaunch;
 use super::statements::Statements;
 use super::{cache, graphs, mismatch};
+use crate::engine::flags::sources::FlagSources;
 use crate::serving::{KvSize, Scheduling, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
 use crate::units::{Bytes, Known, Origin, Tokens};
 use crate::words::lists;
@@ -19,7 +20,8 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         said.log = Default::default();
     }
     let launch = Arc::new(VllmLaunch::new(said.redacted()));
-    let VllmLaunch { release, arguments, stated, .. } = &*launch;
+    let VllmLaunch { release, stated, operator } = &*launch;
+    let arguments = &operator.arguments;
     let Statements { version, served, model_label: label, cache, log, .. } = stated;
 
     let root = served.as_ref().and_then(|served| served.root.as_deref());
@@ -27,7 +29,7 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
     let model = model.or(label.as_deref()).map(hub_id);
     let is_gguf = is_gguf(&launch, model.as_deref());
     let whole = |count: f64| count as u32;
-    let by_default = |value| Origin::Default.of(launch.unset_means_default().then_some(value));
+    let by_default = |value| Origin::Default.of(operator.unset_means_default().then_some(value));
     let has_lora = launch.given(|given| given.switch(Flag::EnableLora)).is_some_and(|on| on.value);
     let pipeline_parallel = launch.positive(Flag::PipelineParallelSize, whole).map_or(1, |size| size.value);
     let method = arguments.as_ref().and_then(|given| given.value.text(Flag::Quantization));
@@ -148,7 +150,7 @@ fn unread_flags(launch: &VllmLaunch) -> Option<UnreadFlags> {
     if launch.knows_flags() || launch.stated.log.arguments.is_some() {
         None
     } else if launch.stated.log.is_empty() {
-        let in_file = launch.unread_config_file().map(|path| UnreadFlags::InFile(path.into()));
+        let in_file = launch.operator.unread_config_file().map(|path| UnreadFlags::InFile(path.into()));
         Some(in_file.unwrap_or(UnreadFlags::NoSource))
     } else {
         Some(UnreadFlags::LogIsCut)

@@ -4,38 +4,26 @@
 use std::any::Any;
 
 use super::arguments::Arguments;
-use super::config_file::Configured;
 use super::defaults::{EXTENSIBLE_CACHE_SINCE, NEWEST};
 use super::flag::Flag;
 use super::statements::Statements;
-use crate::serving::{Release, Setup, Version};
-use crate::units::{Known, Origin};
+use crate::engine::flags::sources::{FlagSources, Given};
+use crate::serving::{OFF, Release, Setup, Version};
+use crate::units::{Bytes, Known, Origin};
 
 #[derive(Debug)]
 pub struct VllmLaunch {
     pub release: Release,
     pub stated: Statements,
-    /// The flags that the operator gave.
-    pub arguments: Option<Known<Arguments>>,
-    pub configured: Option<Configured>,
-    command_line: Arguments,
+    pub operator: Given<Flag>,
 }
 
 impl VllmLaunch {
     pub fn new(stated: Statements) -> Self {
         let Statements { version, command, config_file, log, .. } = &stated;
         let release = Release::from(version.as_deref().and_then(Version::parse).or(log.version));
-        let configured = config_file.as_ref().and_then(|file| file.with_command(command.as_ref()?, release));
-        let command_line = command.as_deref().and_then(Arguments::from_command);
-        // If a config file was not read, the command line is incomplete, so the log's full list is preferred.
-        let arguments = (Origin::ConfigFile
-            .of(configured.as_ref().and_then(|both| Arguments::from_command(&both.spelled_out()))))
-        .or_else(|| {
-            Origin::CommandLine.of(command_line.clone().filter(|given| given.text(Flag::Config).is_none()))
-        })
-        .or_else(|| Origin::Log.of(log.arguments.clone()))
-        .or_else(|| Origin::CommandLine.of(command_line.clone()));
-        Self { release, stated, arguments, configured, command_line: command_line.unwrap_or_default() }
+        let operator = Given::new(command.as_deref(), config_file.as_ref(), log.arguments.as_ref(), release);
+        Self { release, stated, operator }
     }
 
     /// `None` for a server of another engine.
@@ -43,48 +31,15 @@ impl VllmLaunch {
         (&*setup.launch as &dyn Any).downcast_ref()
     }
 
-    /// Whether a flag that was not seen has its default. Not so with an unread `--config` file, which may set anything.
-    pub fn unset_means_default(&self) -> bool {
-        self.arguments.is_some() && self.unread_config_file().is_none()
-    }
-
     /// The release whose default limits apply.
     pub fn version_for_defaults(&self) -> Option<Version> {
         self.release.version().or(self.stated.assumes_newest_defaults.then_some(NEWEST))
     }
 
-    /// The `--config` file's path, unless the file was read or the log lists what it set.
-    pub fn unread_config_file(&self) -> Option<&str> {
-        self.arguments.as_ref()?.value.text(Flag::Config)
-    }
-
     /// Whether the flags that no metric shows are known, as the operator gave them or as the engine runs.
     pub fn knows_flags(&self) -> bool {
-        self.unset_means_default()
+        self.operator.unset_means_default()
             || self.stated.reported.as_ref().is_some_and(|all| all.text(Flag::MaxNumSeqs).is_some())
-    }
-
-    /// The sources of flag values by priority: what the operator gave, then what the engine resolved.
-    pub fn sources(&self) -> impl Iterator<Item = Known<&Arguments>> {
-        let sources = [
-            Origin::CommandLine.of(Some(&self.command_line)),
-            self.arguments.as_ref().and_then(|given| given.origin.of(Some(&given.value))),
-            Origin::ServerInfo.of(self.stated.reported.as_ref()),
-            Origin::Log.of(Some(&self.stated.log.resolved)),
-        ];
-        sources.into_iter().flatten()
-    }
-
-    pub fn given<T>(&self, read: impl Fn(&Arguments) -> Option<T>) -> Option<Known<T>> {
-        self.sources().find_map(|source| source.origin.of(read(source.value)))
-    }
-
-    pub fn positive<T>(&self, flag: Flag, unit: impl Fn(f64) -> T) -> Option<Known<T>> {
-        self.given(|arguments| arguments.number(flag).filter(|number| *number > 0.0).map(&unit))
-    }
-
-    pub fn text(&self, flag: Flag) -> Option<Known<String>> {
-        self.given(|arguments| arguments.text(flag).map(String::from))
     }
 
     /// The flag that caps the running requests: `--max-num-active-seqs` if it is set, else `--max-num-seqs`.
@@ -109,6 +64,44 @@ impl VllmLaunch {
         match cache.extensible {
             Some(extensible) if !sized_by_flag => extensible,
             _ => self.release.is_from(EXTENSIBLE_CACHE_SINCE),
+        }
+    }
+}
+
+impl FlagSources for VllmLaunch {
+    type Flag = Flag;
+
+    fn operator(&self) -> &Given<Flag> {
+        &self.operator
+    }
+
+    fn sources(&self) -> impl Iterator<Item = Known<&Arguments>> {
+        let resolved = [
+            Origin::ServerInfo.of(self.stated.reported.as_ref()),
+            Origin::Log.of(Some(&self.stated.log.resolved)),
+        ];
+        self.operator.sources().chain(resolved.into_iter().flatten())
+    }
+
+    fn resolved(&self, setup: &Setup, flag: Flag) -> Option<String> {
+        match flag {
+            _ if flag == self.seat_flag() => setup.seats.map(|seats| seats.value.to_string()),
+            _ if flag == self.budget_flag() => setup.token_budget.map(|budget| budget.value.0.to_string()),
+            Flag::KvCacheDtype => setup.kv_type_name.as_ref().map(|dtype| dtype.value.clone()),
+            Flag::GpuMemoryUtilization => setup.memory_share.map(|share| share.value.to_string()),
+            Flag::KvCacheMemoryBytes => self.stated.cache.fixed_bytes.map(|bytes| bytes.0.to_string()),
+            Flag::NumGpuBlocksOverride => self.stated.cache.fixed_blocks.map(|blocks| blocks.to_string()),
+            Flag::KvOffloadingSize => setup.kv_offload.map(|bytes| (bytes / Bytes::GIB).to_string()),
+            Flag::MaxModelLen => setup.max_context.map(|length| length.value.0.to_string()),
+            Flag::ApiServerCount => setup.api_servers.map(|count| count.value.to_string()),
+            Flag::MaxLoras => setup.lora_slots.map(|slots| slots.value.to_string()),
+            Flag::PrefixCacheRetentionInterval => {
+                setup.retention_interval.map(|interval| interval.value.0.to_string())
+            }
+            Flag::EnablePrefixCaching => {
+                setup.prefix_caching.map(|on| if on.value { "" } else { OFF }.to_owned())
+            }
+            _ => None,
         }
     }
 }

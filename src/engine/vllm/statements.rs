@@ -2,10 +2,11 @@
 
 use super::arguments::Arguments;
 use super::cache::CacheConfig;
-use super::config_file::ConfigFile;
+use super::flag::Flag;
 use super::log::{self, StartupLog};
-use super::secrets::redact_command;
 use super::{endpoints, server_info};
+use crate::engine::flags::config_file::ConfigFile;
+use crate::engine::flags::secrets::redact_command;
 use crate::secrets::redact_line;
 use crate::serving::{Process, RawSetup, Scrape, ServedModel};
 use crate::units::Bytes;
@@ -21,7 +22,7 @@ pub struct Statements {
     /// The host memory that the offloading connector says it has, however it was configured.
     pub kv_offload: Option<Bytes>,
     pub command: Option<Vec<String>>,
-    pub config_file: Option<ConfigFile>,
+    pub config_file: Option<ConfigFile<Flag>>,
     pub process: Option<Process>,
     pub log: StartupLog,
     /// The settings that `/server_info` reported.
@@ -54,6 +55,6 @@ impl Statements {
         {
             *name = redact_line(name);
         }
-        Self { command: self.command.map(redact_command), ..self }
+        Self { command: self.command.map(redact_command::<Flag>), ..self }
     }
 }

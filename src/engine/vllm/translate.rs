@@ -46,7 +46,7 @@ fn own_edits(server: ServerFacts, flags: Flags, change: Change, among: &[Change]
         Change::NoWeightOffload => flags.remove(Flag::CpuOffloadGb),
         // Speculation was turned on by some other flag, so removing this one would not help.
         Change::NoSpeculation
-            if launch.arguments.is_some() && flags.text(Flag::SpeculativeConfig).is_none() =>
+            if launch.operator.arguments.is_some() && flags.text(Flag::SpeculativeConfig).is_none() =>
         {
             return Vec::new();
         }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::serving::hub_id;
 
 fn read(command: &str) -> Option<Arguments> {
     Arguments::from_command(&shlex::split(command).unwrap())

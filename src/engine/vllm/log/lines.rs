@@ -1,26 +1,9 @@
 //! Recognizes the start-up log lines that are read.
 
-use super::python;
-use crate::secrets::redact_line;
+use crate::engine::startup_log::{LineKind, LogFormat, MarkedLine, python, stored};
 
-const LONGEST_LINE: usize = 32 * 1024;
+const LEVELS: [&str; 4] = ["DEBUG", "INFO", "WARNING", "ERROR"];
 const V0_MEMORY: &str = "model weights take ";
-
-/// The kinds of start-up line, in the order in which vLLM prints them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LineKind {
-    Version,
-    Arguments,
-    SlowKernel,
-    StepTokens,
-    Engine,
-    AcrossNodes,
-    Weights,
-    KvMemory,
-    FittedLength,
-    KvBlocks,
-    KvTokens,
-}
 
 const MARKERS: &[(&str, LineKind)] = &[
     ("vLLM API server version ", LineKind::Version),
@@ -48,74 +31,62 @@ const MARKERS: &[(&str, LineKind)] = &[
     ("KV cache size: ", LineKind::KvTokens),
 ];
 
-/// A line that has one of the markers.
-pub struct MarkedLine<'a> {
-    pub kind: LineKind,
-    marker: &'static str,
-    /// What follows the marker.
-    pub detail: &'a str,
-}
+/// vLLM's start-up lines.
+#[derive(Default)]
+pub struct Lines;
 
-pub fn recognize(line: &str) -> Option<MarkedLine<'_>> {
-    let message = after_source_location(line).unwrap_or(line);
-    let (position, marker, kind) =
-        MARKERS.iter().filter_map(|&(marker, kind)| Some((message.find(marker)?, marker, kind))).min()?;
-    let (lead, rest) = message.split_at(position);
-    // Ignore a marker after a quote: it may be part of a logged prompt, which can hold any text.
-    if lead.contains(['\'', '"']) {
-        return None;
-    }
-    Some(MarkedLine { kind, marker, detail: rest.strip_prefix(marker)?.trim_end() })
-}
+impl LogFormat for Lines {
+    const MARKERS: &'static [(&'static str, LineKind)] = MARKERS;
 
-impl MarkedLine<'_> {
-    /// The number that this line reports. `None` if the line is cut off within it.
-    pub fn figure(&self) -> Option<f64> {
-        let after = |lead| self.detail.split_once(lead).map(|(_, rest)| rest.trim_start());
-        let text = match self.kind {
-            LineKind::FittedLength => after("to")?,
-            LineKind::KvMemory if self.marker == V0_MEMORY => after("reserved for KV Cache is")?,
-            _ => self.detail,
-        };
-        let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',' || c == '.');
-        let digits = text.strip_suffix(rest)?;
-        let is_whole = !rest.is_empty() || self.kind == LineKind::StepTokens && digits.ends_with('.');
-        let number: f64 = digits.trim_end_matches('.').replace(',', "").parse().ok()?;
-        (is_whole && number.is_finite()).then_some(number)
+    /// vLLM's own prefix ends in `file.py:123] `. Whatever a container runtime adds stands before it.
+    fn after_prefix(line: &str) -> Option<&str> {
+        let (prefix, rest) = line.split_once(".py:")?;
+        let message = rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("] ")?;
+        // A CSV export puts the line in quotes.
+        (!prefix.trim_start_matches('"').replace(",\"", "").contains(['\'', '"'])).then_some(message)
     }
 
-    /// Whether `row`, which has no log prefix, can be a wrapped continuation of this line.
-    pub fn may_continue_with(&self, row: &str) -> bool {
-        match self.kind {
+    fn has_prefix(row: &str) -> bool {
+        LEVELS.iter().any(|level| row.contains(level)) || row.contains(".py:")
+    }
+
+    fn may_continue(line: &MarkedLine, row: &str) -> bool {
+        match line.kind {
             LineKind::Version => !row.contains(' '),
-            LineKind::Arguments => !python::listing(self.detail).is_closed,
-            LineKind::Engine => without_compiler_settings(self.detail) == self.detail,
+            LineKind::Arguments => !python::listing(line.detail).is_closed,
+            LineKind::Engine => without_compiler_settings(line.detail) == line.detail,
             LineKind::SlowKernel | LineKind::AcrossNodes => false,
-            _ => self.figure().is_none(),
+            _ => figure(line).is_none(),
         }
     }
 
-    pub fn to_stored(&self) -> String {
-        let (marker, detail) = match self.kind {
-            LineKind::Version => ("vLLM server version ", self.detail.split([',', ' ']).next()),
-            LineKind::Engine => (self.marker, Some(without_compiler_settings(self.detail))),
-            LineKind::AcrossNodes => (self.marker, None),
-            _ => (self.marker, Some(self.detail)),
+    fn to_stored(line: &MarkedLine) -> String {
+        let (marker, detail) = match line.kind {
+            LineKind::Version => ("vLLM server version ", line.detail.split([',', ' ']).next()),
+            LineKind::Engine => (line.marker, Some(without_compiler_settings(line.detail))),
+            LineKind::AcrossNodes => (line.marker, None),
+            _ => (line.marker, Some(line.detail)),
         };
-        let printable = detail.unwrap_or_default().chars().filter(|c| !c.is_control());
-        format!("{marker}{}\n", redact_line(&printable.take(LONGEST_LINE).collect::<String>()))
+        stored(marker, detail.unwrap_or_default())
     }
+}
+
+/// The number that `line` reports. `None` if the line is cut off within it.
+pub fn figure(line: &MarkedLine) -> Option<f64> {
+    let after = |lead| line.detail.split_once(lead).map(|(_, rest)| rest.trim_start());
+    let text = match line.kind {
+        LineKind::FittedLength => after("to")?,
+        LineKind::KvMemory if line.marker == V0_MEMORY => after("reserved for KV Cache is")?,
+        _ => line.detail,
+    };
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',' || c == '.');
+    let digits = text.strip_suffix(rest)?;
+    let is_whole = !rest.is_empty() || line.kind == LineKind::StepTokens && digits.ends_with('.');
+    let number: f64 = digits.trim_end_matches('.').replace(',', "").parse().ok()?;
+    (is_whole && number.is_finite()).then_some(number)
 }
 
 /// The engine's config up to the compiler's settings, which take kilobytes.
 pub fn without_compiler_settings(config: &str) -> &str {
     config.split_once(" compilation_config=").map_or(config, |(before, _)| before)
-}
-
-/// vLLM's own prefix ends in `file.py:123] `. Whatever a container runtime adds stands before it.
-fn after_source_location(line: &str) -> Option<&str> {
-    let (prefix, rest) = line.split_once(".py:")?;
-    let message = rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("] ")?;
-    // A CSV export puts the line in quotes.
-    (!prefix.trim_start_matches('"').replace(",\"", "").contains(['\'', '"'])).then_some(message)
 }

@@ -4,6 +4,7 @@ use std::io::Read;
 use flate2::read::GzDecoder;
 
 use super::*;
+use crate::engine::startup_log::Essentials;
 use crate::serving::LogFilter;
 
 const START: &str = "\
@@ -24,7 +25,7 @@ INFO 01-02 03:04:09 [a.py:8] GPU KV cache size: 12,345 tokens, Maximum concurren
 ";
 
 fn keep(log: &str) -> String {
-    let mut essentials = Essentials::default();
+    let mut essentials = Essentials::<Lines>::default();
     log.lines().for_each(|line| essentials.push(line));
     essentials.finish()
 }
@@ -267,7 +268,7 @@ fn no_wrapping_of_the_arguments_stores_a_secret() {
         'kv_transfer_config': {'kv_connector_extra_config': {'who': 'QQQQQQQQ'}}, 'tensor_parallel_size': 2}";
     for (width, prefix) in (40..200).flat_map(|width| ["", "  ", "vllm-1  | "].map(|prefix| (width, prefix)))
     {
-        let mut essentials = Essentials::default();
+        let mut essentials = Essentials::<Lines>::default();
         for row in line.as_bytes().chunks(width) {
             essentials.push(&format!("{prefix}{}", String::from_utf8_lossy(row)));
         }

@@ -1,7 +1,7 @@
 //! What vLLM's argument parser takes. From `engine/arg_utils.py`.
 
 use super::{Constraint, EngineArgs, Flag, Platform};
-use crate::engine::vllm::arguments::parse_number;
+use crate::engine::flags::Dialect;
 use crate::engine::vllm::cache;
 use crate::serving::Severity::Refused;
 use crate::serving::{DTYPES, Obstacle};
@@ -31,7 +31,7 @@ pub fn invalid_value(flag: Flag, value: &str) -> Option<Obstacle> {
         | Flag::MaxNumBatchedTokens
         | Flag::MaxNumScheduledTokens
         | Flag::KvCacheMemoryBytes => takes(
-            parse_number(value).is_some_and(|size| size >= 1.0 && size.fract() == 0.0),
+            Flag::parse_number(value).is_some_and(|size| size >= 1.0 && size.fract() == 0.0),
             "a whole number from 1",
         ),
         Flag::MaxNumSeqs

@@ -1,4 +1,6 @@
-//! Reads what `vllm bench serve --save-result` writes, and `benchmark_serving.py` before it.
+//! Reads what an engine's load generator saves. They descend from one script, and differ as [`ResultFormat`] says.
+
+mod python_json;
 
 use std::collections::BTreeMap;
 
@@ -7,18 +9,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::python_json;
 use crate::secrets::redact_line;
 use crate::serving::{BenchmarkResult, Latency, LatencySummary, Schedule, Speculation, StatedLoad};
 use crate::stats::NOISE_FLOOR;
 use crate::units::{Seconds, Tokens, ratio};
 use crate::words::lists;
 
-/// A text with none of these keys is not a result, not even a damaged one.
-const OWN_KEYS: [&str; 4] =
-    ["\"num_prompts\"", "\"request_throughput\"", "\"total_input_tokens\"", "_ttft_ms\""];
-/// The values of `--backend` that named another engine.
-const OTHER_ENGINES: &str = "tgi lmdeploy deepspeed-mii tensorrt-llm trt scalellm llama.cpp sglang sglang-native sglang-oai sglang-oai-chat";
 /// At this gamma shape the gaps between arrivals vary by a thousandth, which stands for not at all.
 const EVEN: f64 = 1e6;
 /// No run has more tokens or seconds, and products of figures under it stay finite.
@@ -28,10 +24,33 @@ const CLOCK_TICK: f64 = 1e-9;
 /// Where the samples themselves were saved, their percentiles are kept in steps of 0.1.
 const PERCENTILE_STEPS: u32 = 1000;
 
+/// What is particular to the results of one engine's benchmark.
+pub struct ResultFormat {
+    /// A text with none of these keys is not a result, not even a damaged one.
+    pub own_keys: &'static [&'static str],
+    /// The values of `--backend` that name another engine, separated by spaces.
+    pub other_engines: &'static str,
+    /// What its keys call the end-to-end latency.
+    pub end_to_end: &'static str,
+    /// Sentences that say what to do if no request completed, if a total is missing, and if a latency is.
+    pub without_requests: &'static str,
+    pub without_total: &'static str,
+    pub without_latency: &'static str,
+    pub server: fn(&Saved) -> anyhow::Result<SavedServer>,
+}
+
+/// What a result says of the server.
+pub struct SavedServer {
+    pub model: Option<String>,
+    pub speculation: Option<Speculation>,
+    /// The body of a `server_info` sample.
+    pub info: Option<String>,
+}
+
 /// One run as it was saved. The lists have an entry for each request, failed ones too, and their times are seconds.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Saved {
+pub struct Saved {
     ttfts: Option<Vec<f64>>,
     itls: Option<Vec<Vec<f64>>>,
     latencies: Option<Vec<f64>>,
@@ -40,47 +59,49 @@ struct Saved {
     #[serde(rename = "generated_texts")]
     _answers: IgnoredAny,
     #[serde(flatten)]
-    fields: Map<String, Value>,
+    pub fields: Map<String, Value>,
 }
 
-/// The last run in `text`, and how many it holds. `None` if it is another kind of text.
-pub fn parse(text: &str) -> Option<anyhow::Result<(BenchmarkResult, usize)>> {
-    OWN_KEYS.iter().any(|key| text.contains(key)).then(|| {
-        let text = python_json::to_standard(text);
-        // `--append-result` adds a line for each run, and `vllm bench sweep` writes a list of them.
-        let runs: Result<Vec<Saved>, _> = match text.trim_start().starts_with('[') {
-            true => serde_json::from_str(&text),
-            false => serde_json::Deserializer::from_str(&text).into_iter().collect(),
-        };
-        // The parser's own message may quote the file.
-        let runs = runs.or_else(|error| {
-            let (line, column) = (error.line(), error.column());
-            let fault = if error.is_eof() { "cut off" } else { "damaged" };
-            bail!("the benchmark result is {fault} at line {line}, column {column}. Give it as it was saved")
-        })?;
-        Ok((runs.last().context("it holds no run")?.result()?, runs.len()))
-    })
+impl ResultFormat {
+    /// The last run in `text`, and how many it holds. `None` if it is another kind of text.
+    pub fn parse(&self, text: &str) -> Option<anyhow::Result<(BenchmarkResult, usize)>> {
+        self.own_keys.iter().any(|key| text.contains(key)).then(|| {
+            let text = python_json::to_standard(text);
+            // A benchmark may add a line for each run, and a sweep writes a list of them.
+            let runs: Result<Vec<Saved>, _> = match text.trim_start().starts_with('[') {
+                true => serde_json::from_str(&text),
+                false => serde_json::Deserializer::from_str(&text).into_iter().collect(),
+            };
+            // The parser's own message may quote the file.
+            let runs = runs.or_else(|error| {
+                let (line, column) = (error.line(), error.column());
+                let fault = if error.is_eof() { "cut off" } else { "damaged" };
+                bail!(
+                    "the benchmark result is {fault} at line {line}, column {column}. Give it as it was saved"
+                )
+            })?;
+            Ok((runs.last().context("it holds no run")?.result(self)?, runs.len()))
+        })
+    }
 }
 
 impl Saved {
-    fn result(&self) -> anyhow::Result<BenchmarkResult> {
-        let (duration, completed) = (self.required("duration")?, self.required("completed")?);
-        ensure!(
-            completed >= 1.0,
-            "no request of this benchmark completed. Check its --base-url and --model, or add --save-detailed to \
-             keep the errors"
-        );
+    fn result(&self, format: &ResultFormat) -> anyhow::Result<BenchmarkResult> {
+        let required =
+            |key| self.number(key)?.with_context(|| format!("it has no {key}. {}", format.without_total));
+        let (duration, completed) = (required("duration")?, required("completed")?);
+        ensure!(completed >= 1.0, "no request of this benchmark completed. {}", format.without_requests);
         ensure!(
             self.fields.contains_key("total_output_tokens") || self.fields.contains_key("mean_ttft_ms"),
             "this benchmark generated no tokens, as for embeddings or scores. Only generation is judged"
         );
-        let (prompt, output) = (self.required("total_input_tokens")?, self.required("total_output_tokens")?);
+        let (prompt, output) = (required("total_input_tokens")?, required("total_output_tokens")?);
         ensure!(duration > 0.0 && output >= completed, "its duration or its output tokens cannot be right");
         // `num_prompts` may be more than a dataset has, so it does not tell how many failed.
         let sent = self.output_lens.as_ref().map(|lengths| lengths.len() as f64);
         let failed = self.number("failed")?.or(sent.map(|sent| (sent - completed).max(0.0)));
-        let speculation = self.speculation()?;
-        let latencies = self.latencies(completed, output / completed - 1.0, speculation)?;
+        let SavedServer { model, speculation, info } = (format.server)(self)?;
+        let latencies = self.latencies(format, completed, output / completed - 1.0, speculation)?;
         ensure!(
             latencies[&Latency::EndToEnd].mean.0 <= duration * (1.0 + NOISE_FLOOR),
             "its mean request takes longer than the whole run. Give it as it was saved"
@@ -91,8 +112,12 @@ impl Saved {
         );
         Ok(BenchmarkResult {
             kind: 0,
-            model: self.text("model_id").map(redact_line),
-            other_engine: self.text("backend").filter(|name| lists(OTHER_ENGINES, name)).map(String::from),
+            model: model.as_deref().map(redact_line),
+            server_info: info,
+            other_engine: self
+                .text("backend")
+                .filter(|name| lists(format.other_engines, name))
+                .map(String::from),
             schedule: self.schedule(completed, completed + failed.unwrap_or(0.0))?,
             duration: Seconds(duration),
             completed,
@@ -107,6 +132,9 @@ impl Saved {
     fn schedule(&self, completed: f64, requests: f64) -> anyhow::Result<Schedule> {
         if self.text("ramp_up_strategy").is_some() {
             return Ok(Schedule::Ramp);
+        }
+        if self.text("request_rate") == Some("trace") {
+            return Ok(Schedule::Replayed);
         }
         ensure!(self.fields.contains_key("request_rate"), "it has no request_rate. Give it as it was saved");
         let positive = |key| anyhow::Ok(self.unbounded(key)?.filter(|number| *number > 0.0));
@@ -124,19 +152,18 @@ impl Saved {
     /// `later_tokens` is a mean answer's length after its first token.
     fn latencies(
         &self,
+        format: &ResultFormat,
         completed: f64,
         later_tokens: f64,
         speculation: Option<Speculation>,
     ) -> anyhow::Result<BTreeMap<Latency, LatencySummary>> {
-        let lacks = |what| {
-            format!("it has no {what}. Run the benchmark with --percentile-metrics ttft,tpot,itl,e2el")
-        };
+        let lacks = |what| format!("it has no {what}. {}", format.without_latency);
         let of_requests = |list| self.of_completed(list).filter(|times| times.len() as f64 == completed);
         let gaps = self.of_completed(&self.itls).map(|each| each.into_iter().flatten().copied().collect());
         let first_token = self.summary("ttft", of_requests(&self.ttfts).map(copied))?;
         let first_token = first_token.with_context(|| lacks("time to the first token"))?;
         let (per_request, chunks) = (self.summary("tpot", None)?, self.summary("itl", gaps)?);
-        let whole = self.summary("e2el", of_requests(&self.latencies).map(copied))?;
+        let whole = self.summary(format.end_to_end, of_requests(&self.latencies).map(copied))?;
 
         // A chunk of the stream may hold several tokens, and a mean of the requests' means overweights short answers.
         // Each can only overstate the time per token, so the lesser is used where the end-to-end time is missing.
@@ -190,22 +217,11 @@ impl Saved {
         Ok(Some(LatencySummary { mean, deviation: time("std")?, percentiles }))
     }
 
-    fn speculation(&self) -> anyhow::Result<Option<Speculation>> {
-        let steps = self.number("spec_decode_num_drafts")?.unwrap_or(0.0);
-        let each = |key| anyhow::Ok(self.number(key)?.and_then(|tokens| ratio(tokens, steps)));
-        let both = each("spec_decode_draft_tokens")?.zip(each("spec_decode_accepted_tokens")?);
-        Ok(both.map(|(drafted, accepted)| Speculation { drafted, accepted }))
-    }
-
-    fn text(&self, key: &str) -> Option<&str> {
+    pub fn text(&self, key: &str) -> Option<&str> {
         self.fields.get(key)?.as_str().filter(|text| !text.is_empty())
     }
 
-    fn required(&self, key: &str) -> anyhow::Result<f64> {
-        self.number(key)?.with_context(|| format!("it has no {key}. Give the whole file of --save-result"))
-    }
-
-    fn number(&self, key: &str) -> anyhow::Result<Option<f64>> {
+    pub fn number(&self, key: &str) -> anyhow::Result<Option<f64>> {
         let number = self.unbounded(key)?;
         ensure!(number.is_none_or(|number| number <= LARGEST), "its {key} is too large");
         Ok(number)

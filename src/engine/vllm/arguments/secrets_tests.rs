@@ -1,9 +1,10 @@
 use super::*;
+use crate::engine::flags::secrets::{redact_command, redact_command_beside};
 use crate::secrets::redact_line;
 
 fn redact(flags: &str) -> String {
-    let once = redact_command(shlex::split(&format!("vllm serve M {flags}")).unwrap());
-    assert_eq!(redact_command(once.clone()), once, "not idempotent");
+    let once = redact_command::<Flag>(shlex::split(&format!("vllm serve M {flags}")).unwrap());
+    assert_eq!(redact_command::<Flag>(once.clone()), once, "not idempotent");
     once[3..].join(" ")
 }
 
@@ -122,7 +123,7 @@ fn a_variable_stands_for_one_secret_alone() {
     let environment = [("VLLM_API_KEY", "one"), ("MY_KEY", "two")].map(|(a, b)| (a.to_owned(), b.to_owned()));
     let words = shlex::split("--api-key three two one").unwrap();
     assert_eq!(
-        redact_command_beside(words, &environment.into()).join(" "),
+        redact_command_beside::<Flag>(words, &environment.into()).join(" "),
         "--api-key <secret:VLLM_API_KEY_2> <secret:MY_KEY> <secret:VLLM_API_KEY>"
     );
 }

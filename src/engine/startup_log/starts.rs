@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::lines::LineKind;
 use super::records::{Rows, StartupLine};
+use super::{LineKind, LogFormat};
 use crate::engine::log_time::LogTime;
 use crate::serving::LogFilter;
 
@@ -13,8 +13,8 @@ const LONGEST_STEP_BACK: i64 = 60 * 24 * 60 * 60;
 
 /// Finds the newest start for both line orders at once, since the log's order is known only at its end.
 #[derive(Default)]
-pub struct Essentials {
-    rows: Rows,
+pub struct Essentials<Format> {
+    rows: Rows<Format>,
     oldest_first: OldestFirst,
     newest_first: NewestFirst,
     previous: Option<(LineKind, Option<LogTime>)>,
@@ -22,7 +22,7 @@ pub struct Essentials {
     lead_of_oldest_first: i64,
 }
 
-impl LogFilter for Essentials {
+impl<Format: LogFormat> LogFilter for Essentials<Format> {
     fn push(&mut self, line: &str) {
         if let Some(record) = self.rows.push(line) {
             self.add(record);
@@ -43,7 +43,7 @@ impl LogFilter for Essentials {
     }
 }
 
-impl Essentials {
+impl<Format> Essentials<Format> {
     fn add(&mut self, record: StartupLine) {
         if let Some((kind, stamp)) = self.previous.replace((record.kind, record.stamp)) {
             let by_time =

@@ -1,6 +1,6 @@
 //! Reads Python's `repr` output as JSON values.
 //!
-//! vLLM mixes literals, constructor calls and unquoted text, and a line may be cut off. So nothing fails:
+//! Engines mix literals, constructor calls and unquoted text, and a line may be cut off. So nothing fails:
 //! what cannot be read whole is skipped.
 
 use serde_json::{Map, Value};

@@ -1,69 +1,86 @@
-//! The YAML file that `--config` names, as vLLM turns it into flags.
+//! The YAML file that `--config` names, as an engine turns it into flags.
 
 mod node;
 mod scalar;
-#[cfg(test)]
-mod tests;
 mod yaml;
+
+use std::marker::PhantomData;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::node::Node;
-use super::arguments::spelling;
-use super::arguments::syntax::{self, Argument};
-use super::flag::Flag;
+use super::Dialect;
 use super::secrets::redact_command;
+use super::syntax::{self, Argument};
 use crate::secrets::{keep_apart, variables_in};
-use crate::serving::{Release, Version};
-
-/// From this release the `api_server` module turns `false` into `--no-KEY`. `vllm serve` has the same code, but looks
-/// for that flag among those of `vllm` itself, and so still drops the line.
-const READS_FALSE_SINCE: Version = Version::new(28, 0);
+use crate::serving::{FileFlags, Release};
 
 /// The file's keys in order, without their secrets. The body of a `server_config` sample.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Map<String, Value>")]
-pub struct ConfigFile(Map<String, Value>);
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Map<String, Value>", into = "Map<String, Value>", bound = "F: Dialect")]
+pub struct ConfigFile<F>(Map<String, Value>, PhantomData<F>);
+
+impl<F> From<ConfigFile<F>> for Map<String, Value> {
+    fn from(file: ConfigFile<F>) -> Self {
+        file.0
+    }
+}
 
 /// Each value is a boolean, or the words that follow its flag.
-impl From<Map<String, Value>> for ConfigFile {
+impl<F: Dialect> From<Map<String, Value>> for ConfigFile<F> {
     fn from(entries: Map<String, Value>) -> Self {
-        let redacted = |(key, value): (String, Value)| match &redact_command(as_words(&key, &value))[..] {
+        let redacted = |(key, value): (String, Value)| match &redact_command::<F>(as_words(&key, &value))[..]
+        {
             [_flag, values @ ..] if !value.is_boolean() => (key, values.into()),
             _ => (key, value),
         };
-        Self(entries.into_iter().map(redacted).collect())
+        Self(entries.into_iter().map(redacted).collect(), PhantomData)
     }
 }
 
 /// A command line with the file that it names.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Configured {
+pub struct Configured<F> {
     /// The command line without `--config FILE`.
     rest: Vec<String>,
     /// The words of each of the file's entries: a flag, then its values.
     pub lines: Vec<Vec<String>>,
     /// Where the server's own arguments start in `rest`.
     start: usize,
+    dialect: PhantomData<F>,
 }
 
-/// The file that a command line names, or why vLLM does not read it.
-pub fn named_in(words: &[String]) -> Option<Result<&str, &'static str>> {
-    let argument = config_argument(words)?;
+/// The file that a command line names, or why the engine does not read it.
+pub fn named_in<F: Dialect>(words: &[String]) -> Option<Result<&str, &'static str>> {
+    let argument = config_argument::<F>(words)?;
     Some(match &words[argument.words] {
         [_, path] => Ok(path),
-        _ => Err("vLLM reads it only if a space follows --config"),
+        _ => Err(F::CONFIG_NEEDS_SPACE),
     })
 }
 
-fn config_argument(words: &[String]) -> Option<Argument> {
-    syntax::split(words, syntax::arguments_start(words)?)
-        .into_iter()
-        .find(|argument| argument.is(Flag::Config))
+fn config_argument<F: Dialect>(words: &[String]) -> Option<Argument<F>> {
+    syntax::split(words, F::arguments_start(words)?).into_iter().find(|argument| argument.is(F::CONFIG))
 }
 
-impl ConfigFile {
+impl<F: Dialect> ConfigFile<F> {
+    /// Reads the text of the file that `command` names.
+    pub fn flags_beside(command: &[String], yaml: &str) -> Result<FileFlags, String> {
+        let file = Self::parse(yaml)?;
+        let body = serde_json::to_string(&file).map_err(|error| error.to_string())?;
+        let configured = file.with_command(command, Release::Unread);
+        Ok(FileFlags {
+            body,
+            command: configured.map_or_else(|| command.to_vec(), |both| both.spelled_out()),
+        })
+    }
+
+    /// The body of a `server_config` sample, redacted anew.
+    pub fn to_store(body: &str) -> Option<String> {
+        serde_json::to_string(&serde_json::from_str::<Self>(body).ok()?).ok()
+    }
+
     /// Parses the file. An error gives the line's number but never its text, which may be a secret.
     pub fn parse(yaml: &str) -> Result<Self, String> {
         let entry = |(key, value): (Node, Node)| {
@@ -79,30 +96,28 @@ impl ConfigFile {
     }
 
     /// Combines this file with `command`. `None` if the command names no config file.
-    pub fn with_command(&self, command: &[String], release: Release) -> Option<Configured> {
-        let start = syntax::arguments_start(command)?;
+    pub fn with_command(&self, command: &[String], release: Release) -> Option<Configured<F>> {
+        let start = F::arguments_start(command)?;
         let mut rest = command.to_vec();
-        rest.drain(config_argument(command)?.words);
-        let reads_false = command[start - 1] != "serve" && release.is_from(READS_FALSE_SINCE);
+        rest.drain(config_argument::<F>(command)?.words);
+        let reads_false = F::reads_false(&command[start - 1], release);
         let words = |(key, value): (&String, &Value)| match value {
-            Value::Bool(false)
-                if reads_false && !key.contains('_') && spelling::is_switch(&format!("--{key}")) =>
-            {
+            Value::Bool(false) if reads_false && !key.contains('_') && F::is_switch(&format!("--{key}")) => {
                 vec![format!("--no-{key}")]
             }
             _ => as_words(key, value),
         };
         let lines = self.0.iter().map(words).filter(|words| !words.is_empty()).collect();
-        Some(Configured { rest, lines, start })
+        Some(Configured { rest, lines, start, dialect: PhantomData })
     }
 }
 
-impl Configured {
+impl<F: Dialect> Configured<F> {
     /// A command line that starts the same server with no file.
     pub fn spelled_out(&self) -> Vec<String> {
-        let given = syntax::split(&self.rest, self.start);
+        let given = syntax::split::<F>(&self.rest, self.start);
         // Dotted keys build one object together, which replaces one that was given whole.
-        let overrides = |given: &Argument, own: &Argument| {
+        let overrides = |given: &Argument<F>, own: &Argument<F>| {
             given.name == own.name && (own.key.is_none() || own.key == given.key)
         };
         let stands = |line: &&Vec<String>| {
@@ -115,9 +130,8 @@ impl Configured {
             taken.extend(variables_in(&line));
             words.extend(line);
         }
-        // `vllm serve` wants the model first, and refuses `--model` in some releases.
-        let model = syntax::split(&words, self.start).into_iter().find(|argument| argument.is(Flag::Model));
-        if let Some(model) = model.filter(|_| words[self.start - 1] == "serve") {
+        let model = syntax::split::<F>(&words, self.start).into_iter().find(|argument| argument.is(F::MODEL));
+        if let Some(model) = model.filter(|_| F::WANTS_MODEL_FIRST && words[self.start - 1] == "serve") {
             words.drain(model.words);
             words.splice(self.start..self.start, model.values);
         }
@@ -125,7 +139,7 @@ impl Configured {
     }
 
     /// Whether the file sets `flag`, even if the command line overrides it.
-    pub fn file_sets(&self, flag: Flag) -> bool {
+    pub fn file_sets(&self, flag: F) -> bool {
         self.lines.iter().any(|line| Argument::new(&line[0], Vec::new()).is(flag))
     }
 }

@@ -15,7 +15,7 @@ pub fn quote(word: &str, variables: &mut Vec<String>) -> Option<String> {
     let mut quoted = String::new();
     let mut rest = word.as_ref();
     while let Some((before, variable, after)) = split_placeholder(rest) {
-        // An unset variable must stop the command: with an empty key, vLLM would start open to all.
+        // An unset variable must stop the command: with an empty key, a server would start open to all.
         quoted += &format!("{}\"${{{variable}:?}}\"", literal(before));
         if !variables.iter().any(|known| known == variable) {
             variables.push(variable.to_owned());

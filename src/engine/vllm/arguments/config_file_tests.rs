@@ -3,7 +3,10 @@ use std::process::Command;
 
 use serde_json::json;
 
+use serde_json::Value;
+
 use super::*;
+use crate::engine::flags::config_file::{ConfigFile, named_in};
 use crate::engine::vllm::setup::resolve;
 use crate::engine::vllm::statements::Statements;
 use crate::serving::Setup;
@@ -26,7 +29,7 @@ speculative-config:
 
 /// Builds a setup with the file serialized and parsed again, as in the replay of a recording.
 fn setup(command: &str, yaml: &str, version: &str) -> Setup {
-    let body = serde_json::to_string(&ConfigFile::parse(yaml).unwrap()).unwrap();
+    let body = serde_json::to_string(&ConfigFile::<Flag>::parse(yaml).unwrap()).unwrap();
     let said = Statements {
         version: Some(version.to_owned()),
         command: shlex::split(command),
@@ -122,9 +125,9 @@ fn the_way_back_does_not_name_a_file_that_was_edited_since() {
 fn no_secret_is_kept_and_no_error_quotes_one() {
     let yaml = "api_key: [one-secret, 987654]\nhf-token: two-secret\nkv-transfer-config:\n  extra: {password: 987654, \
                 url: 'redis://me:three-secret@cache'}\nmax-num-seqs: 8\n";
-    let kept = serde_json::to_string(&ConfigFile::parse(yaml).unwrap()).unwrap();
+    let kept = serde_json::to_string(&ConfigFile::<Flag>::parse(yaml).unwrap()).unwrap();
     assert!(!kept.contains("-secret") && !kept.contains("987654") && kept.contains(r#"["8"]"#), "{kept}");
-    let error = ConfigFile::parse("port: 1\napi-key: \"one-secret\nx: [").unwrap_err();
+    let error = ConfigFile::<Flag>::parse("port: 1\napi-key: \"one-secret\nx: [").unwrap_err();
     assert!(error.contains("at line") && !error.contains("-secret"), "{error}");
 }
 
@@ -144,7 +147,8 @@ fn the_ways_in_which_people_write_yaml_agree() {
 }
 
 fn words_of(yaml: &str) -> Value {
-    serde_json::to_value(ConfigFile::parse(yaml).unwrap_or_else(|error| panic!("{yaml}: {error}"))).unwrap()
+    serde_json::to_value(ConfigFile::<Flag>::parse(yaml).unwrap_or_else(|error| panic!("{yaml}: {error}")))
+        .unwrap()
 }
 
 #[test]
@@ -225,7 +229,7 @@ fn a_key_in_the_file_never_shares_a_variable_with_another_in_the_command() {
 #[test]
 fn vllm_reads_no_file_that_is_joined_to_its_flag() {
     let words = |command| shlex::split(command).unwrap();
-    assert_eq!(named_in(&words("vllm serve M --config a.yaml")), Some(Ok("a.yaml")));
-    assert!(named_in(&words("vllm serve M --config=a.yaml")).unwrap().is_err());
-    assert_eq!(named_in(&words("vllm serve M --config-format hf")), None);
+    assert_eq!(named_in::<Flag>(&words("vllm serve M --config a.yaml")), Some(Ok("a.yaml")));
+    assert!(named_in::<Flag>(&words("vllm serve M --config=a.yaml")).unwrap().is_err());
+    assert_eq!(named_in::<Flag>(&words("vllm serve M --config-format hf")), None);
 }

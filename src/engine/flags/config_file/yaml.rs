@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::node::Node;
 use super::scalar;
 
-/// Limits on the file with its aliases expanded. vLLM has some 300 flags, whose objects nest three deep.
+/// Limits on the file with its aliases expanded. An engine has some hundred flags, whose objects nest three deep.
 const MOST_VALUES: usize = 20_000;
 const MOST_TEXT: usize = 2 << 20;
 const DEEPEST: usize = 32;

@@ -1,21 +1,20 @@
 //! Puts back together the lines that a terminal wrapped, and removes what a log collector added.
 
 use std::borrow::Cow;
+use std::marker::PhantomData;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::lines::{self, LineKind};
-use super::python;
+use super::{LineKind, LogFormat, python};
 use crate::engine::log_time::LogTime;
 
 const NO_BREAK: char = '\u{a0}';
-const LEVELS: [&str; 4] = ["DEBUG", "INFO", "WARNING", "ERROR"];
 /// Where Docker, journald, Loki, CloudWatch, Cloud Logging and vLLM's JSON formatter keep the line.
 const MESSAGE_KEYS: [&str; 7] = ["log", "message", "msg", "MESSAGE", "line", "@message", "textPayload"];
-/// The longest line that matters is under 10 KB, which takes this many rows of 40 columns.
-const MOST_ROWS: usize = 256;
-/// From the start of vLLM's prefix, the longest marker ends within this many rows.
+/// The longest line that matters is under 20 KB, which takes this many rows of 40 columns.
+const MOST_ROWS: usize = 512;
+/// From the start of an engine's prefix, the longest marker ends within this many rows.
 const ROWS_TO_MARKER: usize = 5;
 
 /// A start-up line.
@@ -29,22 +28,20 @@ pub struct StartupLine {
 
 /// The rows of the line that is being read.
 #[derive(Default)]
-pub struct Rows {
+pub struct Rows<Format> {
     rows: Vec<String>,
     stamp: Option<LogTime>,
+    format: PhantomData<Format>,
 }
 
-impl Rows {
+impl<Format: LogFormat> Rows<Format> {
     /// Adds one row. If it ends the start-up line before it, returns that line.
     pub fn push(&mut self, raw: &str) -> Option<StartupLine> {
         // A log that was copied from a web page has non-breaking spaces.
         let spaced = if raw.contains(NO_BREAK) { Cow::from(raw.replace(NO_BREAK, " ")) } else { raw.into() };
         let message = unwrap_json(&spaced);
         let row = without_colours(message.as_deref().unwrap_or(&spaced));
-        let begins_line = message.is_some()
-            || LEVELS.iter().any(|level| row.contains(level))
-            || row.contains(".py:")
-            || lines::recognize(&row).is_some();
+        let begins_line = message.is_some() || Format::has_prefix(&row) || Format::recognize(&row).is_some();
         if !begins_line && self.may_continue_with(&row) {
             self.rows.push(row.into_owned());
             return None;
@@ -61,11 +58,11 @@ impl Rows {
         let line = self.joined();
         let was_wrapped = self.rows.len() > 1;
         self.rows.clear();
-        let mut line = lines::recognize(&line)?;
+        let mut line = Format::recognize(&line)?;
         let mended =
             (was_wrapped && line.kind == LineKind::Arguments).then(|| python::without_damage(line.detail));
         line.detail = mended.as_deref().unwrap_or(line.detail);
-        Some(StartupLine { kind: line.kind, stamp: self.stamp, text: line.to_stored() })
+        Some(StartupLine { kind: line.kind, stamp: self.stamp, text: Format::to_stored(&line) })
     }
 
     fn may_continue_with(&self, row: &str) -> bool {
@@ -73,8 +70,8 @@ impl Rows {
         let is_full = |(first, last): (&String, &String)| 2 * last.len() >= first.len();
         self.rows.first().zip(self.rows.last()).is_some_and(is_full)
             && self.rows.len() < MOST_ROWS
-            && lines::recognize(&self.joined())
-                .map_or(self.rows.len() < ROWS_TO_MARKER, |line| line.may_continue_with(row))
+            && Format::recognize(&self.joined())
+                .map_or(self.rows.len() < ROWS_TO_MARKER, |line| Format::may_continue(&line, row))
     }
 
     /// Joins the rows, with a space after each that is not full width. If no marker is found, after every row.
@@ -86,7 +83,7 @@ impl Rows {
             wrapped.iter().flat_map(|row| [row.as_str(), gap(row)]).chain([last.as_str()]).collect()
         };
         let line = join(wrapped.iter().map(width).max());
-        if wrapped.is_empty() || lines::recognize(&line).is_some() { line } else { join(None) }
+        if wrapped.is_empty() || Format::recognize(&line).is_some() { line } else { join(None) }
     }
 }
 
