@@ -1,5 +1,7 @@
 //! An observed server as the simulation has it: its step model, refined by how long first tokens took.
 
+use std::iter::successors;
+
 use super::distribution::{Distribution, Measurement};
 use super::load::Load;
 use super::step_model::StepModel;
@@ -46,6 +48,7 @@ impl ServerModel {
             model.predict(&steps.config, &model.traffic.likeliest, model.factors.mean, MAIN_TRIAL)
         };
         model.present = simulate(&model);
+        model.look_for_answer_limit(observation);
         model.look_for_waves(observation);
         if let Some(factors) = model.refined_by_first_tokens(observation, &load) {
             model.factors = factors;
@@ -82,6 +85,27 @@ impl ServerModel {
         trial: Trial,
     ) -> Prediction {
         predict(config, workload, &self.calibration(factors), trial)
+    }
+
+    /// Clients may allow far longer answers than they get, and admission then reserves for those. It shows as a queue beside
+    /// free seats and a pool that is part empty, so this takes the limit that explains the pool's usage best.
+    fn look_for_answer_limit(&mut self, observation: &Observation) {
+        let (config, workload) = (&self.config, &self.traffic.likeliest);
+        let Some((rule, measured)) = config.scheduling.reservation.zip(usage_behind_a_queue(observation))
+        else {
+            return;
+        };
+        // Clients' limits are round numbers, and those who set none count as the longest.
+        let limits = successors(Some(rule.longest_answer), |limit| Some(*limit / 2.0));
+        for answer_limit in limits.take_while(|limit| *limit > workload.mean_output()) {
+            let reference = self.reference.clone().map(|reference| Reference { answer_limit, ..reference });
+            let calibration = Calibration { factors: self.factors.mean, reference: reference.as_ref() };
+            let state = predict(config, workload, &calibration, MAIN_TRIAL);
+            let gap = |state: &Prediction| (state.kv_usage - measured).abs();
+            if state.queues_for(Bound::KvCache) && gap(&state) < gap(&self.present) {
+                (self.reference, self.present) = (reference, state);
+            }
+        }
     }
 
     /// Takes the lengths to be equal, if that explains the first token better.
@@ -184,4 +208,12 @@ impl ServerModel {
     fn queues(&self) -> bool {
         Bound::ALL.into_iter().any(|bound| self.present.queues_for(bound))
     }
+}
+
+/// The mean share of the KV pools in use, if requests mostly waited while seats were free.
+fn usage_behind_a_queue(observation: &Observation) -> Option<f64> {
+    let total = &observation.busiest_engine()?.total;
+    let mostly_waited = total.queue.waiting.count() > total.in_flight.count() / 2.0;
+    let lacks_seats = observation.setup.seats.is_some_and(|seats| total.queue_is_at(seats.value, total));
+    observation.server.total.kv_usage.mean().filter(|_| mostly_waited && !lacks_seats)
 }

@@ -77,10 +77,11 @@ impl StepModel {
         Reference {
             config: self.config.clone(),
             batch: load.batch,
-            step_time: load.step_time(),
+            step_time: load.step_time() / load.steps(&self.config).passes(),
             host_share: Load::host_share(observation),
             pool: bytes.map(|bytes| Pool { bytes, gpu_memory, context }),
             capacity: load.capacity,
+            answer_limit: Tokens(0.0),
         }
     }
 }
@@ -187,6 +188,10 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
 /// Estimates the time that one prompt adds to the steps that carry it.
 fn prompt_time(config: &Config, load: &Load) -> Seconds {
     let times = StepTimes::typical(config);
-    let with = |prompt| times.time(&TokenCosts::new(config, &load.requests).step(load.batch, prompt));
-    with(load.requests.computed_prompt) - with(Tokens(0.0))
+    let (costs, prompt) = (TokenCosts::new(config, &load.requests), load.requests.computed_prompt);
+    let time = |batch, prompt| times.time(&costs.step(batch, prompt));
+    match config.scheduling.prefills_first {
+        true => time(0.0, prompt),
+        false => time(load.batch, prompt) - time(load.batch, Tokens(0.0)),
+    }
 }

@@ -100,8 +100,9 @@ impl TimeShares {
         charge(TimeUse::HostGaps, load.occupied * Load::host_share(observation));
         charge(TimeUse::Remainder, 1.0);
         shares.0[TimeUse::Idle as usize] = 1.0 - load.occupied;
-        let stall =
-            measured_stall(observation, windows, total, batch).unwrap_or(0.0).min(requests.most_stall(batch));
+        let stall = measured_stall(observation, windows, total, batch)
+            .unwrap_or(0.0)
+            .min(requests.most_stall(batch, config.scheduling));
         shares.with_stall(stall * load.occupied)
     }
 

@@ -213,7 +213,7 @@ impl<'a> Evidence<'a> {
             .map(|predicted| 1.0 - predicted.between_tokens_plain / predicted.between_tokens);
         let seen = measured_stall(self.observation, self.windows, self.total, batch);
         let stall = modelled.into_iter().chain(seen).reduce(f64::max)?;
-        Some(stall.min(requests.most_stall(batch)))
+        Some(stall.min(requests.most_stall(batch, self.setup.scheduling)))
     }
 
     /// Where the engine's wall time went, as the report gives it.

@@ -13,7 +13,7 @@ pub struct AtBatch {
     pub between_tokens: Seconds,
     /// The time between tokens in steps that only decode.
     pub between_tokens_plain: Seconds,
-    /// A step that also computes a prompt, and the share of the steps that do.
+    /// A step that a prompt delays, and the share of the steps that are.
     pub stalled: Seconds,
     pub share_stalled: f64,
     /// The mean step of a decoding request.
@@ -22,11 +22,14 @@ pub struct AtBatch {
     pub prefill: Seconds,
 }
 
-/// Ignores the engine's limits and its host. With no `factors` it runs at datasheet rates, which no server reaches.
+/// Ignores the engine's limits and its host. With no `factors` it runs at datasheet rates and with the better way to
+/// schedule prompts, so it is a bound that no server reaches.
 pub fn at_batch(config: &Config, requests: &Requests, batch: f64, factors: Option<&Factors>) -> AtBatch {
-    let times = factors.map(|factors| StepTimes::typical(config).scaled(factors));
-    let time = |step: &StepWork| times.map_or(step.floor(), |times| times.time(step));
-    AtBatch::new(&TokenCosts::new(config, requests), batch, time)
+    let costs = TokenCosts::new(config, requests);
+    match factors.map(|factors| StepTimes::typical(config).scaled(factors)) {
+        Some(times) => AtBatch::new(&costs, batch, |step| times.time(step)),
+        None => AtBatch::new(&costs.with_shared_steps(), batch, StepWork::floor),
+    }
 }
 
 impl AtBatch {
@@ -36,14 +39,14 @@ impl AtBatch {
         let together = batch.max(1.0);
         let steps = costs.steps(together, requests.prefill_for(together));
         let seen = costs.steps(together, requests.prefill_seen_in(together));
-        let [plain, with_prefill, stalled] =
+        let [plain, with_prefill, with_seen] =
             [&steps.plain, &steps.with_prefill, &seen.with_prefill].map(time);
-        let step = seen.blend(plain, stalled);
+        let step = seen.blend(plain, with_seen);
         Self {
             throughput: Tokens(batch * requests.tokens_per_step) / steps.blend(plain, with_prefill),
             between_tokens: step / requests.tokens_per_step,
             between_tokens_plain: plain / requests.tokens_per_step,
-            stalled,
+            stalled: seen.stalled(plain, with_seen),
             share_stalled: seen.share_with_prefill,
             step,
             prefill: with_prefill * steps.pieces,

@@ -23,12 +23,15 @@ pub struct Calibration<'a> {
 pub struct Reference {
     pub config: Config,
     pub batch: f64,
+    /// The mean pass through the model.
     pub step_time: Seconds,
     /// The share of a step in which the GPUs waited for the host.
     pub host_share: f64,
     pub pool: Option<Pool>,
     /// How many requests fit in the pool.
     pub capacity: Option<f64>,
+    /// The limit that clients put on an answer that is shorter. No metric shows it, but admission may reserve for it.
+    pub answer_limit: Tokens,
 }
 
 /// The time of a whole step, the host's part included.

@@ -41,6 +41,7 @@ pub struct StepWork {
 pub struct TokenCosts {
     pub requests: Requests,
     token_budget: Tokens,
+    prefills_first: bool,
     weights: Seconds,
     experts: Option<ExpertCosts>,
     /// The other engines that share the experts.
@@ -80,14 +81,18 @@ impl ByContext {
     }
 }
 
-/// The steps of an engine: most only decode, and some carry a chunk of a prompt as well.
+/// The decoding steps of an engine. Most only decode. The others carry a chunk of a prompt as well, or wait for prompts that
+/// are computed apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Steps {
     pub plain: StepWork,
+    /// A pass through the model that computes a chunk of prompts.
     pub with_prefill: StepWork,
     pub share_with_prefill: f64,
-    /// The number of steps that one prompt's prefill takes.
+    /// The number of such passes until a prompt is done.
     pub pieces: f64,
+    /// Those passes decode nothing, and all run before the next step that does.
+    is_apart: bool,
 }
 
 impl StepWork {
@@ -99,12 +104,23 @@ impl StepWork {
 }
 
 impl Steps {
+    /// The mean time from one decoding step to the next.
     pub fn mean(&self, time: impl Fn(&StepWork) -> Seconds) -> Seconds {
         self.blend(time(&self.plain), time(&self.with_prefill))
     }
 
     pub fn blend(&self, plain: Seconds, with_prefill: Seconds) -> Seconds {
-        plain * (1.0 - self.share_with_prefill) + with_prefill * self.share_with_prefill
+        plain * (1.0 - self.share_with_prefill) + self.stalled(plain, with_prefill) * self.share_with_prefill
+    }
+
+    /// The time of a decoding step that prompts delay.
+    pub fn stalled(&self, plain: Seconds, with_prefill: Seconds) -> Seconds {
+        if self.is_apart { plain + with_prefill * self.pieces } else { with_prefill }
+    }
+
+    /// The passes through the model for each decoding step.
+    pub fn passes(&self) -> f64 {
+        if self.is_apart { 1.0 + self.share_with_prefill * self.pieces } else { 1.0 }
     }
 }
 
@@ -122,6 +138,7 @@ impl TokenCosts {
         Self {
             requests: *requests,
             token_budget: config.token_budget,
+            prefills_first: config.scheduling.prefills_first,
             weights: shard.streamed / gpu.bandwidth,
             experts: shard.experts.as_ref().map(|experts| ExpertCosts::new(config, experts)),
             peers: f64::from(config.data_parallel) - 1.0,
@@ -135,14 +152,40 @@ impl TokenCosts {
         }
     }
 
+    /// These costs if prompts shared their steps with the decoding requests, which saves reading the weights for them.
+    pub fn with_shared_steps(self) -> Self {
+        Self { prefills_first: false, ..self }
+    }
+
     /// The steps that decode `batch` requests and compute `prefill` prompt tokens on average.
     pub fn steps(&self, batch: f64, prefill: Tokens) -> Steps {
+        if self.prefills_first {
+            return self.steps_apart(batch, prefill);
+        }
         let (pieces, chunk) = self.chunks(batch, prefill);
         Steps {
             plain: self.step(batch, Tokens(0.0)),
             with_prefill: self.step(batch, chunk),
             share_with_prefill: prefill / chunk,
             pieces,
+            is_apart: false,
+        }
+    }
+
+    /// Prompts come independently of each other, and all that came during a step are computed together after it.
+    fn steps_apart(&self, batch: f64, prefill: Tokens) -> Steps {
+        let prompt = self.requests.computed_prompt.max(Tokens(1.0));
+        let share_with_prefill = -(-(prefill / prompt)).exp_m1();
+        let together = if share_with_prefill > 0.0 { prefill / share_with_prefill } else { prompt };
+        // Several prompts fill all their passes but the last, which is half full on average.
+        let spill = (together - prompt) / self.token_budget;
+        let pieces = (prompt / self.token_budget).ceil().max(together / self.token_budget + spill.min(0.5));
+        Steps {
+            plain: self.step(batch, Tokens(0.0)),
+            with_prefill: self.step(0.0, together / pieces),
+            share_with_prefill,
+            pieces,
+            is_apart: true,
         }
     }
 

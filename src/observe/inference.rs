@@ -56,7 +56,8 @@ pub fn complete(
     let slack = if basis == Basis::Benchmark { 1.0 + NOISE_FLOOR } else { 1.0 };
     setup.seats = setup.seats.filter(|cap| cap.value * slack >= peak).or(Origin::Inferred.of(plateau));
 
-    if setup.token_budget.is_none() && !is_flat {
+    // Where prompts go first, any number of them may be computed between two tokens.
+    if setup.token_budget.is_none() && !is_flat && !setup.scheduling.prefills_first {
         setup.token_budget =
             Origin::Inferred.of(engines.iter().find_map(|engine| spent_budget(engine, setup)));
     }

@@ -3,7 +3,9 @@
 use crate::catalog::WeightFormat;
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::observe::figure::Figure;
-use crate::serving::{Change, KvSize, KvType, Latency, SMALLEST_TOKEN_BUDGET, ServerFacts, Workload};
+use crate::serving::{
+    Change, KvSize, KvType, Latency, SMALLEST_TOKEN_BUDGET, Scheduling, ServerFacts, Workload,
+};
 use crate::targets::Target;
 use crate::units::{Bytes, Known, Origin, Tokens};
 
@@ -63,5 +65,9 @@ pub fn smaller_step(server: ServerFacts, targets: &[Target]) -> Option<Candidate
         .is_none_or(|seats| seats.value > SMALL_TOKEN_BUDGET.0)
         .then_some(Change::Seats(Some(AMPLE_SEATS)));
     let budget = Candidate::new(Change::TokenBudget(SMALL_TOKEN_BUDGET), Price::LongPrompts);
-    (is_larger && targets.iter().any(limits_gaps)).then(|| seats.into_iter().fold(budget, Candidate::and))
+    // Where prompts go first, streams wait for all of their steps, however small those are.
+    let scheduling = server.setup.scheduling;
+    let sharing = Change::Scheduling(Scheduling { prefills_first: false, ..scheduling });
+    let others = seats.into_iter().chain(scheduling.prefills_first.then_some(sharing));
+    (is_larger && targets.iter().any(limits_gaps)).then(|| others.fold(budget, Candidate::and))
 }

@@ -1,5 +1,6 @@
 //! The mean request, for the arithmetic of one step.
 
+use super::scheduling::Scheduling;
 use crate::units::Tokens;
 
 /// The mean request.
@@ -57,9 +58,11 @@ impl Requests {
     }
 
     /// An upper bound on the share of inter-token time spent on prefill. A prompt token costs no more than a decoded
-    /// token, which also reads its whole context.
-    pub fn most_stall(&self, batch: f64) -> f64 {
-        let prefill = self.prefill_seen_in(batch).0;
+    /// token, which also reads its whole context. A step of its own costs no more than the batch's, besides its tokens.
+    pub fn most_stall(&self, batch: f64, scheduling: Scheduling) -> f64 {
+        let seen = self.prefill_seen_in(batch);
+        let own_steps = (seen / self.computed_prompt.max(Tokens(1.0))).min(1.0);
+        let prefill = seen.0 + if scheduling.prefills_first { own_steps * batch } else { 0.0 };
         prefill / (prefill + batch)
     }
 }

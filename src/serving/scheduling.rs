@@ -2,13 +2,15 @@
 
 use crate::units::Tokens;
 
-/// How a scheduler fills its steps and its KV pool. By default prompts share their steps with the decoding requests, and a
-/// request is admitted as soon as its prompt fits.
+/// How a scheduler fills its steps and its KV pool. By default prompts share their steps with the decoding requests, a
+/// request is admitted as soon as its prompt fits, and a preempted one is the next to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Scheduling {
     /// Prompts are computed in steps of their own, and decoding waits until no admitted prompt is left.
     pub prefills_first: bool,
     pub reservation: Option<Reservation>,
+    /// A preempted request goes to the end of the queue.
+    pub requeues_last: bool,
 }
 
 /// The room that admission keeps in the KV pool for answers: all of a newcomer's, and a share of what the running requests

@@ -6,6 +6,7 @@ mod demand;
 mod exposition;
 mod noise;
 mod reports;
+mod scheduling;
 mod simulation;
 mod startup;
 mod steady;

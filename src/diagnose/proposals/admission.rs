@@ -147,7 +147,9 @@ fn with_seats(base: &Candidate, seats: f64) -> Candidate {
 /// `base` with a token budget that holds `batch` streams and their share of prompts, if the present one does not.
 fn with_budget(evidence: &Evidence, base: &Candidate, batch: f64) -> Option<Candidate> {
     let (requests, present) = (evidence.load?.requests, evidence.setup.token_budget?.value);
-    let needed = Tokens(batch * (1.0 + requests.drafts)) + requests.prefill_for(batch);
+    let streams =
+        if evidence.setup.scheduling.prefills_first { 0.0 } else { batch * (1.0 + requests.drafts) };
+    let needed = Tokens(streams) + requests.prefill_for(batch);
     let budgets: Vec<_> = budgets_above(present).filter(|_| needed > present && !sets_budget(base)).collect();
     let budget = budgets.iter().find(|budget| **budget >= needed).or(budgets.last())?;
     Some(base.clone().and(Change::TokenBudget(*budget)))

@@ -2,10 +2,11 @@
 
 use super::*;
 use crate::catalog;
-use crate::model::Bound;
-use crate::model::memory::Ledger;
-use crate::serving::KvSize;
+use crate::model::efficiency::Factors;
+use crate::model::memory::{Ledger, Pool};
+use crate::model::{Bound, Reference, at_batch};
 use crate::serving::Latency::{BetweenTokens, EndToEnd, FirstToken};
+use crate::serving::{KvSize, Reservation, Scheduling};
 use crate::stats::Quantiles;
 use crate::units::{Bytes, Seconds, Tokens};
 
@@ -126,4 +127,107 @@ fn a_server_that_was_never_measured_is_predicted_on_any_gpu_and_number_of_engine
     assert!(throughput(Config { has_cuda_graphs: false, ..one.clone() }) < throughput(one.clone()));
     let half = typical(&one, &clients.times(0.5)).throughput;
     assert_near(throughput(Config { engines: 2, ..one }).0, half.0 * 2.0, 1e-9);
+}
+
+fn prompts_first(config: Config) -> Config {
+    Config { scheduling: Scheduling { prefills_first: true, ..config.scheduling }, ..config }
+}
+
+fn reserving(share: f64, config: Config) -> Config {
+    let reservation =
+        Reservation { first_share: share, least_share: share, steps: 1.0, longest_answer: Tokens(4096.0) };
+    Config { scheduling: Scheduling { reservation: Some(reservation), ..config.scheduling }, ..config }
+}
+
+#[test]
+fn a_lone_client_is_served_alike_wherever_prompts_go() {
+    let (shared, alone) = (config(256.0, 4e5), chat(Demand::Users(1.0)));
+    let [shared, first] = [shared.clone(), prompts_first(shared)].map(|config| typical(&config, &alone));
+    assert_near(first.throughput.0, shared.throughput.0, 1e-9);
+    assert_eq!(first.mean(FirstToken), shared.mean(FirstToken));
+}
+
+#[test]
+fn a_prompt_that_goes_first_costs_a_step_of_its_own() {
+    let short = Workload { fresh: Quantiles::gamma(20.0, 0.5), ..chat(Demand::Users(64.0)) };
+    let shared = config(256.0, 4e5);
+    let [shared, first] = [shared.clone(), prompts_first(shared)].map(|config| typical(&config, &short));
+    // A step ends 64 / 300 requests on average, and at least one in 19% of the steps. Reading the weights is most of a step.
+    let slowdown = shared.throughput / first.throughput;
+    assert!((1.1..1.19).contains(&slowdown), "{slowdown}");
+}
+
+#[test]
+fn where_prompts_go_first_a_smaller_budget_does_not_shorten_the_worst_gap() {
+    let documents = Workload { fresh: Quantiles::gamma(6000.0, 0.3), ..arrivals(2.0, 1.0) };
+    let [large, small] = [8192.0, 256.0].map(|budget| {
+        let config = prompts_first(Config { token_budget: Tokens(budget), ..config(256.0, 4e5) });
+        typical(&config, &documents).quantile(BetweenTokens, 0.999).unwrap()
+    });
+    assert!(small > large && large > Seconds(0.1));
+}
+
+#[test]
+fn where_prompts_go_first_the_budget_does_not_limit_the_batch() {
+    let (tight, clients) =
+        (Config { token_budget: Tokens(128.0), ..config(256.0, 4e5) }, chat(Demand::Users(200.0)));
+    assert!(typical(&tight, &clients).batch < 128.0);
+    assert!(typical(&prompts_first(tight), &clients).batch > 180.0);
+}
+
+#[test]
+fn the_closed_form_agrees_with_the_simulation_where_prompts_go_first() {
+    for (users, prompt, budget) in
+        [(8.0, 500.0, 8192.0), (200.0, 50.0, 8192.0), (200.0, 500.0, 512.0), (32.0, 6000.0, 2048.0)]
+    {
+        let config = prompts_first(Config { token_budget: Tokens(budget), ..config(256.0, 4e5) });
+        let workload = Workload { fresh: Quantiles::gamma(prompt, 0.1), ..chat(Demand::Users(users)) };
+        let state = typical(&config, &workload);
+        let closed =
+            at_batch(&config, &workload.mean_request(&config), state.batch, Some(&Factors::default()));
+        assert_near(closed.throughput.0, state.throughput.0, 0.08);
+        assert_near(closed.between_tokens.0, state.mean(BetweenTokens).unwrap().0, 0.08);
+    }
+}
+
+#[test]
+fn reserved_answers_queue_beside_free_blocks_and_are_never_preempted() {
+    let (eager, clients) = (prompts_first(config(256.0, 3e4)), chat(Demand::Users(96.0)));
+    let [eager, careful] = [eager.clone(), reserving(1.0, eager)].map(|config| typical(&config, &clients));
+    assert!(careful.queues_for(Bound::KvCache) && careful.kv_usage < 0.85 && eager.kv_usage > 0.95);
+    let worst_gap = |state: &Prediction| state.quantile(BetweenTokens, 1.0).unwrap();
+    assert!(worst_gap(&careful) < worst_gap(&eager) / 2.0);
+}
+
+#[test]
+fn admission_reserves_what_clients_allow_and_not_what_they_use() {
+    let (config, clients) = (reserving(0.1, config(256.0, 3e4)), chat(Demand::Users(96.0)));
+    let pool = Calibration::default().pool(&config).map(|bytes| Pool {
+        bytes,
+        gpu_memory: None,
+        context: Tokens(1.0),
+    });
+    let reference = Reference {
+        config: config.clone(),
+        batch: 1.0,
+        step_time: Seconds(0.01),
+        host_share: 0.0,
+        pool,
+        capacity: None,
+        answer_limit: Tokens(4096.0),
+    };
+    let calibration = Calibration { reference: Some(&reference), ..Calibration::default() };
+    let context = clients.mean_context().0;
+    // The next in line needs its prompt and all 4,096, and each that runs its context and a tenth of what it has left.
+    let fitting = (3e4 - 500.0 - 4096.0) / (context + 0.1 * (4096.0 - (context - 500.0)));
+    assert_near(predict(&config, &clients, &calibration, TRIAL).running, fitting, 0.05);
+}
+
+#[test]
+fn a_preempted_request_that_goes_to_the_end_waits_for_the_whole_queue() {
+    let (next, clients) = (config(256.0, 3e4), chat(Demand::Users(200.0)));
+    let last = Config { scheduling: Scheduling { requeues_last: true, ..next.scheduling }, ..next.clone() };
+    let [next, last] =
+        [next, last].map(|config| typical(&config, &clients).quantile(BetweenTokens, 1.0).unwrap());
+    assert!(last > next * 5.0, "{last:?} and {next:?}");
 }

@@ -5,7 +5,7 @@ use crate::model::calibration::{Calibration, Footprint, StepClock};
 use crate::model::efficiency::StepTimes;
 use crate::model::memory::Ledger;
 use crate::model::step::TokenCosts;
-use crate::serving::{Config, Demand, Workload};
+use crate::serving::{Config, Demand, Scheduling, Workload};
 use crate::stats::solve;
 use crate::units::{BytesPerSecond, Seconds, Tokens};
 
@@ -20,6 +20,9 @@ pub struct Engine {
     pub clock: StepClock,
     pub seats: f64,
     pub token_budget: Tokens,
+    pub scheduling: Scheduling,
+    /// The limit that clients put on an answer that is shorter.
+    pub answer_limit: Tokens,
     pub footprint: Footprint,
     pub caches_prefixes: bool,
     /// The tokens that host memory holds, and the time to load one of them.
@@ -39,6 +42,8 @@ impl Engine {
             clock,
             seats: config.seats.unwrap_or(MOST_REQUESTS).min(MOST_REQUESTS),
             token_budget: config.token_budget,
+            scheduling: config.scheduling,
+            answer_limit: calibration.reference.map_or(Tokens(0.0), |reference| reference.answer_limit),
             footprint: calibration.footprint(config, workload).unwrap_or_default(),
             caches_prefixes: config.caches_prefixes,
             host_cache: Tokens(if config.caches_prefixes { on_each_gpu / per_token } else { 0.0 }),
@@ -54,7 +59,10 @@ impl Engine {
     /// The most mean requests that its seats, token budget and KV pool let decode.
     pub fn largest_batch(&self) -> f64 {
         let requests = &self.costs.requests;
-        let by_budget = self.token_budget.0 / (1.0 + requests.drafts + requests.prefill_for(1.0).0);
+        let by_budget = match self.scheduling.prefills_first {
+            true => f64::MAX,
+            false => self.token_budget.0 / (1.0 + requests.drafts + requests.prefill_for(1.0).0),
+        };
         self.seats.min(by_budget).min(self.footprint.of(requests.context).recip()).max(1.0)
     }
 

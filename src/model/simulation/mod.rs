@@ -1,10 +1,12 @@
-//! A seeded simulation of one engine's scheduler: admission by seats, token budget and KV pool, chunked prefill,
-//! preemption, and a prefix cache on the GPU and the host. It jumps over runs of like steps, so its cost grows with the
-//! requests and not with their tokens.
+//! A seeded simulation of one engine's scheduler: admission by seats, token budget and KV pool, chunked prefill
+//! beside or before decoding, preemption, and a prefix cache on the GPU and the host. It jumps over runs of like steps, so
+//! its cost grows with the requests and not with their tokens.
 
 mod cache;
 mod engine;
+mod reserve;
 mod scheduler;
+mod stall;
 mod users;
 
 pub use self::engine::Engine;

@@ -1,14 +1,18 @@
 //! One engine's scheduler, step by step.
 //!
 //! Requests are served in their order of arrival. Each step decodes all that have a token, and gives the rest of the token
-//! budget to prompts. A step is planned while the one before it runs, so an admitted request first waits for that one.
+//! budget to prompts. Where prompts go first, a step that has any decodes nothing. A step is planned while the one before
+//! it runs, so an admitted request first waits for that one.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::iter::from_fn;
 use std::mem::take;
 
 use super::cache::Cache;
 use super::engine::Engine;
+use super::reserve::Reserve;
+use super::stall::Stall;
 use super::users::{UserId, Users};
 use crate::model::prediction::{Bound, Prediction};
 use crate::model::step::Attending;
@@ -44,6 +48,8 @@ pub struct Scheduler<'a> {
     /// By the step that ends each.
     decoding: BinaryHeap<Reverse<(u64, UserId)>>,
     decoding_context: Tokens,
+    stall: Stall,
+    reserve: Option<Reserve>,
     /// The share of the KV pool that admitted requests hold. The rest is `on_gpu`'s.
     kv_in_use: f64,
     on_gpu: Cache,
@@ -74,6 +80,8 @@ impl<'a> Scheduler<'a> {
             starting: Vec::new(),
             decoding: BinaryHeap::new(),
             decoding_context: Tokens(0.0),
+            stall: Stall::default(),
+            reserve: engine.scheduling.reservation.map(|rule| Reserve::new(rule, engine.answer_limit)),
             kv_in_use: 0.0,
             on_gpu: Cache::default(),
             on_host: Cache::default(),
@@ -128,21 +136,25 @@ impl<'a> Scheduler<'a> {
         if self.decoding.is_empty() {
             if self.prefilling.is_empty() {
                 // An idle engine starts on a request at once.
-                if self.waiting.is_empty() {
-                    self.now = self.now.max(self.users.next_arrival());
+                if self.waiting.is_empty() && self.users.next_arrival() > self.now {
+                    self.now = self.users.next_arrival();
+                    self.reserve.iter_mut().for_each(Reserve::rest);
                 }
                 self.last_step = Seconds(0.0);
                 self.admit();
             }
             self.now = self.now.max(self.prefilling.front().map_or(self.now, |first| first.loaded));
         }
-        let has_preempted = self.make_room();
+        let has_prompt = self.prefilling.front().is_some_and(|first| first.loaded <= self.now);
+        let decodes = !(self.engine.scheduling.prefills_first && has_prompt);
+        let has_preempted = decodes && self.make_room();
         let (prompts, most_steps) = self.plan_prefill();
         let is_blocked = has_preempted || self.admit();
 
-        let batch = self.decoding.len() as f64;
+        let batch = if decodes { self.decoding.len() as f64 } else { 0.0 };
         let growth = Tokens(batch * self.engine.costs.requests.tokens_per_step);
-        let steps_to_end = self.decoding.peek().map_or(u64::MAX, |Reverse((last, _))| last - self.steps);
+        let next_to_end = self.decoding.peek().filter(|_| decodes);
+        let steps_to_end = next_to_end.map_or(u64::MAX, |Reverse((last, _))| last - self.steps);
         let steps_to_fill = (1.0 - self.kv_in_use) / (self.engine.footprint.per_token * growth.0);
         let mut steps =
             most_steps.min(steps_to_end as f64).min(if batch > 1.0 { steps_to_fill } else { f64::MAX });
@@ -167,7 +179,11 @@ impl<'a> Scheduler<'a> {
         if steps > 1.0 && prompts.count > 0.0 && !is_blocked {
             self.blocked = Some(Bound::TokenBudget);
         }
-        self.pass(steps, step);
+        if decodes {
+            self.decode_for(steps, step)
+        } else {
+            self.stall_for(steps, step)
+        }
         if let Some(first) = self.prefilling.front_mut() {
             let repeated = Tokens(prompts.count * (steps - 1.0));
             (first.left, self.backlog) = (first.left - repeated, self.backlog - repeated);
@@ -184,6 +200,9 @@ impl<'a> Scheduler<'a> {
 
     /// The tokens of a step that are left for prompts.
     fn room(&self) -> Tokens {
+        if self.engine.scheduling.prefills_first {
+            return self.engine.token_budget;
+        }
         let batch = (self.decoding.len() + self.starting.len()) as f64;
         self.engine.token_budget - Tokens(batch * (1.0 + self.engine.costs.requests.drafts))
     }
@@ -191,7 +210,7 @@ impl<'a> Scheduler<'a> {
     /// Preempts the newest requests until the next step's tokens fit. Returns whether it had to.
     fn make_room(&mut self) -> bool {
         let per_request = self.engine.footprint.per_token * self.engine.costs.requests.tokens_per_step;
-        let waited = self.waiting.len();
+        let mut has_preempted = false;
         while self.kv_in_use + per_request * self.decoding.len() as f64 > 1.0
             && self.decoding.len() + self.prefilling.len() > 1
         {
@@ -210,10 +229,20 @@ impl<'a> Scheduler<'a> {
             let computed = self.users.all[user].context - uncomputed - self.engine.footprint.shared;
             self.release(user, computed.max(Tokens(0.0)));
             self.users.all[user].since = self.now;
-            self.waiting.push_front(user);
-            self.blocked = Some(Bound::KvCache);
+            self.requeue(user);
+            self.reserve.iter_mut().for_each(Reserve::raise);
+            (self.blocked, has_preempted) = (Some(Bound::KvCache), true);
         }
-        self.waiting.len() > waited
+        has_preempted
+    }
+
+    fn requeue(&mut self, user: UserId) {
+        if self.engine.scheduling.requeues_last {
+            let arrived = from_fn(|| self.users.receive(self.now, self.now - self.last_step));
+            self.waiting.extend(arrived.chain([user]));
+        } else {
+            self.waiting.push_front(user);
+        }
     }
 
     /// Takes this step's prompt tokens. Also returns how many steps could take the same.
@@ -250,7 +279,7 @@ impl<'a> Scheduler<'a> {
             let bound = match () {
                 () if running == 0 => None,
                 () if running as f64 >= self.engine.seats => Some(Bound::Seats),
-                () if self.kv_in_use + needed > 1.0 => Some(Bound::KvCache),
+                () if self.kv_in_use + needed + self.reserved_with(user) > 1.0 => Some(Bound::KvCache),
                 () => (self.backlog >= self.room()).then_some(Bound::TokenBudget),
             };
             if let Some(bound) = bound {
@@ -263,6 +292,15 @@ impl<'a> Scheduler<'a> {
         }
         self.emptied = self.now;
         false
+    }
+
+    /// The share of the KV pool that admission keeps for answers, if it admits `next`.
+    fn reserved_with(&self, next: UserId) -> f64 {
+        let Some(reserve) = &self.reserve else { return 0.0 };
+        let newcomers = self.prefilling.iter().map(|prefill| prefill.user).chain([next]);
+        let tokens: Tokens = newcomers.map(|user| reserve.for_newcomer(&self.users.all[user])).sum();
+        let starting = self.starting.iter().map(|user| &self.users.all[*user]);
+        self.engine.footprint.per_token * (tokens + reserve.for_batch(starting)).0
     }
 
     fn begin_prefill(&mut self, id: UserId) {
@@ -298,22 +336,43 @@ impl<'a> Scheduler<'a> {
         user.since = self.now;
     }
 
-    /// Lets so many `steps` pass, each of which takes `step`.
-    fn pass(&mut self, steps: f64, step: Seconds) {
+    /// Lets so many `steps` pass that decode, each of which takes `step`.
+    fn decode_for(&mut self, steps: f64, step: Seconds) {
         let (batch, per_step) = (self.decoding.len() as f64, self.engine.costs.requests.tokens_per_step);
-        let (elapsed, tokens) = (step * steps, Tokens(batch * per_step * steps));
+        let (tokens, mut late) = (Tokens(batch * per_step * steps), 0.0);
+        for (since, requests) in self.stall.end(self.decoding.len()) {
+            self.totals.record(
+                Latency::BetweenTokens,
+                (self.now - since + step) / per_step,
+                requests * per_step,
+            );
+            late += requests;
+        }
+        self.totals.record(Latency::BetweenTokens, step / per_step, tokens.0 - late * per_step);
+        self.reserve.iter_mut().for_each(|reserve| reserve.pass(steps, tokens));
+        self.steps = self.steps.saturating_add(steps as u64);
+        self.pass(steps, step, tokens);
+    }
+
+    /// The same for steps that only compute prompts.
+    fn stall_for(&mut self, steps: f64, step: Seconds) {
+        self.stall.include(self.decoding.len(), self.now);
+        self.pass(steps, step, Tokens(0.0));
+    }
+
+    /// Adds the time of the steps, which generate `tokens`.
+    fn pass(&mut self, steps: f64, step: Seconds, tokens: Tokens) {
+        let (batch, elapsed) = (self.decoding.len() as f64, step * steps);
         let (prefilling, grown) = (
             (self.prefilling.len() + self.starting.len()) as f64,
             self.engine.footprint.per_token * tokens.0,
         );
         let totals = &mut self.totals;
-        totals.record(Latency::BetweenTokens, step / per_step, tokens.0);
         totals.batch += batch * elapsed.0;
         totals.prefilling += prefilling * elapsed.0;
         totals.running += (batch + prefilling) * elapsed.0;
         totals.kv_usage += (self.kv_in_use + grown / 2.0) * elapsed.0;
-        (self.now, self.steps, self.last_step) =
-            (self.now + elapsed, self.steps.saturating_add(steps as u64), step);
+        (self.now, self.last_step) = (self.now + elapsed, step);
         self.generated += tokens;
         self.decoding_context += tokens;
         self.kv_in_use += grown;
@@ -339,6 +398,7 @@ impl<'a> Scheduler<'a> {
         user.left_to_generate = Tokens(steps * per_step);
         self.decoding.push(Reverse((self.steps.saturating_add(steps as u64), id)));
         self.decoding_context += user.context;
+        self.reserve.iter_mut().for_each(|reserve| reserve.join(user));
     }
 
     /// Brings the lengths of `id` up to date, as it leaves the batch. It would have ended at step `last`.
@@ -347,6 +407,7 @@ impl<'a> Scheduler<'a> {
         let left = Tokens((last - self.steps) as f64 * self.engine.costs.requests.tokens_per_step);
         (user.context, user.left_to_generate) = (user.context + user.left_to_generate - left, left);
         self.decoding_context = self.decoding_context - user.context;
+        self.reserve.iter_mut().for_each(|reserve| reserve.leave(user));
     }
 
     fn finish(&mut self, id: UserId) {
