@@ -1,16 +1,13 @@
 """A vLLM platform whose GPU computes nothing and takes as long as a real one."""
 
-import os
 from typing import TYPE_CHECKING
 
 from vllm.platforms.interface import DeviceCapability, Platform, PlatformEnum
 
-from .physics import GPUS
+from rig_core.physics import present_gpu
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
-
-GPU = GPUS[os.environ["RIG_GPU"]]
 
 
 class RigPlatform(Platform):
@@ -26,15 +23,15 @@ class RigPlatform(Platform):
 
     @classmethod
     def get_device_name(cls, device_id: int = 0) -> str:
-        return GPU.name
+        return present_gpu().name
 
     @classmethod
     def get_device_total_memory(cls, device_id: int = 0) -> int:
-        return GPU.memory_mib * 2**20
+        return present_gpu().memory_bytes
 
     @classmethod
     def get_device_capability(cls, device_id: int = 0) -> DeviceCapability:
-        return DeviceCapability(*GPU.capability)
+        return DeviceCapability(*present_gpu().capability)
 
     @classmethod
     def is_pin_memory_available(cls) -> bool:

@@ -1,6 +1,5 @@
 """Takes the place of vLLM's GPU workers: sizes the KV pool, then waits out each step."""
 
-import os
 import random
 import time
 from collections.abc import Callable
@@ -14,15 +13,14 @@ from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.worker.worker_base import CompilationTimes
 
-from .device import GPU
+from rig_core.physics import GIB, Model, present_gpu
+from rig_core.stand_in import TOKENS, StandIn, wait
+
 from .offload import Offload
-from .physics import GIB, Model, Tuning
-from .telemetry import Telemetry
 
 if TYPE_CHECKING:
     from vllm.v1.core.sched.output import SchedulerOutput
 
-TOKENS = range(16, 1000)
 LARGEST_GRAPH = 512
 
 T = TypeVar("T")
@@ -36,22 +34,16 @@ class ReadyAt(Future[T]):
         self.when, self.value = when, value
 
     def result(self, timeout: float | None = None) -> T:
-        time.sleep(max(0.0, self.when - time.monotonic()))
+        wait(self.when)
         return self.value
 
 
 class TimedExecutor(Executor):
     def _init_executor(self) -> None:
         hf, tp = self.model_config.hf_text_config, self.parallel_config.tensor_parallel_size
-        quantization = self.model_config.quantization or ""
-        self.fp8_kv = self.cache_config.cache_dtype.startswith("fp8")
-        self.fp8_math = "fp8" in quantization and GPU.capability >= (8, 9)
-        weight_bytes = 1 if "fp8" in quantization else 0.53 if quantization else 2
-        self.model = Model(hf, weight_bytes, 1 if self.fp8_kv else 2, tp)
-        self.tuning = Tuning.from_env()
+        self.model = Model(hf, self.model_config.quantization, self.cache_config.cache_dtype, tp)
         self.drafts = self.speculative_config.num_speculative_tokens if self.speculative_config else 0
         self.requests: dict[str, tuple[int, int]] = {}  # id: (tokens computed, tokens to prefill)
-        self.free_at = 0.0
         self.pending: ReadyAt[ModelRunnerOutput] = ReadyAt(0.0, None)
         self.offload: Offload | None = None
         transfer = self.vllm_config.kv_transfer_config
@@ -59,16 +51,14 @@ class TimedExecutor(Executor):
             block_bytes = int(self.model.kv_per_token * self.cache_config.block_size)
             self.offload = Offload(block_bytes, self.parallel_config.world_size)
 
-        claimed = GPU.memory_mib * 2**20 * self.cache_config.resolved_gpu_memory_utilization
+        claimed = present_gpu().memory_bytes * self.cache_config.resolved_gpu_memory_utilization
         activations = self.scheduler_config.max_num_batched_tokens * hf.hidden_size * 32
         logits = self.scheduler_config.max_num_seqs * hf.vocab_size * 16
         overhead = 1.6 * GIB + max(activations, logits)
         self.kv_bytes = self.cache_config.kv_cache_memory_bytes or int(claimed - self.model.resident - overhead)
         rank = self.parallel_config.data_parallel_index
         used = self.model.resident + overhead + self.kv_bytes - 0.4 * GIB
-        self.telemetry = Telemetry(GPU, self.tuning, range(rank * tp, (rank + 1) * tp), used)
-        if port := os.environ.get("RIG_DCGM_PORT"):
-            self.telemetry.serve(int(port) + rank)
+        self.stand_in = StandIn(self.model, range(rank * tp, (rank + 1) * tp), used, exporter=rank)
 
     def collective_rpc(
         self,
@@ -93,7 +83,7 @@ class TimedExecutor(Executor):
             block_size=self.cache_config.block_size,
             num_kv_heads=self.model.kv_heads,
             head_size=self.model.head,
-            dtype=torch.uint8 if self.fp8_kv else torch.bfloat16,
+            dtype=torch.uint8 if self.model.fp8_kv else torch.bfloat16,
         )
         return {f"model.layers.{n}.attn": FullAttentionManager.layer_config(spec) for n in range(self.model.layers)}
 
@@ -128,7 +118,7 @@ class TimedExecutor(Executor):
             computed, prefill = self.requests[request]
             drafts = len(plan.scheduled_spec_decode_tokens.get(request, ()))
             accepted = 0
-            while accepted < drafts and random.random() < self.tuning.acceptance:
+            while accepted < drafts and random.random() < self.stand_in.tuning.acceptance:
                 accepted += 1
             work.append((computed, count))
             computed += count - drafts + accepted
@@ -138,15 +128,8 @@ class TimedExecutor(Executor):
 
     def _run(self, work: list[tuple[int, int]]) -> float:
         """Puts one step on the GPU's timeline and returns when it ends."""
-        step = self.model.step(GPU, self.tuning, work, self.fp8_math)
-        busy = step.seconds * random.gauss(1, 0.015) * (1 + 0.04 * self.drafts)
         graphs = bool(self.vllm_config.compilation_config.cudagraph_mode)
-        captured = graphs and sum(new for _, new in work) <= LARGEST_GRAPH
-        launch = 0.0 if captured else self.model.layers * self.tuning.launch_us * 1e-6
-        start = max(self.free_at, time.monotonic() + self.tuning.host_ms * 1e-3)
-        self.free_at = start + max(busy, launch)
-        self.telemetry.add(start, self.free_at, busy, step)
-        return self.free_at
+        return self.stand_in.run(work, graphs and sum(new for _, new in work) <= LARGEST_GRAPH, self.drafts)
 
     def check_health(self) -> None:
         pass

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .server import PORTS, Case, RigError, read_cases, running, under_load
+from .server import ENGINE, PORTS, Case, RigError, read_cases, running, under_load
 from .unattended import GRACE_S, print_table, spell, start
 
 RESTARTS = 3
@@ -151,7 +151,7 @@ class Loop:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="rig loop", description=__doc__)
-    o = start(parser, "tests/cases/cases.toml", "those with a fix whose causes `profile explain` lists")
+    o = start(parser, f"{ENGINE.case_folders[0]}/cases.toml", "those with a fix whose causes `profile explain` lists")
     loop = Loop(o.profile.resolve(), o.out, o.seconds, o.seed)
     try:
         cases = read_cases(o.cases)

@@ -24,6 +24,10 @@ class Gpu:
     sm_mhz: int
     capability: tuple[int, int]
 
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_mib * 2**20
+
 
 GPUS = {
     "h100": Gpu("NVIDIA H100 80GB HBM3", 81559, 3350e9, 989e12, 450e9, 9e-6, 700, 1980, (9, 0)),
@@ -34,6 +38,10 @@ GPUS = {
     "4090": Gpu("NVIDIA GeForce RTX 4090", 24564, 1008e9, 165e12, 8e9, 45e-6, 450, 2520, (8, 9)),
     "5090": Gpu("NVIDIA GeForce RTX 5090", 32607, 1792e9, 209e12, 16e9, 40e-6, 575, 2410, (12, 0)),
 }
+
+
+def present_gpu() -> Gpu:
+    return GPUS[os.environ["RIG_GPU"]]
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,9 @@ class Step:
 class Model:
     """A dense or mixture-of-experts decoder with full attention, as one of `tp` ranks holds it."""
 
-    def __init__(self, hf: "PretrainedConfig", weight_bytes: float, kv_bytes: int, tp: int) -> None:
+    def __init__(self, hf: "PretrainedConfig", quantization: str | None, kv_dtype: str, tp: int) -> None:
+        self.fp8_weights, self.fp8_kv = "fp8" in (quantization or ""), kv_dtype.startswith("fp8")
+        weight_bytes, kv_bytes = 1 if self.fp8_weights else 0.53 if quantization else 2, 1 if self.fp8_kv else 2
         self.layers, self.hidden, self.tp = hf.num_hidden_layers, hf.hidden_size, tp
         self.head = getattr(hf, "head_dim", None) or self.hidden // hf.num_attention_heads
         self.q_width = hf.num_attention_heads * self.head
@@ -81,9 +91,10 @@ class Model:
         tables = 1 if hf.tie_word_embeddings else 2
         self.resident = (self.attention + self.experts * self.expert) * weight_bytes + tables * self.lm_head * 2
 
-    def step(self, gpu: Gpu, tuning: Tuning, work: list[tuple[int, int]], fp8_math: bool) -> Step:
+    def step(self, gpu: Gpu, tuning: Tuning, work: list[tuple[int, int]]) -> Step:
         """`work` holds (tokens already computed, tokens to compute now) for each request."""
         tokens = sum(new for _, new in work)
+        fp8_math = self.fp8_weights and gpu.capability >= (8, 9)
         bandwidth = gpu.bandwidth * tuning.clock**0.6
         flops = gpu.flops * tuning.flops * tuning.clock
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import zstandard
 
-from .server import get
+from .server import ENGINE, get
 
 SNAPSHOT = re.compile(r"/[\w./-]*/models--([\w.-]+?)--([\w.-]+)/snapshots/0+")
 
@@ -17,7 +17,7 @@ SNAPSHOT = re.compile(r"/[\w./-]*/models--([\w.-]+?)--([\w.-]+)/snapshots/0+")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="rig record", description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--port", type=int, default=ENGINE.port)
     parser.add_argument("--dcgm-port", type=int, action="append", default=[])
     parser.add_argument("--pid", type=int, help="the server's process, for its command line")
     parser.add_argument("--sessions", type=int, help="stored as `profile --sessions` would")
@@ -35,14 +35,15 @@ def main() -> None:
     models = get(o.port, "/v1/models")
     if models is None:
         raise SystemExit(f"no server on port {o.port}")
-    keep("version", get(o.port, "/version"))
+    for source, path in ENGINE.setup_paths.items():
+        keep(source, get(o.port, path))
     keep("models", models)
     if o.sessions:
         hints = json.dumps({"sessions": o.sessions})
         lines.append({"t": round(time.time(), 3), "source": "hints", "target": "user", "body": hints})
     if o.pid:
         words = Path(f"/proc/{o.pid}/cmdline").read_text().rstrip("\0").split("\0")
-        keep("cmdline", json.dumps(["vllm", *words[words.index("serve") :]]))
+        keep("cmdline", json.dumps([ENGINE.program, *words[words.index("serve") :]]))
         repo = "models--" + json.loads(models)["data"][0]["root"].replace("/", "--")
         keep("model_config", next(Path(os.environ["HF_HOME"], "hub", repo).glob("snapshots/*/config.json")).read_text())
     start = time.monotonic()

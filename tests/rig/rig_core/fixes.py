@@ -1,6 +1,6 @@
-"""Hands every fix and runner-up that `profile` gives for recordings to vLLM's own argument checks.
+"""Hands every fix and runner-up that `profile` gives for recordings to the engine's own argument checks.
 
-Prints one line per command, then the counts. Exits 1 if vLLM refuses a command or ignores its API servers.
+Prints one line per command, then the counts. Exits 1 if the engine refuses a command, or ignores a part of it.
 """
 
 import argparse
@@ -19,9 +19,11 @@ from typing import Any
 
 import zstandard
 
-from . import hub, verdict
+from . import hub
 from .physics import GPUS
+from .server import ENGINE
 from .unattended import ROOT
+from .verdict import Judge, Start
 
 STAND_IN_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
 STAND_IN_GPU = "h100"
@@ -60,39 +62,40 @@ def advice_for(recording: Path, profile: Path) -> Iterator[Advice]:
             continue
         read = bodies(recording, {"cmdline", "model_config"})
         # Where the report has no command to paste, its flags are added to what is known of the server's.
-        before = read.get("cmdline") or ["vllm", "serve", report["server"]["model"] or STAND_IN_MODEL]
+        before = read.get("cmdline") or [ENGINE.program, "serve", report["server"]["model"] or STAND_IN_MODEL]
         added = [word for flag in fix["flags"] if flag["to"] is not None for word in (flag["name"], flag["to"]) if word]
         command = shlex.split(fix["command"]) if fix["command"] else before + added
         name = f"{recording.name.partition('.jsonl')[0]} ({kind.replace('_', '-')})"
         yield Advice(name, command, before, read.get("model_config"), report["server"]["gpu"])
 
 
-def refusal(command: list[str], advice: Advice, scratch: Path) -> str | None:
+def refusal(judge: Judge, command: list[str], advice: Advice, scratch: Path) -> str | None:
     """With the advice's model laid out in a folder, as no checkpoint is at hand."""
-    at = next((at for at, word in enumerate(command) if word == "serve" or word.endswith(".api_server")), None)
-    if at is None:
-        return "it starts no vLLM server"
+    starts = (at for at, word in enumerate(command) if word == "serve" or word.endswith(ENGINE.server_module))
+    if (at := next(starts, None)) is None:
+        return f"it starts no {ENGINE.name} server"
     is_cli = command[at] == "serve"
     arguments = command[at:] if is_cli else command[at + 1 :]
-    model_at = arguments.index("--model") + 1 if "--model" in arguments else 1
+    model_at = next((arguments.index(flag) + 1 for flag in ENGINE.model_flags if flag in arguments), 1)
     model = scratch / "model"
     hub.lay_out_model(model, advice.config or hub.MODELS.get(arguments[model_at], hub.MODELS[STAND_IN_MODEL]))
-    start = verdict.Start(
-        module=verdict.CLI if is_cli else command[at],
+    variables = dict(word.split("=", 1) for word in command[:at] if re.match(rf"{ENGINE.program.upper()}_\w+=", word))
+    gpu = next((gpu for gpu in GPUS if gpu in (advice.gpu or "").lower().split()), STAND_IN_GPU)
+    start = Start(
+        module=None if is_cli else command[at],
         arguments=[*arguments[:model_at], str(model), *arguments[model_at + 1 :]],
-        environment=dict(word.split("=", 1) for word in command[:at] if re.match(r"VLLM_\w+=", word)),
-        gpu=next((gpu for gpu in GPUS if gpu in (advice.gpu or "").lower().split()), STAND_IN_GPU),
+        environment=variables | {"RIG_GPU": gpu},
     )
     with (scratch / "log").open("w+") as log:
-        return verdict.refusal(start, log)
+        return judge.refusal(start, log)
 
 
-def judge(advice: Advice, scratch: Path) -> tuple[str, str]:
-    reason = refusal(advice.command, advice, scratch)
+def outcome_of(judge: Judge, advice: Advice, scratch: Path) -> tuple[str, str]:
+    reason = refusal(judge, advice.command, advice, scratch)
     if reason is None:
         return "accepted", ""
     # The recording may be of another release, or name files that are not here.
-    if advice.before and refusal(advice.before, advice, scratch) == reason:
+    if advice.before and refusal(judge, advice.before, advice, scratch) == reason:
         return "unjudged", f": the server's own command is refused too: {reason}"
     return "refused", f": {shlex.join(advice.command)}\n{'':<10} {reason}"
 
@@ -103,18 +106,18 @@ def main() -> None:
     parser.add_argument("--profile", type=Path, default=ROOT / "target/release/profile")
     parser.add_argument("--command", action="append", default=[], help="check this command, and no recordings")
     o = parser.parse_args()
-    paths = o.paths or ([] if o.command else [ROOT / "tests/cases", ROOT / "tests/rig/cases"])
+    paths = o.paths or ([] if o.command else [ROOT / folder for folder in ENGINE.case_folders])
     recordings = [file for path in paths for file in (sorted(path.glob("*.jsonl*")) if path.is_dir() else [path])]
     if missing := [path for path in [*recordings, *([o.profile] if recordings else [])] if not path.is_file()]:
         parser.error(f"no {missing[0]}")
     commands = [Advice("--command", shlex.split(command), None, None, None) for command in o.command]
     commands += [advice for recording in recordings for advice in advice_for(recording, o.profile)]
 
-    verdict.preload()
+    judge = Judge(ENGINE)
     counts = Counter(accepted=0, refused=0, unjudged=0)
     with tempfile.TemporaryDirectory() as scratch:
         for advice in commands:
-            outcome, detail = judge(advice, Path(scratch))
+            outcome, detail = outcome_of(judge, advice, Path(scratch))
             counts[outcome] += 1
             print(f"{outcome:<10} {advice.name}{detail}", flush=True)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())

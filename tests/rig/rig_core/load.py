@@ -1,4 +1,4 @@
-"""Sends a shaped stream of completions to a vLLM server on this machine, for a bounded time."""
+"""Sends a shaped stream of completions to a server on this machine, for a bounded time."""
 
 import argparse
 import asyncio
@@ -9,6 +9,9 @@ from collections import Counter
 
 import aiohttp
 
+from . import engine
+from .stand_in import TOKENS
+
 VOCABULARY = range(16, 32000)
 DOCUMENT_SPREAD = 0.2
 
@@ -16,7 +19,7 @@ DOCUMENT_SPREAD = 0.2
 def options(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="rig load", description=__doc__)
     add = parser.add_argument
-    add("--port", type=int, default=8000)
+    add("--port", type=int, default=engine.current().port)
     add("--seconds", type=float, default=120)
     add("--users", type=int, default=0, help="closed loop: clients that each wait for their answer")
     add("--rate", type=float, default=0, help="open loop: arrivals per second")
@@ -32,7 +35,10 @@ def options(words: list[str] | None = None) -> argparse.Namespace:
     add("--think", type=float, default=0, help="mean seconds a user pauses between requests")
     add("--together", action="store_true", help="users start at once, as in vllm bench serve")
     add("--lockstep", action="store_true", help="users start together, and pause together for --think")
-    add("--rank", type=int, help="pin every request to this data-parallel engine")
+    add("--stream", action="store_true", help="have the answers sent token by token")
+    add("--ignore-eos", action="store_true", help="as benchmarks do; SGLang then plans for each whole answer")
+    add("--max-tokens", type=int, help="ask for this many, and stop by chance after --output on average")
+    add("--rank", type=int, help="pin every request to this data-parallel engine of vLLM")
     add("--seed", type=int, default=0)
     return parser.parse_args(words)
 
@@ -66,7 +72,9 @@ async def run(o: argparse.Namespace) -> None:
         new = length(o.document, DOCUMENT_SPREAD) if is_document else length(o.prompt)
         prompt = prompt + rng.choices(VOCABULARY, k=new)
         tokens = max(1, int(share * length(o.output)))
-        body = {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True}
+        body = {"prompt": prompt, "max_tokens": tokens, "ignore_eos": o.ignore_eos, "stream": o.stream}
+        if o.max_tokens:
+            body |= {"max_tokens": o.max_tokens, "stop_token_ids": list(TOKENS[: round(len(TOKENS) / o.output) or 1])}
         try:
             async with session.post("/v1/completions", json=body) as reply:
                 await reply.read()

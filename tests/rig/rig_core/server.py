@@ -17,10 +17,12 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import IO
 
+from . import engine
 from .load import sessions
 
+ENGINE = engine.current()
 PORTS = 10  # per server: its own, then a GPU exporter for each engine
-START_S = 300
+START_S = 600
 PORT_RELEASE_S = 10
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -52,7 +54,7 @@ class Case:
         return sessions(shlex.split(self.load))
 
     def command(self, port: int) -> str:
-        serve = ["vllm", "serve", self.model, *shlex.split(self.flags)]
+        serve = [ENGINE.program, "serve", self.model, *ENGINE.needed_flags, *shlex.split(self.flags)]
         return shlex.join([*serve, "--host", "127.0.0.1", "--port", str(port)])
 
 
@@ -96,7 +98,7 @@ def get(port: int, path: str) -> str | None:
 
 
 def module(name: str, *words: object) -> list[str]:
-    return [sys.executable, "-m", f"vllm_rig.{name}", *map(str, words)]
+    return [sys.executable, "-m", f"rig_core.{name}", *map(str, words)]
 
 
 @contextmanager
@@ -136,13 +138,13 @@ def _await_ports(first: int) -> None:
         time.sleep(0.2)
 
 
-def _await_health(server: subprocess.Popen[bytes], port: int) -> None:
+def _await_ready(server: subprocess.Popen[bytes], port: int) -> None:
     deadline = time.monotonic() + START_S
-    while get(port, "/health") is None:
+    while get(port, ENGINE.ready_path) is None:
         if server.poll() is not None:
-            raise RigError(f"vLLM did not start: exit {server.returncode}")
+            raise RigError(f"{ENGINE.name} did not start: exit {server.returncode}")
         if time.monotonic() > deadline:
-            raise RigError(f"vLLM did not start: no answer on port {port} in {START_S} s")
+            raise RigError(f"{ENGINE.name} did not start: no answer on port {port} in {START_S} s")
         time.sleep(0.5)
 
 
@@ -154,10 +156,10 @@ def serving(case: Case, words: list[str], port: int, log: IO[str] | None = None)
         with _starting:
             _await_ports(port)
             server = stack.enter_context(running(words, env=env, out=log, err=log))
-            _await_health(server, port)
+            _await_ready(server, port)
         yield server.pid
         if server.poll() is not None:
-            raise RigError(f"vLLM stopped under load: exit {server.returncode}")
+            raise RigError(f"{ENGINE.name} stopped under load: exit {server.returncode}")
 
 
 @contextmanager
