@@ -3,7 +3,7 @@
 use crate::catalog::{self, Gpu, Model};
 use crate::observe::Observation;
 use crate::observe::deployment::Unidentified;
-use crate::serving::{Config, Counter};
+use crate::serving::{Config, Counter, KvType};
 
 /// Stand-ins for a GPU or a model that was not read. The priors are then so wide that only their proportions matter.
 const STAND_IN_GPU: &str = "H100 SXM";
@@ -40,15 +40,28 @@ pub fn config_with_stand_ins(observation: &Observation) -> Option<Config> {
     config_on(observation, gpu, model).ok()
 }
 
+/// The observed server on `gpu`, if it ran `model` in at most 16 bits and with all its weights on the GPU.
+pub fn well_run_config(observation: &Observation, gpu: Gpu, model: &Model) -> Option<Config> {
+    let (setup, model) = (&observation.setup, model.clone().with_dtype("auto"));
+    let kv_bytes = setup.kv_type.unwrap_or(KvType::Bits16).bytes_per_element(Some(&model));
+    setup.unjudged.is_none().then(|| with_settings(observation, gpu, model, kv_bytes))
+}
+
 fn config_on(observation: &Observation, gpu: Gpu, model: Model) -> Result<Config, NotModelled> {
-    let (setup, total) = (&observation.setup, &observation.server.total);
+    let setup = &observation.setup;
     if setup.unjudged.is_some() {
         return Err(NotModelled::NotJudged);
     }
     if setup.offloaded_weights.is_some() {
         return Err(NotModelled::WeightsOffloaded);
     }
-    Ok(Config {
+    let kv_bytes = observation.facts().kv_bytes_per_element().ok_or(NotModelled::KvTypeUnknown)?;
+    Ok(with_settings(observation, gpu, model, kv_bytes))
+}
+
+fn with_settings(observation: &Observation, gpu: Gpu, model: Model, kv_bytes_per_element: f64) -> Config {
+    let (setup, total) = (&observation.setup, &observation.server.total);
+    Config {
         gpu,
         model,
         engines: setup.engines,
@@ -56,7 +69,7 @@ fn config_on(observation: &Observation, gpu: Gpu, model: Model) -> Result<Config
         data_parallel: setup.data_parallel_ranks,
         expert_parallel: setup.expert_parallel,
         context_parallel: setup.context_parallel,
-        kv_bytes_per_element: observation.facts().kv_bytes_per_element().ok_or(NotModelled::KvTypeUnknown)?,
+        kv_bytes_per_element,
         kv_size: setup.kv_size,
         kv_offload: setup.kv_offload,
         seats: setup.seats.map(|seats| seats.value),
@@ -66,5 +79,5 @@ fn config_on(observation: &Observation, gpu: Gpu, model: Model) -> Result<Config
         speculates: total.counts[Counter::DraftTokens] > Some(0.0),
         has_cuda_graphs: setup.has_cuda_graphs,
         largest_graph: setup.largest_graph,
-    })
+    }
 }

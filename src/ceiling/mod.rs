@@ -1,5 +1,6 @@
 //! What the hardware could deliver for the traffic that it was given, or for traffic that is planned.
 
+pub mod pace;
 pub mod planned;
 pub mod time_shares;
 

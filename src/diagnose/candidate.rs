@@ -40,6 +40,7 @@ pub enum Price {
     KvCache,
     LongPrompts,
     TokenLatency,
+    Precision,
     OutputQuality,
 }
 

@@ -23,6 +23,7 @@ pub enum Cause {
     LoraSlots,
     HostOverhead,
     SlowKernel,
+    SlowSteps,
     SpeculationWaste,
     InterconnectBound,
     LowPrefixReuse,
@@ -77,6 +78,7 @@ impl Cause {
                     KvBacklog,
                     ConcurrencyLimit,
                     HostOverhead,
+                    SlowSteps,
                     SpeculationWaste,
                     InterconnectBound,
                     PrefillBound,
@@ -84,7 +86,7 @@ impl Cause {
                 &rules::engine_stalled::RULE,
             ),
             FailingRequests => (Outage, &[], &rules::failing_requests::RULE),
-            GpuThrottled => (Machine, &[SlowReplica], &rules::gpu_throttled::RULE),
+            GpuThrottled => (Machine, &[SlowReplica, SlowSteps], &rules::gpu_throttled::RULE),
             SlowReplica => (Machine, &[ReplicaImbalance], &rules::slow_replica::RULE),
             KvLeak => {
                 (Machine, &[WeightsOverflow, KvPressure, KvBacklog, LowPrefixReuse], &rules::kv_leak::RULE)
@@ -99,8 +101,11 @@ impl Cause {
             KvBacklog => (Admission, &[], &rules::kv_backlog::RULE),
             ConcurrencyLimit => (Admission, &[], &rules::concurrency_limit::RULE),
             LoraSlots => (Admission, &[], &rules::lora_slots::RULE),
-            HostOverhead => (Waste, &[], &rules::host_overhead::RULE),
-            SlowKernel => (Waste, &[InterconnectBound, PrefillBound], &rules::slow_kernel::RULE),
+            HostOverhead => (Waste, &[SlowSteps], &rules::host_overhead::RULE),
+            SlowKernel => (Waste, &[SlowSteps, InterconnectBound, PrefillBound], &rules::slow_kernel::RULE),
+            SlowSteps => {
+                (Waste, &[SpeculationWaste, InterconnectBound, PrefillBound], &rules::slow_steps::RULE)
+            }
             SpeculationWaste => (Waste, &[], &rules::speculation_waste::RULE),
             InterconnectBound => (Waste, &[PrefillBound], &rules::interconnect_bound::RULE),
             LowPrefixReuse => (Waste, &[PrefillBound], &rules::low_prefix_reuse::RULE),
@@ -135,7 +140,10 @@ impl Cause {
     pub fn shows_in_totals(self) -> bool {
         use Cause::*;
         self.is_shortfall()
-            || matches!(self, FailingRequests | KvBacklog | ConcurrencyLimit | SlowKernel | SpeculationWaste)
+            || matches!(
+                self,
+                FailingRequests | KvBacklog | ConcurrencyLimit | SlowKernel | SlowSteps | SpeculationWaste
+            )
     }
 
     pub fn title(self) -> &'static str {

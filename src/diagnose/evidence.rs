@@ -3,6 +3,7 @@
 use super::candidate::Candidate;
 use super::confidence::{Confidence, Windows};
 use crate::calibrate::{Load, StepModel, measured_stall};
+use crate::ceiling::pace::Pace;
 use crate::ceiling::time_shares::{TimeShares, TimeUse};
 use crate::forecast::{Forecaster, Question};
 use crate::model::efficiency::StepTimes;
@@ -32,6 +33,8 @@ pub struct Evidence<'a> {
     pub total: &'a Activity,
     pub load: Option<Load>,
     pub model: Option<&'a StepModel>,
+    /// Of the busiest engine.
+    pub pace: Option<Pace>,
     pub expectations: Expectations<'a>,
     forecaster: Option<&'a Forecaster<'a>>,
 }
@@ -76,7 +79,19 @@ impl<'a> Evidence<'a> {
         let ActivitySeries { name, windows, total, .. } = engine;
         let load = Load::of(total, observation);
         let (setup, expectations) = (&observation.setup, Expectations::default());
-        Self { observation, setup, server, name, windows, total, load, model, expectations, forecaster }
+        Self {
+            observation,
+            setup,
+            server,
+            name,
+            windows,
+            total,
+            load,
+            model,
+            pace: None,
+            expectations,
+            forecaster,
+        }
     }
 
     /// The evidence for another engine of the same server.

@@ -21,6 +21,7 @@ pub use self::ranking::FoundCause;
 use self::rules::{NotFired, Scope};
 use crate::calibrate::{NotModelled, StepModel};
 use crate::ceiling::Ceiling;
+use crate::ceiling::pace::Pace;
 use crate::ceiling::time_shares::TimeUse;
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
@@ -36,6 +37,7 @@ use crate::targets::Target;
 pub struct Diagnosis {
     pub verdict: Verdict,
     pub ceiling: Result<Ceiling, NotModelled>,
+    pub pace: Option<Pace>,
     /// The step model, calibrated on this round and the earlier ones.
     pub model: Option<StepModel>,
     /// The headroom for more traffic, with the fix applied if there is one.
@@ -51,6 +53,8 @@ pub struct Diagnosis {
     pub unclear: Option<Verdict>,
     /// The bottleneck may come from evicted conversations, which look like unique prompts.
     pub suspects_eviction: bool,
+    /// The leading cause is slow steps, and nothing that was read says why.
+    lacks_suspect: bool,
 }
 
 /// The leading cause, or why there is none.
@@ -108,7 +112,7 @@ fn diagnose_parts(observation: &Observation, history: &History, targets: &[Targe
             part.held.iter_mut().chain([&mut **found]).for_each(|found| found.during = Some(period));
         }
         if part.has_bottleneck() || matches!(part.verdict, Verdict::UnexplainedQueue) {
-            return Diagnosis { ceiling: whole.ceiling, model: whole.model, ..part };
+            return Diagnosis { ceiling: whole.ceiling, pace: whole.pace, model: whole.model, ..part };
         }
     }
     let doubt = (observation.ends_stalled().then_some(Verdict::BadData(DataProblem::NoProgress)))
@@ -124,6 +128,7 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
     let mut diagnosis = Diagnosis {
         verdict: Verdict::NoFault,
         ceiling: Ceiling::of(observation, model.as_ref()),
+        pace: Pace::of(observation),
         model: None,
         headroom: None,
         held: Vec::new(),
@@ -132,6 +137,7 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
         repeated: None,
         unclear: None,
         suspects_eviction: false,
+        lacks_suspect: false,
     };
     match cannot_judge(observation) {
         None if diagnosis.ceiling.as_ref().err() == Some(&NotModelled::Contradicted) => {
@@ -149,6 +155,10 @@ fn diagnose_whole(observation: &Observation, history: &History, targets: &[Targe
             }
         }
         Some(verdict) => diagnosis.verdict = verdict,
+    }
+    if diagnosis.primary().is_some_and(|found| found.cause == Cause::SlowSteps) && diagnosis.ceiling.is_ok() {
+        // The fit spreads any excess over the kinds of work that it knows. Here it is none of theirs.
+        diagnosis.ceiling = Ceiling::of(observation, StepModel::typical(observation).as_ref());
     }
     Diagnosis { model, ..diagnosis }
 }
@@ -209,9 +219,10 @@ impl Diagnosis {
         targets: &[Target],
     ) {
         let (server, forecaster) = (observation.facts(), Forecaster::new(observation, model, targets));
+        let pace = self.pace;
         let evidence = |engine, forecaster| {
             let mut evidence = Evidence::new(observation, server, engine, model, forecaster);
-            evidence.expectations.targets = targets;
+            (evidence.pace, evidence.expectations.targets) = (pace, targets);
             evidence
         };
         let mut engines: Vec<_> =
@@ -244,6 +255,8 @@ impl Diagnosis {
             ranked.retain(|found| found.cause.is_bottleneck());
             self.suspects_eviction = ranked.iter().all(|found| found.cause != Cause::LowPrefixReuse)
                 && engines.first().is_some_and(rules::low_prefix_reuse::eviction::is_suspected);
+            self.lacks_suspect = ranked[0].cause == Cause::SlowSteps
+                && engines.first().and_then(rules::slow_steps::has_suspect) == Some(false);
         } else if observation.basis == Basis::Benchmark {
             self.verdict = Verdict::TotalsOnly;
             return;
@@ -306,7 +319,9 @@ impl Diagnosis {
             self.ceiling.as_ref().map_or(0.0, |ceiling| ceiling.time_shares.share(TimeUse::Remainder));
         let is_unexplained = |limit| limit == Limit::Overhead || remainder > LARGE_REMAINDER;
         self.fix().is_none()
-            && (matches!(self.verdict, Verdict::UnexplainedQueue) || self.limit.is_some_and(is_unexplained))
+            && (self.lacks_suspect
+                || matches!(self.verdict, Verdict::UnexplainedQueue)
+                || self.limit.is_some_and(is_unexplained))
     }
 
     pub fn fix(&self) -> Option<&Fix> {

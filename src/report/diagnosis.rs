@@ -18,7 +18,7 @@ pub fn round(round: &Round, verbose: bool) -> Document {
     let Round { observation, diagnosis, .. } = round;
     let mut document = Document::titled(figures::title(observation));
     if !matches!(diagnosis.verdict, Verdict::BadData(DataProblem::Idle)) {
-        document = document.rows(figures::rows(observation, diagnosis.ceiling.as_ref().ok()));
+        document = document.rows(figures::rows(observation, diagnosis));
     }
     document = document.rows(round.targets.iter().map(target)).rows(notes::rows(observation, diagnosis));
     document = document.rows(benchmark::for_targets(round).map(|note| Row::new("Note", note)));

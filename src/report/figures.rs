@@ -3,6 +3,7 @@
 use super::document::{Row, RowStyle, SEPARATOR};
 use crate::ceiling::Ceiling;
 use crate::ceiling::time_shares::{TimeShares, TimeUse};
+use crate::diagnose::Diagnosis;
 use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::gpu::Slowdown;
 use crate::observe::host::HostLoad;
@@ -39,9 +40,11 @@ pub fn title(observation: &Observation) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(SEPARATOR)
 }
 
-pub fn rows(observation: &Observation, ceiling: Option<&Ceiling>) -> Vec<Row> {
-    let mut rows =
-        vec![throughput(observation, ceiling), latency(observation, ceiling), requests(observation)];
+pub fn rows(observation: &Observation, diagnosis: &Diagnosis) -> Vec<Row> {
+    let ceiling = diagnosis.ceiling.as_ref().ok();
+    let mut rows = vec![throughput(observation, ceiling), latency(observation, ceiling)];
+    rows.extend(super::speed::row(observation, diagnosis));
+    rows.push(requests(observation));
     match observation.basis {
         Basis::Metrics => rows.extend([cache(observation), gpu(observation)]),
         Basis::Benchmark => rows.extend(super::benchmark::load(observation)),

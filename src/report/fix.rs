@@ -24,6 +24,7 @@ fn price(price: Price) -> &'static str {
         Price::KvCache => "less GPU memory is left for the KV cache",
         Price::LongPrompts => "a long prompt takes longer to its first token",
         Price::TokenLatency => "each stream gets slower, as the steps are larger",
+        Price::Precision => "16 bits round more than 32, which seldom shows in the answers",
         Price::OutputQuality => "fp8 can lower the quality of answers: check it on your own task",
     }
 }

@@ -21,6 +21,7 @@ mod notes;
 pub mod plan;
 mod replicas;
 pub mod rounds;
+mod speed;
 pub mod status;
 mod text;
 mod timeline;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::support::sandbox::{Run, Sandbox};
 use crate::support::vllm::MENDED;
-use crate::support::{assert_near, assert_says, saved_on_windows, says};
+use crate::support::{assert_near, assert_says, saved_on_windows, says, shared};
 
 fn server(seats: u32) -> String {
     format!("--command 'vllm serve Qwen/Qwen3-8B --max-num-seqs {seats}'")
@@ -249,4 +249,46 @@ fn no_gain_is_credited_to_another_load_to_failures_or_to_another_kind_of_measure
     assert_says(against(json!({ "max_concurrency": 32, "duration": 30 })), "Traffic changed");
     assert_says(sandbox.run("compare before run.jsonl").stdout, "Only the earlier run is a benchmark result");
     sandbox.run("check --from run.jsonl --baseline before").exits(3);
+}
+
+#[test]
+fn slow_steps_show_in_the_totals() {
+    let slow = result(json!({ "duration": 1200.0, "mean_tpot_ms": 199.0, "mean_itl_ms": 199.0 }));
+    let with = |contents: &str, flags| {
+        diagnose(contents, &format!("--gpu h100 --command 'vllm serve Qwen/Qwen3-8B {flags}'"))
+            .success()
+            .json()
+    };
+    let report = with(&slow, "--cpu-offload-gb 4 --max-model-len 8192");
+    assert_eq!(report["cause"]["id"], "slow-steps");
+    assert_eq!(report["fix"]["flags"][0]["name"], "--cpu-offload-gb");
+    assert_eq!(with(&slow, "")["trace_capture"]["command"], Value::Null);
+    assert_says(&with(&result(json!({})), "")["speed"]["summary"], "105 tok/s a request · normal");
+}
+
+#[test]
+fn published_runs_are_in_the_range_of_well_run_servers() {
+    let Some(points) = shared("cases/real-gpu-points.csv") else { return };
+    let configs = shared("reference/configs").unwrap();
+    let (mut runs, mut inside, mut alarms) = (0.0, 0.0, 0.0);
+    for line in std::fs::read_to_string(points).unwrap().lines().skip(1) {
+        let fields: Vec<_> = line.split(',').collect();
+        let [model, gpu, gpus, quantization, kv_type, ..] = fields[..] else { panic!("{line}") };
+        let [clients, prompt, output, gap] = [5, 6, 7, 8].map(|at| fields[at].parse::<f64>().unwrap());
+        let run = result(json!({
+            "model_id": model, "max_concurrency": clients, "duration": 0.96 * gap * output / clients,
+            "total_input_tokens": 960.0 * prompt, "total_output_tokens": 960.0 * output,
+            "mean_ttft_ms": gap, "mean_tpot_ms": gap, "mean_itl_ms": gap,
+        }));
+        let given = [("-tp", gpus), ("-q", quantization), ("--kv-cache-dtype", kv_type)];
+        let flags =
+            given.map(|(flag, value)| if value.is_empty() { "".into() } else { format!("{flag} {value}") });
+        let (config, flags) = (configs.join(format!("{model}.json")), flags.join(" "));
+        let server = format!("--gpu '{gpu}' --model {config:?} --command 'vllm serve {model} {flags}'");
+        let report = diagnose(run, &server).success().json();
+        runs += 1.0;
+        inside += f64::from(says(&report["speed"]["summary"].to_string(), "normal: "));
+        alarms += f64::from(report["cause"]["id"] == "slow-steps");
+    }
+    assert!(inside >= 0.9 * runs && alarms <= 0.005 * runs, "of {runs}: {inside} inside, {alarms} alarms");
 }

@@ -1,5 +1,7 @@
 mod front_end;
 
+use super::slow_steps;
+use super::slow_steps::suspects::{self, Suspect};
 use super::{Confidence, Evidence, Finding, NotFired, PERSISTENT, RECURRING, Rule, Scope, fires_at};
 use crate::calibrate::Load;
 use crate::diagnose::candidate::{Candidate, Price};
@@ -10,19 +12,19 @@ use crate::words::{count, counted, duration, percent};
 
 pub const RULE: Rule = Rule {
     title: "The GPU waits for the host",
-    meaning: "The CPU is the limit: CUDA graphs are off, a CPU quota stops the engine, or the API server \
+    meaning: "The CPU is the limit: CUDA graphs are off or too small, a CPU quota stops the engine, or the API server \
         cannot keep up. Eager mode that costs nothing is no fault.",
-    fires: "While requests run, the GPU idles 15% of the time with graphs off or a spent quota, or a third \
+    fires: "While requests run, the GPU idles 15% of the time with no graph for its steps or a spent quota, or a third \
         with neither. With no GPU reading, the quota runs out in half of its periods. Or requests spend 25% \
         of their latency, and 100 ms, in the API server.",
-    remedy: "Remove `{eager}` or `{no_optimization}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it. \
+    remedy: "Remove `{eager}` or `{no_optimization}`, or raise `{largest_graph}`. Raise the CPU limit, and set `OMP_NUM_THREADS` to it. \
         Or raise `{api_servers}`, {api_servers_condition}.",
     scope: Scope::Server,
     check,
 };
 
 /// The idle share that fires if a cause is known. Normal idling and reading error are each a few percent.
-const GAP_WITH_A_REASON: f64 = 3.0 * GPU_SHARE_ERROR;
+pub(super) const GAP_WITH_A_REASON: f64 = 3.0 * GPU_SHARE_ERROR;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     match (in_the_step(evidence), front_end::check(evidence)) {
@@ -59,8 +61,14 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     };
 
     let eager = !evidence.setup.has_cuda_graphs;
-    let least = if eager || starved.is_some() { GAP_WITH_A_REASON } else { HOST_GAP };
+    let past_graphs = suspects::past_graphs(evidence);
+    let has_reason = eager || past_graphs.is_some() || starved.is_some();
+    let least = if has_reason { GAP_WITH_A_REASON } else { HOST_GAP };
     require!(gap >= least, "the GPU is idle for {} of a step", percent(gap));
+    require!(
+        has_reason || slow_steps::has_suspect(evidence) != Some(true),
+        "a setting explains the slow steps"
+    );
     let is_well_read = observation.gpu_usage().is_some_and(|usage| usage.readings >= RECURRING);
     require!(is_well_read || least < HOST_GAP, "a reading or two of the GPU may be a passing dip");
     // A busy share far under the floor's is stale or another GPU's. The floor rests on means, so it gets a margin.
@@ -70,12 +78,14 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     let step = evidence.total.step_time().map(|step| format!(" of {}", duration(step))).unwrap_or_default();
     let reasons = [
         eager.then(|| "CUDA graphs are off, so each kernel is launched from Python.".to_owned()),
+        past_graphs.map(|suspect| suspect.evidence(evidence)),
         quota,
         host.engine_cores.map(|cores| format!("The engine uses {} of a core.", percent(cores))),
     ];
     let reasons: String = reasons.into_iter().flatten().map(|reason| format!(" {reason}")).collect();
 
     let windows = evidence.windows_where(|window| window.has_tokens());
+    let graphs_on = Candidate::new(Change::CudaGraphs(true), Price::SlowerStart);
     let is_sure = is_well_read && least < HOST_GAP;
     Ok(Finding {
         evidence: format!("The GPU is idle for {} of each step{step}.{reasons}", percent(gap)),
@@ -83,7 +93,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
         windows,
         confidence: if is_sure { Confidence::of(windows) } else { Confidence::Medium },
         harm: gap,
-        candidates: vec![Candidate::new(Change::CudaGraphs(true), Price::SlowerStart)],
+        candidates: vec![past_graphs.and_then(Suspect::candidate).unwrap_or(graphs_on)],
         advice: quota_advice.unwrap_or_else(|| evidence.spell(advice(evidence.setup))),
         symptoms: &[],
     })

@@ -2,7 +2,9 @@ use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::ceiling::planned::MOST_GPUS;
 use crate::ceiling::time_shares::TimeUse;
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::serving::Change;
+use crate::model::at_batch;
+use crate::model::efficiency::Factors;
+use crate::serving::{Change, Config};
 use crate::stats::NOISE_FLOOR;
 use crate::words::{counted, percent};
 
@@ -11,7 +13,7 @@ pub const RULE: Rule = Rule {
     meaning: "Tensor parallelism's all-reduce takes longer than the split saves, as over PCIe or with a \
         small model. Utilization does not show it, since a waiting GPU counts as busy.",
     fires: "By the calibrated step model, all-reduce takes 25% of the GPUs' time, and smaller replicas on \
-        the same GPUs would deliver over 5% more.",
+        the same GPUs would deliver over 5% more. They must also gain where the link is as fast as usual.",
     remedy: "Lower `{tensor_parallel}` and raise `{data_parallel}` by the same factor, which leaves less KV \
         cache. For a model with experts start separate servers, as data parallelism still spreads the \
         experts.",
@@ -33,6 +35,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 
     let helpful: Vec<_> = (1..size.min(MOST_GPUS + 1))
         .filter(|smaller| size.is_multiple_of(*smaller))
+        .filter(|smaller| well_run_gain(evidence, size, *smaller) > Some(1.0))
         .filter_map(|smaller| Some((smaller, gain(evidence, size, smaller)?)))
         .filter(|(_, gain)| *gain > 1.0 + NOISE_FLOOR)
         .collect();
@@ -57,6 +60,18 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         advice: format!("Start {} separate servers on {gpus} each, behind a balancer.", size / best),
         symptoms: &[],
     })
+}
+
+/// The gain from engines of `smaller` GPUs on a well-run server. The calibration gives the link most of any time that
+/// it cannot explain, since a link varies the most, so its gain alone would rest on a guess.
+fn well_run_gain(evidence: &Evidence, size: u32, smaller: u32) -> Option<f64> {
+    let (config, load) = (&evidence.model?.config, evidence.load?);
+    let throughput = |gpus: u32| {
+        let (config, engines) = (Config { tensor_parallel: gpus, ..config.clone() }, f64::from(size / gpus));
+        at_batch(&config, &load.requests, load.batch / engines, Some(&Factors::default())).throughput
+            * engines
+    };
+    Some(throughput(smaller) / throughput(size))
 }
 
 /// The gain from engines of `smaller` GPUs. With experts they are separate servers, as one server's would share those.

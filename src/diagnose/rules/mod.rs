@@ -29,6 +29,7 @@ pub mod regression;
 pub mod replica_imbalance;
 pub mod slow_kernel;
 pub mod slow_replica;
+pub mod slow_steps;
 pub mod speculation_waste;
 pub mod under_batching;
 pub mod weights_overflow;

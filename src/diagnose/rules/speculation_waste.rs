@@ -1,3 +1,4 @@
+use super::slow_steps::{self, suspects};
 use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope};
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::model::at_batch;
@@ -11,7 +12,8 @@ pub const RULE: Rule = Rule {
     meaning: "Proposing and verifying drafts takes more time than the accepted ones save. That happens with \
         a large batch or a slow drafter, even at a high acceptance rate.",
     fires: "By the calibrated step model, a token takes over 5% longer than without drafts, beyond the \
-        model's uncertainty.",
+        model's uncertainty. Unexplained time counts as the drafter's only if \
+        `slow-steps` neither fires nor has a likely cause.",
     remedy: "Remove `{speculation}`. It may help again at a smaller batch or on repetitive text.",
     scope: Scope::Engine,
     check,
@@ -33,6 +35,14 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 
     // A model that is slow for another reason looks the same as a slow drafter.
     let blames_drafter = slowdown(&Factors::default()) <= 1.0;
+    if blames_drafter {
+        let has_suspect = suspects::of(evidence).iter().any(|suspect| suspect.is_likely(evidence));
+        require!(!has_suspect, "a setting may explain the time that would be the drafter's");
+        require!(
+            slow_steps::has_suspect(evidence).is_none(),
+            "the steps are too slow to say what drafts cost"
+        );
+    }
     let (caveat, most) = match blames_drafter {
         true => (" That holds if the steps' unexplained time is the drafter's.", Confidence::Low),
         false => ("", evidence.trust_in_model()),

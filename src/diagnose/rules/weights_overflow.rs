@@ -1,4 +1,4 @@
-use super::{Confidence, Evidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure};
+use super::{Cause, Confidence, Evidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure};
 use crate::catalog::Parallelism;
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::proposals::{admission, fp8_cache, fp8_weights};
@@ -72,6 +72,6 @@ fn offloading(evidence: &Evidence, offloaded: Bytes) -> Finding {
         harm: 1.0,
         candidates: ways.find(|candidate| candidate.starts(evidence.server)).into_iter().collect(),
         advice: format!("Remove {flag} if the weights fit without it. {ADVICE}"),
-        symptoms: &[],
+        symptoms: &[Cause::SlowSteps],
     }
 }

@@ -43,7 +43,8 @@ pub fn disabling_flags(flags: Flags) -> impl Iterator<Item = Flag> {
 
 pub fn are_on(flags: Flags) -> bool {
     // Searches the text and does not parse it, since a log may truncate the object.
-    let is_none = |config: String| config.replace(' ', "").contains(r#""cudagraph_mode":"NONE""#);
+    let is_none =
+        |config: String| config.replace(' ', "").to_lowercase().contains(r#""cudagraph_mode":"none""#);
     disabling_flags(flags).next().is_none() && !flags.text(Flag::CompilationConfig).is_some_and(is_none)
 }
 
@@ -84,17 +85,24 @@ pub fn differ_in_sizes(one: Flags, other: Flags) -> bool {
     rest(one) == rest(other)
 }
 
-/// The edits that give a step of `seats` decoding requests a CUDA graph. Empty if it already has one.
+/// The edits that give a step of `batch` decoding requests a CUDA graph. Empty if it already has one.
 ///
-/// `drafts` is the measured number of draft tokens, used where the flags do not give it. `budget` is the
-/// token budget after the restart.
-pub fn capturing(flags: Flags, gpu: Option<&Gpu>, seats: f64, drafts: f64, budget: Tokens) -> Vec<Edit> {
+/// `drafts` is the measured number of draft tokens, used where the flags do not give it. `seats` and `budget` are
+/// the limits after the restart.
+pub fn capturing(
+    flags: Flags,
+    gpu: Option<&Gpu>,
+    batch: f64,
+    seats: f64,
+    drafts: f64,
+    budget: Tokens,
+) -> Vec<Edit> {
     let width = 1.0 + Some(flags.drafts()).filter(|given| *given > 0.0).unwrap_or(drafts.round());
     let mut config = flags.object(Flag::CompilationConfig);
     let version = flags.earliest_version().unwrap_or(NEWEST);
     let most = budget.0.min(LARGEST_USEFUL);
-    let (needed, wanted) = ((seats * width).min(most), (on_grid(seats) * width).min(most));
-    let wanted = if on_grid(wanted) == wanted { wanted } else { (round_up(seats, 16.0) * width).min(most) };
+    let (needed, wanted) = ((batch * width).min(most), (on_grid(batch) * width).min(most));
+    let wanted = if on_grid(wanted) == wanted { wanted } else { (round_up(batch, 16.0) * width).min(most) };
     let largest = given(flags).unwrap_or_else(|| by_default(version, gpu, seats, width));
     if !are_on(flags) || largest >= wanted || holds(largest, needed, width) {
         return Vec::new();

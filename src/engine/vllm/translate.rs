@@ -58,7 +58,10 @@ fn own_edits(server: ServerFacts, flags: Flags, change: Change, among: &[Change]
         Change::LargestGraph(Some(batch)) => {
             let budget = among.iter().find_map(|change| change.step_tokens());
             let budget = budget.unwrap_or(flags.setup.token_budget_or_smallest());
-            return graphs::capturing(flags, server.gpu, batch, server.drafts, budget);
+            let seats =
+                among.iter().find_map(|change| if let Change::Seats(seats) = change { *seats } else { None });
+            let seats = seats.or(flags.setup.seats.map(|seats| seats.value)).unwrap_or(batch).max(batch);
+            return graphs::capturing(flags, server.gpu, batch, seats, server.drafts, budget);
         }
         Change::LargestGraph(None) => return graphs::removals(flags, &graphs::SIZE_FLAGS).collect(),
         Change::TensorParallel(gpus) => flags.set(Flag::TensorParallelSize, gpus),

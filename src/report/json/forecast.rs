@@ -87,6 +87,12 @@ pub struct RangeJson {
     high: f64,
 }
 
+impl RangeJson {
+    pub fn new([low, mid, high]: [f64; 3]) -> Self {
+        Self { low, mid, high }
+    }
+}
+
 impl From<Range> for RangeJson {
     fn from(range: Range) -> Self {
         Self { low: range.low(), mid: range.mid, high: range.high() }

@@ -8,6 +8,7 @@ use super::delta::{DeltaJson, delta};
 use super::forecast::{ForecastJson, RangeJson};
 use super::measured::{MeasuredJson, ReplicaJson, ServerJson, measured, replica, server};
 use super::reading::{ReadingJson, reading};
+use super::speed::{SpeedJson, speed};
 use super::timeline::{TimelineJson, timeline};
 use crate::ceiling::time_shares::TimeUse;
 use crate::diagnose::FoundCause;
@@ -50,6 +51,9 @@ pub struct GroupJson {
     /// What limits a server that has no bottleneck.
     capped_by: Option<Limit>,
     measured: MeasuredJson,
+    /// Whether one request's speed is normal. Null where it does not show.
+    #[cfg_attr(test, schemars(extend("optional" = true)))]
+    speed: Option<SpeedJson>,
     ceiling: ServerCeilingJson,
     timeline: TimelineJson,
     server: ServerJson,
@@ -141,6 +145,7 @@ pub fn group(round: &Round) -> GroupJson {
         advice: found.filter(|_| diagnosis.fix().is_none()).map(|found| found.finding.advice.clone()),
         capped_by: diagnosis.limit,
         measured: measured(observation),
+        speed: speed(observation, diagnosis),
         ceiling: ServerCeilingJson {
             itl_floor_s: ceiling.map(|ceiling| ceiling.itl_floor),
             output_tokens_per_s: ceiling.map(|ceiling| ceiling.throughput),

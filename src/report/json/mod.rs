@@ -12,6 +12,7 @@ mod group;
 mod measured;
 pub mod plan;
 mod reading;
+mod speed;
 mod timeline;
 pub mod trace;
 

@@ -14,8 +14,8 @@ use crate::words::{exact_duration, some_of};
 
 /// As many changes as a tall terminal has room for below the rest of the view.
 const MOST_CHANGES: usize = 10;
-/// The number of main rows: throughput, latency, requests and cache.
-const MAIN_FIGURES: usize = 4;
+/// The number of main rows: throughput, latency, speed, requests and cache.
+const MAIN_FIGURES: usize = 5;
 
 /// The latest changes, newest first, as they are shown.
 #[derive(Default)]
@@ -90,7 +90,7 @@ fn body(watch: &Watch, detail: Detail) -> Document {
     let mut rows = vec![Row::new("Server", figures::title(observation))];
     if observation.data_problem() != Some(DataProblem::Idle) {
         let count = if detail >= Detail::Figures { usize::MAX } else { MAIN_FIGURES };
-        rows.extend(figures::rows(observation, diagnosis.ceiling.as_ref().ok()).into_iter().take(count));
+        rows.extend(figures::rows(observation, diagnosis).into_iter().take(count));
     }
     rows.extend(targets.iter().map(diagnosis::target));
     rows.extend(others.iter().map(|other| {

@@ -9,13 +9,16 @@ use crate::support::vllm::Vllm;
 const SPECULATION: &str = r#"--speculative-config '{"method":"mtp"}'"#;
 const A100: Gpu = Gpu { name: "NVIDIA A100-SXM4-40GB", megahertz: 1410.0, watts: 250.0, ..H100 };
 
-/// One stream, whose steps take `step` and give `tokens` tokens from `drafts` drafts.
-fn speculating(flags: &str, step: f64, drafts: f64, tokens: f64) -> Recording {
-    let stream = Vllm { clients: 1.0, step_seconds: step / tokens, ..SOUND };
-    (stream.started_with(flags).on(H100))
-        .with_rate("vllm:inter_token_latency_seconds_count", 1.0 / step)
-        .with_rate("vllm:spec_decode_num_draft_tokens_total", drafts / step)
-        .with_rate("vllm:spec_decode_num_accepted_tokens_total", (tokens - 1.0) / step)
+/// Streams whose steps take `step`, and give each of them `tokens` tokens from `drafts` drafts.
+pub fn speculating(clients: f64, flags: &str, step: f64, drafts: f64, tokens: f64) -> Recording {
+    let (streams, steps) = (Vllm { clients, step_seconds: step / tokens, ..SOUND }, clients / step);
+    (streams.started_with(flags).with_rate("vllm:inter_token_latency_seconds_count", steps))
+        .with_rate("vllm:spec_decode_num_draft_tokens_total", drafts * steps)
+        .with_rate("vllm:spec_decode_num_accepted_tokens_total", (tokens - 1.0) * steps)
+}
+
+fn one_stream(flags: &str, step: f64, drafts: f64, tokens: f64) -> Recording {
+    speculating(1.0, flags, step, drafts, tokens).on(H100)
 }
 
 /// With the pool that several GPUs have between them.
@@ -29,23 +32,25 @@ pub fn with_pool(server: Vllm, flags: &str, tokens: f64) -> Recording {
 #[test]
 fn speculation_with_good_acceptance_and_a_slow_drafter() {
     // A plain step is 12 ms. These are 2.6 and 7 times that, as reported, and what a sound drafter takes.
-    for (step, drafts, tokens) in [(0.031, 1.0, 1.75), (0.084, 7.0, 3.21)] {
-        let report = speculating(SPECULATION, step, drafts, tokens).shows("speculation-waste");
-        assert_eq!(report["cause"]["confidence"], "low");
-        assert_fix(&report, &[("--speculative-config", None)]);
-    }
-    speculating(SPECULATION, 0.0135, 1.0, 1.75).raises_no_alarm();
+    let report = one_stream(SPECULATION, 0.031, 1.0, 1.75).shows("speculation-waste");
+    assert_eq!(report["cause"]["confidence"], "low");
+    assert_fix(&report, &[("--speculative-config", None)]);
+    assert_no_flag_but(
+        &one_stream(SPECULATION, 0.084, 7.0, 3.21).shows("slow-steps"),
+        "without --speculative-config",
+    );
+    one_stream(SPECULATION, 0.0135, 1.0, 1.75).raises_no_alarm();
 }
 
 #[test]
 fn speculation_in_a_pipeline_is_not_judged() {
-    let report = diagnose(&speculating(&format!("-pp 4 {SPECULATION}"), 0.041, 2.0, 1.8));
+    let report = diagnose(&one_stream(&format!("-pp 4 {SPECULATION}"), 0.041, 2.0, 1.8));
     assert_says(&report["reason"], "pipeline parallel");
 }
 
 #[test]
 fn no_draft_is_accepted_past_the_drafters_length() {
-    let report = speculating(SPECULATION, 0.015, 3.0, 1.0).shows("speculation-waste");
+    let report = one_stream(SPECULATION, 0.015, 3.0, 1.0).shows("speculation-waste");
     assert_says(&report["cause"]["evidence"], "0% of drafts");
 }
 
@@ -65,7 +70,7 @@ fn a_flag_forces_the_slow_awq_kernel() {
     awq(0.011).on(H100).raises_no_alarm();
     awq(0.055).on(H100).of_version("0.23.0").shows("slow-kernel");
     for merged_or_unread in ["0.24.0", "0.30.0", "dev"] {
-        awq(0.055).on(H100).of_version(merged_or_unread).raises_no_alarm();
+        awq(0.055).on(H100).of_version(merged_or_unread).shows("slow-steps");
     }
     let log = "INFO 01-02 03:04:05 [awq_marlin.py:1] Detected that the model can run with awq_marlin, \
         however you specified quantization=awq explicitly, so forcing awq.";
@@ -88,11 +93,16 @@ fn a_small_model_spread_over_eight_gpus() {
 #[test]
 fn all_reduce_takes_most_of_the_time_over_pcie() {
     let l40s = Gpu { name: "NVIDIA L40S", count: 4, megahertz: 2520.0, watts: 150.0, ..H100 };
-    let on_four =
-        |model| with_pool(Vllm { model, clients: 64.0, step_seconds: 0.12, ..SOUND }, "-tp 4", 9e5).on(l40s);
-    let report = on_four(SOUND.model).shows("interconnect-bound");
+    let on_four = |model, clients, step_seconds| {
+        let server = Vllm { model, seats: 512.0, clients, step_seconds, ..SOUND };
+        with_pool(server, "-tp 4 --max-num-seqs 512", 9e5).on(l40s)
+    };
+    let report = on_four(SOUND.model, 64.0, 0.12).shows("interconnect-bound");
     assert_eq!(report["fix"]["flags"][0]["name"], "--tensor-parallel-size");
-    assert_no_flag_but(&on_four("Qwen/Qwen3-30B-A3B").shows("interconnect-bound"), "separate servers");
+    assert_no_flag_but(
+        &on_four("Qwen/Qwen3-30B-A3B", 400.0, 0.2).shows("interconnect-bound"),
+        "separate servers",
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod limits;
 mod outages;
 mod replicas;
 mod scheduler;
+mod slow_steps;
 mod startup;
 
 use serde_json::{Value, json};

@@ -210,5 +210,7 @@ fn smaller_engines_come_with_what_they_need_to_start() {
     assert!(!command(on_four("-tp 4 --decode-context-parallel-size 4")).contains("context-parallel-size 4"));
     let updating = json!({ "pid": 7, "environment": [["VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1"]] });
     assert_says(command(on_four("-tp 4").with("process", updating)), "--api-server-count 1");
-    assert_no_flag_but(&on_four("-tp 4 --nnodes 2").shows("interconnect-bound"), "separate servers");
+    let on_two_nodes =
+        super::flags::with_pool(Vllm { step_seconds: 0.06, ..server }, "-tp 4 --nnodes 2", 9e5);
+    assert_no_flag_but(&on_two_nodes.on(l40s).shows("interconnect-bound"), "separate servers");
 }

@@ -317,10 +317,11 @@ fn graphs_follow_the_seats_unless_the_default_does() {
     assert_eq!(Server { flags: DRAFTS, ..PLAIN }.captures(120.0), "");
     assert_eq!(Server { flags: DRAFTS, ..PLAIN }.captures(200.0), "--max-cudagraph-capture-size 624");
     // The default counts the drafts from 0.13.
-    assert_eq!(
-        Server { flags: DRAFTS, version: "0.12.0", ..PLAIN }.captures(64.0),
-        "--max-cudagraph-capture-size 192"
-    );
+    let old = Server { flags: DRAFTS, version: "0.12.0", ..PLAIN };
+    let capped = Server { flags: format!("{DRAFTS} --max-num-seqs 64").leak(), ..old };
+    assert_eq!(capped.captures(64.0), "--max-cudagraph-capture-size 192");
+    // It follows the seats, not the batch.
+    assert_eq!(old.captures(64.0), "");
     assert_eq!(Server { version: "0.10.2", ..PLAIN }.captures(640.0), "--cuda-graph-sizes 640");
 }
 
