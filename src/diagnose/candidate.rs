@@ -102,7 +102,8 @@ impl Candidate {
                         .and_then(|process| process.spare_memory)
                         .is_none()
                         .then_some(HostHasFree(all - present)),
-                    shared.is_none_or(|free| free < all - present).then_some(SharedMemoryHolds(all)),
+                    (setup.offloads_to_shared_memory && shared.is_none_or(|free| free < all - present))
+                        .then_some(SharedMemoryHolds(all)),
                     (setup.engines > 1).then_some(StickyRouting),
                 ]
             }

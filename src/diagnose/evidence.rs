@@ -12,7 +12,7 @@ use crate::model::{AtBatch, at_batch};
 use crate::observe::replica::Replica;
 use crate::observe::window::Activity;
 use crate::observe::{ActivitySeries, Basis, Observation};
-use crate::serving::{ServerFacts, Setup};
+use crate::serving::{Counter, ServerFacts, Setup};
 use crate::stats::{BEYOND_CHANCE, Estimate, GaugeStats, NOTABLE_WAIT};
 use crate::targets::Target;
 use crate::units::{Seconds, ratio};
@@ -46,7 +46,7 @@ pub struct Expectations<'a> {
     pub has_regressed: bool,
 }
 
-/// Why requests were waiting. vLLM does not say, so it is inferred from which resource was used up.
+/// Why requests were waiting. No engine says, so it is inferred from which resource was used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueReason {
     Kv,
@@ -136,9 +136,29 @@ impl<'a> Evidence<'a> {
             QueueReason::Seats
         } else if lacks_adapter {
             QueueReason::Adapter
+        } else if self.has_reserved_the_rest(window) {
+            QueueReason::Kv
         } else {
             QueueReason::Step
         })
+    }
+
+    /// Whether admission keeps the free part of the KV pool for answers. What it keeps follows from `max_tokens`, which no
+    /// metric shows. But where the steps had room for more prompts and took none, the most that it could keep is enough.
+    fn has_reserved_the_rest(&self, window: &Activity) -> bool {
+        let is_reserved = || {
+            let (setup, queue) = (self.setup, window.queue);
+            let longest = setup.scheduling.reservation?.longest_answer;
+            let prompt_steps = window.counts[Counter::PrefillSteps]?;
+            let is_decoding = window.counts[Counter::Steps]? > prompt_steps;
+            let room = setup.token_budget_or_smallest() * prompt_steps;
+            let had_room = window.computed_prompt_tokens()? * 2.0 <= room;
+            let answer = if had_room { longest } else { self.total.output_length()?.min(longest) };
+            let wanted =
+                answer * (queue.running.mean()? + 1.0) + self.total.prompt_length().unwrap_or_default();
+            Some(is_decoding && queue.kv_usage.mean()? + wanted / setup.kv_pool?.value >= 1.0)
+        };
+        is_reserved().unwrap_or(false)
     }
 
     /// The share of the KV pool that a request takes at its start, where that is less than the running ones hold.

@@ -3,27 +3,41 @@
 mod benchmark;
 pub mod flags;
 pub mod log_time;
+mod obstacles;
+mod planned;
+mod series;
 pub mod servers;
+pub mod sglang;
 mod startup_log;
+mod tracing;
 pub mod vllm;
 
 use std::collections::BTreeMap;
 
+use crate::exposition;
 use crate::sample::{ReadError, Sample, server_name, servers_at};
 use crate::serving::{BenchmarkResult, EngineKind, MetricNames, Scrape, ServerCommand};
 
 /// Every kind of engine that can be read.
-pub const KINDS: [&dyn EngineKind; 1] = [&vllm::Vllm];
+pub const KINDS: [&dyn EngineKind; 2] = [&vllm::Vllm, &sglang::Sglang];
 /// The kind that is assumed where nothing identifies it.
 pub const DEFAULT: &dyn EngineKind = KINDS[0];
 
 /// The kind that wrote a reply of `/metrics`.
 pub fn of_scrape(text: &str) -> &'static dyn EngineKind {
-    KINDS[place_of_scrape(text)]
+    KINDS[places_of_scrape(text)[0]]
 }
 
-fn place_of_scrape(text: &str) -> usize {
-    KINDS.iter().position(|kind| text.contains(kind.metric_names().running)).unwrap_or(0)
+/// The kinds that have series in a reply, of which a collector may pass on several. Never empty.
+fn places_of_scrape(text: &str) -> Vec<usize> {
+    let with = |has: &dyn Fn(&MetricNames) -> bool| {
+        let places: Vec<_> = (0..KINDS.len()).filter(|place| has(KINDS[*place].metric_names())).collect();
+        Some(places).filter(|places| !places.is_empty())
+    };
+    // The gauge of running requests may appear only with the first of them.
+    let has_prefix =
+        |names: &MetricNames| exposition::lines(text).any(|line| line.name.starts_with(names.prefixes[0]));
+    with(&|names| text.contains(names.running)).or_else(|| with(&has_prefix)).unwrap_or(vec![0])
 }
 
 /// The kind that a command line starts.
@@ -38,8 +52,12 @@ pub fn read_command(words: &[String]) -> Option<ServerCommand> {
 
 /// The last run in a benchmark's file, and the number of runs. `None` if the text is something else.
 pub fn benchmark(text: &str) -> Option<anyhow::Result<(BenchmarkResult, usize)>> {
-    let (kind, read) =
-        (0..).zip(KINDS).find_map(|(place, kind)| Some((place, kind.parse_benchmark(text)?)))?;
+    // Later benchmarks descend from the first and have its keys too, so they are asked before it.
+    let (kind, read) = KINDS
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(place, kind)| Some((place, kind.parse_benchmark(text)?)))?;
     Some(read.map(|(result, runs)| (BenchmarkResult { kind, ..result }, runs)))
 }
 
@@ -51,9 +69,16 @@ pub fn metric_names() -> impl Iterator<Item = &'static MetricNames> {
 /// Each server in a sample of the metrics, by name.
 pub fn scrapes(sample: &Sample) -> Result<Vec<(String, Scrape)>, ReadError> {
     let text = sample.reply.as_ref().map_err(Clone::clone)?;
-    let kind = place_of_scrape(text);
-    let named = |(own, scrape): (String, _)| (server_name(&sample.target, &own), Scrape { kind, ..scrape });
-    Ok(KINDS[kind].parse_scrape(text)?.into_iter().map(named).collect())
+    let parsed = places_of_scrape(text).into_iter().map(|kind| (kind, KINDS[kind].parse_scrape(text)));
+    let (read, failed): (Vec<_>, Vec<_>) = parsed.partition(|(_, servers)| servers.is_ok());
+    let (is_mixed, mut all) = (read.len() > 1, Vec::new());
+    for (kind, servers) in if read.is_empty() { failed } else { read } {
+        for (own, scrape) in servers? {
+            let own = if is_mixed && own.is_empty() { KINDS[kind].spelling().engine } else { &own };
+            all.push((server_name(&sample.target, own), Scrape { kind, ..scrape }));
+        }
+    }
+    Ok(all)
 }
 
 /// As [`scrapes`], but a failure is reported for each `known` server at the target, or else for the target itself.

@@ -62,7 +62,7 @@ pub fn split<'a, T>(
     let mut per_server = PerServerLabels::default();
     all.iter().map(&describe).for_each(|(series, labels)| per_server.add(series, labels.pairs()));
     let (of_servers, others): (Vec<_>, Vec<_>) = (varying_labels(&running)?.into_iter())
-        .filter(|label| *label != names.engine_label)
+        .filter(|label| *label != names.engine_label && !names.inner_labels.contains(label))
         .partition(|label| *label != names.process_label && per_server.can_tell_servers_apart(label));
     let gauges_are_copies =
         per_server.0.get(&KeySeries::KvUsage).is_some_and(|on| others.iter().any(|label| on.contains(label)));
@@ -80,7 +80,7 @@ pub fn split<'a, T>(
 /// Refuses a reply that has more of something than any engine sends.
 pub fn within(amount: usize, limit: usize, what: &str) -> Result<(), String> {
     if amount > limit {
-        Err(format!("it sends over {limit} {what}, which vLLM never does. Check --url"))
+        Err(format!("it sends over {limit} {what}, which no engine does. Check --url"))
     } else {
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::model::at_batch;
 use crate::model::efficiency::{FACTORS, Factors};
 use crate::model::memory::Ledger;
 use crate::observe::Observation;
-use crate::serving::{Change, Config, Demand, Edit, Obstacle, ServerFacts, Severity, Workload};
+use crate::serving::{Change, Config, Demand, Edit, KvSize, Obstacle, ServerFacts, Severity, Workload};
 use crate::units::{Bytes, DollarsPerHour, Known, Origin, Seconds, Tokens};
 use crate::words::{count, gib};
 
@@ -196,9 +196,13 @@ impl Scenario {
         }
         let config = &mut self.config;
         config.gpu = gpu.clone();
-        let Some(defaults) = setup.launch.default_limits(&gpu.name, gpu.memory) else { return };
+        let Some(defaults) = setup.launch.default_limits(setup, &gpu.name, gpu.memory) else { return };
         if let Some(budget) = defaults.token_budget.filter(|_| is_default(setup.token_budget)) {
             config.token_budget = budget;
+        }
+        config.largest_graph = defaults.largest_graph.or(config.largest_graph);
+        if let Some(share) = defaults.static_share.filter(|_| !config.kv_size.is_fixed()) {
+            config.kv_size = KvSize::Static(share);
         }
         if is_default(setup.seats) {
             config.seats = Some(defaults.seats.min(config.token_budget.0));
@@ -226,7 +230,10 @@ impl Scenario {
             Change::KvOffload(bytes) => config.kv_offload = bytes,
             Change::PrefixCaching(true) => require(
                 server.setup.prefix_caching.is_some_and(|on| on.value),
-                "with caching off, vLLM does not count how much the prompts share",
+                &format!(
+                    "with caching off, {} does not count how much the prompts share",
+                    server.setup.engine()
+                ),
             )?,
             Change::PrefixCaching(false) => config.caches_prefixes = false,
             Change::Quantization(format) => {
@@ -284,7 +291,7 @@ fn fits(
         }
         _ => return Ok(()),
     };
-    Err(NoForecast::Forbidden(Severity::Refused.because(reason)))
+    Err(NoForecast::Forbidden(Severity::Refused.because(reason).of(observation.setup.engine())))
 }
 
 /// Whether its effect depends on the model's size in bytes, which a stand-in gets wrong.
@@ -303,6 +310,10 @@ fn keeps_requests(limit: Option<Tokens>, observation: &Observation) -> Result<()
     let present = observation.setup.max_context.map(|length| length.value);
     require(
         !limit.is_some_and(|limit| limit.0 < 2.0 * mean && Some(limit) < present),
-        &format!("requests average {} tokens, so vLLM would refuse the longer ones", count(mean)),
+        &format!(
+            "requests average {} tokens, so {} would refuse the longer ones",
+            count(mean),
+            observation.setup.engine()
+        ),
     )
 }

@@ -33,7 +33,7 @@ impl WhatIf {
         let obstacle = question.server(observation).obstacle(&question.edits);
         let forecast = match &obstacle {
             Some(obstacle) if obstacle.forbids() => Err(NoForecast::Forbidden(obstacle.clone())),
-            Some(Obstacle { severity: Severity::Futile, reason }) => {
+            Some(Obstacle { severity: Severity::Futile, reason, .. }) => {
                 Err(NoForecast::Unknowable(reason.clone()))
             }
             _ => Forecaster::new(observation, model, targets)

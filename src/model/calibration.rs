@@ -100,7 +100,9 @@ impl Calibration<'_> {
         let Some(reference) = self.reference else { return Some(ledger.estimated_pool(&config.gpu)) };
         let (before, measured) = (Ledger::of(&reference.config), reference.pool?);
         let moved = ledger.pool(&before, measured)? - measured.bytes;
-        let is_sized_anew = !config.kv_size.is_fixed() && ledger.working_memory() != before.working_memory();
+        let is_sized_anew = !config.kv_size.is_fixed()
+            && !matches!(config.kv_size, KvSize::Static(_))
+            && ledger.working_memory() != before.working_memory();
         let doubtful = Bytes(moved.0.abs()) + if is_sized_anew { DOUBTFUL_MEMORY } else { Bytes(0.0) };
         let moved = moved + doubtful * self.factors[Factor::Memory];
         let by_gpu = match config.kv_size {

@@ -7,6 +7,8 @@ use crate::units::{Bytes, Tokens};
 /// What an engine needs on a GPU besides weights and cache: its CUDA context, activations and graphs.
 /// Servers' start-up logs put it between 1 and 5 GiB; a model that leaves less than this cannot start.
 const WORKING_MEMORY: Bytes = Bytes(1.5 * Bytes::GIB.0);
+/// The part of that which the CUDA context and NCCL take before any weight is loaded.
+const CONTEXT_MEMORY: Bytes = Bytes(0.6 * Bytes::GIB.0);
 /// The largest share of unified memory that an engine should take. The rest is for the OS, the engine's host processes
 /// and the compilers that they start, none of which the engine counts.
 pub const UNIFIED_SHARE: f64 = 0.8;
@@ -114,6 +116,9 @@ impl<'a> Ledger<'a> {
         match self.kv_size {
             KvSize::Bytes(bytes) => bytes,
             KvSize::Share(share) => usable_memory(gpu).min(gpu.memory * share) - self.overhead(),
+            KvSize::Static(share) => {
+                usable_memory(gpu).min((gpu.memory - CONTEXT_MEMORY) * share) - self.weights()
+            }
             KvSize::Blocks | KvSize::Unread => usable_memory(gpu) - self.overhead(),
         }
     }
@@ -150,7 +155,15 @@ impl<'a> Ledger<'a> {
                 let taken = pool.bytes + measured.overhead();
                 Some(pool.bytes + taken * (share / was - 1.0) + freed)
             }
-            (KvSize::Bytes(_) | KvSize::Blocks | KvSize::Unread, KvSize::Share(_), None) => None,
+            (KvSize::Static(was), KvSize::Static(share), memory) => {
+                let memory =
+                    memory.map_or((pool.bytes + measured.weights()) / was, |all| all - CONTEXT_MEMORY);
+                Some(pool.bytes + memory * (share - was) + measured.weights() - self.weights())
+            }
+            (_, KvSize::Static(share), Some(memory)) => {
+                Some((memory - CONTEXT_MEMORY) * share - self.weights())
+            }
+            (_, KvSize::Share(_) | KvSize::Static(_), None) => None,
             (_, KvSize::Unread, _) => Some(pool.bytes),
         }
     }

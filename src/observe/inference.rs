@@ -6,7 +6,7 @@ use super::series::{ActivitySeries, most_running};
 use super::window::Activity;
 use crate::catalog::Gpu;
 use crate::sample::Hints;
-use crate::serving::{Counter, Release, Setup};
+use crate::serving::{Counter, KvSize, Release, Setup};
 use crate::stats::NOISE_FLOOR;
 use crate::units::{Origin, Tokens};
 
@@ -36,10 +36,15 @@ pub fn complete(
 ) {
     let reported = telemetry.and_then(|telemetry| telemetry.name.as_deref().zip(telemetry.memory));
     let gpu = reported.or(gpu.map(|gpu| (gpu.name.as_str(), gpu.memory)));
-    if let Some(defaults) = gpu.and_then(|(name, memory)| setup.launch.default_limits(name, memory)) {
+    if let Some(defaults) = gpu.and_then(|(name, memory)| setup.launch.default_limits(setup, name, memory)) {
         setup.token_budget = setup.token_budget.or(Origin::Default.of(defaults.token_budget));
         let seats = setup.token_budget.map_or(f64::MAX, |budget| budget.value.0).min(defaults.seats);
         setup.seats = setup.seats.or(Origin::Default.of(Some(seats)));
+        setup.largest_graph = setup.largest_graph.or(defaults.largest_graph);
+        if let Some(share) = defaults.static_share.filter(|_| setup.memory_share.is_none()) {
+            setup.memory_share = Origin::Default.of(Some(share));
+            setup.kv_size = if setup.kv_size.is_fixed() { setup.kv_size } else { KvSize::Static(share) };
+        }
     }
 
     let peak = most_running(engines);

@@ -57,7 +57,7 @@ impl Measured {
         Self {
             throughput,
             prefix_hits: Estimate::of_ratio(&windows.iter().filter_map(hits).collect::<Vec<_>>()),
-            prompt_tokens: mean(Counter::PromptTokens, Counter::FirstTokens),
+            prompt_tokens: estimate(Counter::PromptTokens, &Activity::prompts),
             output_tokens: mean(Counter::FinishedOutputTokens, Counter::Completions),
             dollars_per_million_tokens: per_token(
                 price.map(DollarsPerHour::per_million_tokens_at_one_a_second),

@@ -10,6 +10,7 @@ mod context;
 pub mod deployment;
 pub mod figure;
 pub mod fleet;
+mod front_end;
 pub mod gaps;
 pub mod gpu;
 pub mod histogram;

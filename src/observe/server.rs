@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::context::{Peers, ScrapedMetrics, ServerContext};
+use super::front_end;
 use super::histogram::Histogram;
 use super::observation::{Observation, ReadStatus};
 use super::replica::{Presence, Replica};
@@ -14,7 +15,7 @@ use crate::sample::{ReadError, Sample, Source};
 use crate::serving::{Quantity, Scrape};
 use crate::units::Seconds;
 
-pub const NO_SCRAPE: &str = "it holds no scrape of vLLM's metrics";
+pub const NO_SCRAPE: &str = "it holds no scrape of a server's metrics";
 
 /// The most incomplete scrapes in a row to skip. A counter that five in a row lack is taken to be gone.
 const MOST_SKIPPED: u32 = 4;
@@ -74,7 +75,7 @@ impl ServerObserver {
         }
     }
 
-    fn push_good_scrape(&mut self, time: Seconds, scrape: Scrape) {
+    fn push_good_scrape(&mut self, time: Seconds, mut scrape: Scrape) {
         self.read_status.scrapes += 1;
         let failures = std::mem::take(&mut self.read_status.failures_in_a_row);
         let (_, running_since) = self.first_seen.get_or_insert((time, time));
@@ -98,6 +99,7 @@ impl ServerObserver {
                 if failures > 1 {
                     self.read_status.longest_silence = self.read_status.longest_silence.max(time - *then);
                 }
+                front_end::refresh_gauges(&mut scrape, earlier);
                 self.stalls.advance(earlier, &scrape, time - *then);
                 self.timeline
                     .push(Window::new(Some(earlier), &scrape, *then..time).with_stalls(&self.stalls));

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::front_end::{self, Counted};
 use super::stall::{LONGEST_STEP, Stalls};
 use super::timeline::Mergeable;
 use crate::serving::{Counter, Counters, EngineScrape, Scrape};
@@ -188,7 +189,12 @@ impl Activity {
     }
 
     pub fn prompt_length(&self) -> Option<Tokens> {
-        self.per(Counter::PromptTokens, Counter::FirstTokens).map(Tokens)
+        ratio(self.counts[Counter::PromptTokens]?, self.prompts()?).map(Tokens)
+    }
+
+    /// The requests whose prompt is among the counted prompt tokens.
+    pub fn prompts(&self) -> Option<f64> {
+        self.counts[Counter::Prefills].or(self.counts[Counter::FirstTokens])
     }
 
     pub fn output_length(&self) -> Option<Tokens> {
@@ -286,20 +292,26 @@ impl Activity {
 
 impl Window {
     /// The window from an `earlier` scrape to the one `now`. Without `earlier`, the process is new and counts from 0.
-    pub fn new(earlier: Option<&Scrape>, now: &Scrape, Range { start, end }: Range<Seconds>) -> Self {
+    pub fn new<'a>(
+        earlier: Option<&'a Scrape>,
+        now: &'a Scrape,
+        Range { start, end }: Range<Seconds>,
+    ) -> Self {
         let duration = end - start;
+        let counted = |(name, now): (&'a String, &'a EngineScrape)| {
+            let earlier = earlier.map_or(Some(None), |earlier| earlier.engines.get(name).map(Some))?;
+            let counts = earlier.map_or(now.counters, |then| now.counters.since(&then.counters));
+            Some((name, Counted { counts, earlier, now }))
+        };
+        let (names, mut counted): (Vec<_>, Vec<_>) = now.engines.iter().filter_map(counted).unzip();
+        if now.front_end.is_some() {
+            front_end::complete(&mut counted, duration);
+        }
         let mut engines = Vec::with_capacity(now.engines.len());
-        engines.extend(now.engines.iter().filter_map(|(name, engine)| {
-            let (counts, was_in_flight) = match earlier {
-                Some(earlier) => {
-                    let then = earlier.engines.get(name)?;
-                    (engine.counters.since(&then.counters), then.in_flight())
-                }
-                None => (engine.counters, Some(0.0)),
-            };
-            let in_flight_growth =
-                engine.in_flight().zip(was_in_flight).map_or(0.0, |(now, then)| now - then);
-            Some((name.clone(), Activity { in_flight_growth, ..Activity::new(duration, counts, engine) }))
+        engines.extend(names.into_iter().zip(counted).map(|(name, Counted { counts, earlier, now })| {
+            let was_in_flight = earlier.map_or(Some(0.0), EngineScrape::in_flight);
+            let in_flight_growth = now.in_flight().zip(was_in_flight).map_or(0.0, |(now, then)| now - then);
+            (name.clone(), Activity { in_flight_growth, ..Activity::new(duration, counts, now) })
         }));
         let sum = |pick: fn(&EngineScrape) -> Option<f64>| {
             now.engines.values().filter_map(pick).reduce(|a, b| a + b)

@@ -45,6 +45,8 @@ pub struct Config {
 pub enum KvSize {
     /// The engine takes this share of GPU memory. The pool is what the weights and working memory leave of it.
     Share(f64),
+    /// The weights and the pool take this share of GPU memory. The working memory must fit in the rest.
+    Static(f64),
     Bytes(Bytes),
     /// A fixed number of blocks: the pool keeps its measured token count, whatever the bytes per token.
     Blocks,

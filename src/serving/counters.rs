@@ -32,6 +32,16 @@ pub enum Counter {
     PrefillSeconds,
     /// Engine steps that produced a token. With several API servers, each counts the same step.
     Steps,
+    /// The next five are for a server with a [`FrontEnd`](super::FrontEnd), whose gaps between tokens follow from them.
+    /// Requests whose prompt has been computed. A first token may be counted long after that.
+    Prefills,
+    /// Steps that computed prompts, and are not among `Steps`.
+    PrefillSteps,
+    /// One for each request in each step that had drafts.
+    Verifications,
+    /// The tokens whose time since the one before was taken, which need not be all.
+    TimedTokens,
+    TimedTokenSeconds,
     DraftTokens,
     AcceptedTokens,
     /// Finished requests that ended in an engine error.
@@ -53,14 +63,24 @@ pub enum Counter {
 const COUNTERS: usize = Counter::ApiServerCpuSeconds as usize + 1;
 
 /// The counters' values, or their change over some time. Any of them may be missing.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Counters([Option<f64>; COUNTERS]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self([None; COUNTERS])
+    }
+}
 
 impl Counters {
     /// Adds `value` if `counts`, and else 0, which still marks the counter as read. A series may appear only with its
     /// first event, so its sibling series are the evidence that the count is 0.
     pub fn add(&mut self, counter: Counter, value: f64, counts: bool) {
         *self.0[counter as usize].get_or_insert(0.0) += if counts { value } else { 0.0 };
+    }
+
+    pub fn set(&mut self, counter: Counter, value: Option<f64>) {
+        self.0[counter as usize] = value;
     }
 
     pub fn since(&self, earlier: &Self) -> Self {

@@ -67,11 +67,15 @@ pub trait EngineKind: Sync {
 /// An engine's own HTTP paths, beside `/metrics` and OpenAI's API. None starts with a slash.
 #[derive(Clone, Copy)]
 pub struct Endpoints {
-    pub version: &'static str,
+    pub default_port: u16,
+    /// `None` where the version is among the settings.
+    pub version: Option<&'static str>,
     /// The path that returns the settings in force. It may have a query.
     pub server_info: &'static str,
     /// Path suffixes to strip from an address that the user typed, separated by spaces.
     pub typed: &'static str,
+    /// For an engine that has no `/metrics` by default: its `owned_by` in `/v1/models`, and what to tell the user.
+    pub without_metrics: Option<(&'static str, &'static str)>,
 }
 
 /// PyTorch's names for the type of the weights that are not quantized.

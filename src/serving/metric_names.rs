@@ -16,6 +16,8 @@ pub struct MetricNames {
     pub engine_label: &'static str,
     /// Each API server of one server may export its own copy of a gauge under this label.
     pub process_label: &'static str,
+    /// Further labels that the engine itself puts on its key series, such as ranks. They never tell servers apart.
+    pub inner_labels: &'static [&'static str],
     /// What the server needs in order to export metrics, worded to follow "check that".
     pub precondition: &'static str,
 }

@@ -35,7 +35,9 @@ pub use self::process::{Process, Role, Supervisor, VISIBLE_DEVICES};
 pub use self::profiling::{Profiling, StepTokens, TraceCapture};
 pub use self::requests::Requests;
 pub use self::scheduling::{Reservation, Scheduling};
-pub use self::scrape::{Adapters, Buckets, EngineScrape, Latency, Length, Quantity, Scrape, SettingLabels};
+pub use self::scrape::{
+    Adapters, Buckets, EngineScrape, FrontEnd, Latency, Length, Quantity, Scrape, SettingLabels,
+};
 pub use self::served_model::{ServedModel, hub_id, is_folder};
 pub use self::setup::{
     ConfigFileEdits, DefaultLimits, Launch, Mismatch, RawSetup, ServerFacts, Setup, SlowKernel, Unjudged,

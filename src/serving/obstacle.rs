@@ -7,6 +7,7 @@ use std::fmt;
 pub struct Obstacle {
     pub severity: Severity,
     pub reason: String,
+    engine: &'static str,
 }
 
 /// How bad an obstacle is, the worst first.
@@ -23,7 +24,7 @@ pub enum Severity {
 
 impl Severity {
     pub fn because(self, reason: impl Into<String>) -> Obstacle {
-        Obstacle { severity: self, reason: reason.into() }
+        Obstacle { severity: self, reason: reason.into(), engine: "the server" }
     }
 
     pub fn unless(self, holds: bool, reason: impl FnOnce() -> String) -> Option<Obstacle> {
@@ -32,6 +33,11 @@ impl Severity {
 }
 
 impl Obstacle {
+    /// This obstacle, as that of the engine of this name.
+    pub fn of(self, engine: &'static str) -> Self {
+        Self { engine, ..self }
+    }
+
     /// Whether the flags must not be used, whatever was left unread.
     pub fn forbids(&self) -> bool {
         matches!(self.severity, Severity::Refused | Severity::Unsafe)
@@ -40,13 +46,13 @@ impl Obstacle {
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let consequence = match self.severity {
-            Severity::Refused => "vLLM would not start",
-            Severity::Unsafe => "the host could freeze",
-            Severity::Futile => "it would not work as meant",
-            Severity::Unsure => "vLLM may not start",
-        };
-        write!(f, "{consequence}: {}", self.reason)
+        let Self { engine, reason, .. } = self;
+        match self.severity {
+            Severity::Refused => write!(f, "{engine} would not start: {reason}"),
+            Severity::Unsafe => write!(f, "the host could freeze: {reason}"),
+            Severity::Futile => write!(f, "it would not work as meant: {reason}"),
+            Severity::Unsure => write!(f, "{engine} may not start: {reason}"),
+        }
     }
 }
 

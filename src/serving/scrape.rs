@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::benchmark::Speculation;
 use super::counters::{Counter, Counters};
 use crate::units::{Bytes, Tokens};
 
@@ -66,6 +67,10 @@ pub struct EngineScrape {
     pub kv_usage: Option<f64>,
     pub asleep: bool,
     pub adapters: Option<Adapters>,
+    /// What drafts gave of late, for an engine that does not count them.
+    pub speculation: Option<Speculation>,
+    /// The tokens that the counters add to a mean prompt, by rounding it up to whole blocks.
+    pub prompt_padding: Tokens,
     pub counters: Counters,
     pub histograms: BTreeMap<Quantity, Buckets>,
 }
@@ -79,6 +84,15 @@ pub struct Adapters {
     pub stated_at: f64,
 }
 
+/// One process that times the requests of all of a server's engines. Its counters are stored with the first engine.
+///
+/// The engines of such a server write their gauges only now and then, and not after each step.
+#[derive(Clone, Copy, Debug)]
+pub struct FrontEnd {
+    /// The requests that it is known to hold. They may be more.
+    pub open_requests: f64,
+}
+
 /// One server's metrics at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Scrape {
@@ -86,7 +100,10 @@ pub struct Scrape {
     pub kind: usize,
     pub engines: BTreeMap<String, EngineScrape>,
     pub model_name: Option<String>,
+    pub front_end: Option<FrontEnd>,
     pub settings: Option<SettingLabels>,
+    /// Settings that may appear or change while the server runs, and so are no sign of a restart.
+    pub late_settings: SettingLabels,
     /// The host memory that extends one engine's prefix cache. It is no part of `settings`, as it appears only after the
     /// first step.
     pub kv_offload: Option<Bytes>,

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::secrets::redact_line;
+
 /// A model in the reply of OpenAI's `/v1/models`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ServedModel {
@@ -10,6 +12,8 @@ pub struct ServedModel {
     /// The hub id or folder behind that name.
     pub root: Option<String>,
     pub max_model_len: Option<f64>,
+    /// The engine that serves it.
+    pub owned_by: Option<String>,
     /// The base model, set only for a LoRA adapter.
     parent: Option<String>,
 }
@@ -22,6 +26,11 @@ impl ServedModel {
             data: Vec<ServedModel>,
         }
         serde_json::from_str::<Reply>(reply).ok()?.data.into_iter().find(|model| model.parent.is_none())
+    }
+
+    /// A model may be named by a URL with a password.
+    pub fn redacted(self) -> Self {
+        Self { id: redact_line(&self.id), root: self.root.as_deref().map(redact_line), ..self }
     }
 }
 

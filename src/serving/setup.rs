@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::change::Change;
 use super::command::ShellCommand;
-use super::config::{KvSize, KvType, SMALLEST_TOKEN_BUDGET};
+use super::config::{Config, KvSize, KvType, SMALLEST_TOKEN_BUDGET};
 use super::edit::Edit;
 use super::obstacle::Obstacle;
 use super::process::Process;
@@ -74,7 +74,7 @@ pub struct Setup {
     pub expert_parallel: bool,
     /// False only where CUDA graphs are known to be off.
     pub has_cuda_graphs: bool,
-    /// The largest decoding batch that has a CUDA graph, where the operator chose it.
+    /// The largest decoding batch that has a CUDA graph, where it does not follow the seats.
     pub largest_graph: Option<f64>,
     pub dtype: Option<String>,
     pub quantization: Option<Known<String>>,
@@ -94,6 +94,8 @@ pub struct Setup {
     pub kv_pool_bytes: Option<Bytes>,
     /// The host memory that extends one engine's prefix cache. `None` also where offloading is off.
     pub kv_offload: Option<Bytes>,
+    /// Such memory would be in `/dev/shm`.
+    pub offloads_to_shared_memory: bool,
     pub kv_block: Option<Tokens>,
     /// The share of each GPU's memory that the engine takes. `None` also where `takes_free_memory` is true.
     pub memory_share: Option<Known<f64>>,
@@ -130,7 +132,7 @@ pub enum Unjudged {
 }
 
 /// Evidence that an explicit quantization method stops the engine from using the faster Marlin kernel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SlowKernel {
     /// The method that the operator named.
     pub method: Option<String>,
@@ -157,11 +159,15 @@ pub struct Mismatch {
 }
 
 /// The limits that an engine chooses where no flag sets them.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct DefaultLimits {
     pub seats: f64,
     /// `None` where the default depends on other settings.
     pub token_budget: Option<Tokens>,
+    /// `None` where the graphs follow the seats.
+    pub largest_graph: Option<f64>,
+    /// The share of a [`KvSize::Static`] pool, where the engine chooses one for the GPU.
+    pub static_share: Option<f64>,
 }
 
 /// The edits that change settings in the server's config file.
@@ -196,7 +202,7 @@ pub trait Launch: Any + Debug + Send + Sync {
     fn spelling(&self) -> Spelling;
 
     /// The default limits on this GPU. `None` unless it is known that they apply where no flag was seen.
-    fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits>;
+    fn default_limits(&self, setup: &Setup, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits>;
 
     /// The edits that make `changes`, with any that must come along for the server to start.
     fn edits(&self, server: ServerFacts, changes: &[Change]) -> Vec<Edit>;
@@ -209,6 +215,12 @@ pub trait Launch: Any + Debug + Send + Sync {
 
     /// The worst obstacle to a start with `edits`.
     fn obstacle(&self, server: ServerFacts, edits: &[Edit]) -> Option<Obstacle>;
+
+    /// For an engine whose pool is [`KvSize::Static`]: the largest that leaves its steps their memory, if that is larger
+    /// than the present one.
+    fn largest_static_pool(&self, _server: ServerFacts) -> Option<KvSize> {
+        None
+    }
 
     /// The shortest piece that a prompt can be cut into, where the model sets one.
     fn smallest_prefill_chunk(&self, server: ServerFacts) -> Option<Tokens>;
@@ -232,6 +244,71 @@ pub trait Launch: Any + Debug + Send + Sync {
 }
 
 impl Setup {
+    /// One server of which no setting was read.
+    pub fn unread(launch: Arc<dyn Launch>, engines: usize) -> Self {
+        Self {
+            launch,
+            release: Release::Unread,
+            release_name: None,
+            checked_releases: None,
+            model: None,
+            is_model_certain: false,
+            served_name: None,
+            engines,
+            replicas: 1,
+            seats: None,
+            token_budget: None,
+            prefill_chunk: None,
+            scheduling: Scheduling::default(),
+            max_context: None,
+            lacks_async_scheduling: false,
+            api_servers: None,
+            has_lora: false,
+            lora_slots: None,
+            tensor_parallel: None,
+            spans_nodes: false,
+            pipeline_parallel: 1,
+            context_parallel: 1,
+            data_parallel_ranks: 1,
+            expert_parallel: false,
+            has_cuda_graphs: true,
+            largest_graph: None,
+            dtype: None,
+            quantization: None,
+            is_gguf: false,
+            slow_kernel: SlowKernel::default(),
+            weights_per_gpu: None,
+            offloaded_weights: None,
+            kv_type: None,
+            kv_type_name: None,
+            kv_size: KvSize::Unread,
+            kv_pool: None,
+            kv_pool_bytes: None,
+            kv_offload: None,
+            offloads_to_shared_memory: false,
+            kv_block: None,
+            memory_share: None,
+            takes_free_memory: false,
+            default_memory_share: 1.0,
+            prefix_caching: None,
+            retention_interval: None,
+            unjudged: None,
+            given_flags: None,
+            knows_flags: false,
+            unread_flags: None,
+            log_mismatches: Vec::new(),
+            process: None,
+            is_shared: false,
+            command_is_partial: false,
+            is_past: false,
+        }
+    }
+
+    /// The name of its engine.
+    pub fn engine(&self) -> &'static str {
+        self.launch.spelling().engine
+    }
+
     /// The number of engines in one replica.
     pub fn data_parallel(&self) -> usize {
         self.engines / self.replicas.max(1)
@@ -272,13 +349,28 @@ impl Setup {
     }
 }
 
-impl ServerFacts<'_> {
+impl<'a> ServerFacts<'a> {
+    /// A server that does not exist yet.
+    pub fn planned(setup: &'a Setup, config: &'a Config) -> Self {
+        Self {
+            setup,
+            gpu: Some(&config.gpu),
+            gpu_memory: Some(config.gpu.memory),
+            has_unified_memory: config.gpu.unified_memory,
+            model: Some(&config.model),
+            checkpoint: Some(&config.model),
+            lora_slots: None,
+            drafts: 0.0,
+            is_running: false,
+        }
+    }
+
     pub fn edits(self, changes: &[Change]) -> Vec<Edit> {
         self.setup.launch.edits(self, changes)
     }
 
     pub fn obstacle(self, edits: &[Edit]) -> Option<Obstacle> {
-        self.setup.launch.obstacle(self, edits)
+        Some(self.setup.launch.obstacle(self, edits)?.of(self.setup.engine()))
     }
 
     pub fn kv_bytes_per_element(self) -> Option<f64> {

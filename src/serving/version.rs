@@ -24,6 +24,11 @@ impl Version {
         Self { major: 0, minor, patch }
     }
 
+    /// The release `major.0.0`.
+    pub const fn major(major: u32) -> Self {
+        Self { major, minor: 0, patch: 0 }
+    }
+
     /// Reads `0.11.2`, `v0.12.0rc1` or `0.11.2.dev690+g67475a6e8`.
     ///
     /// A build from a checkout without tags calls itself `0.1.devN` whatever its age, so it has no version.

@@ -162,12 +162,14 @@ impl PolledServer {
     }
 
     async fn read_setup(&mut self, http: &Http, label: Option<&str>) -> Vec<Sample> {
-        let version = http.get_with_retries(self.engine.endpoints().version, &[], SHORT_TIMEOUT).await;
-        let models = http.get_with_retries(MODELS_PATH, &[], SHORT_TIMEOUT).await;
-        let [version, models] = [version, models].map(|reply| reply.map_err(String::from));
+        let mut samples = Vec::new();
+        if let Some(path) = self.engine.endpoints().version {
+            let version = http.get_with_retries(path, &[], SHORT_TIMEOUT).await.map_err(String::from);
+            samples.push(sample(http, (Source::Version, version)));
+        }
+        let models = http.get_with_retries(MODELS_PATH, &[], SHORT_TIMEOUT).await.map_err(String::from);
         let root = models.as_deref().ok().and_then(ServedModel::from_reply).and_then(|model| model.root);
-        let mut samples =
-            vec![sample(http, (Source::Version, version)), sample(http, (Source::Models, models))];
+        samples.push(sample(http, (Source::Models, models)));
 
         let (host, found) =
             Host::inspect(http.address.local_port(), root.as_deref(), label, self.has_exporter);
@@ -184,6 +186,11 @@ impl PolledServer {
         let reply =
             http.get(self.engine.endpoints().server_info, SERVER_INFO_TIMEOUT).await.map_err(String::from);
         let kept = |reply: String| self.engine.to_store(EngineBody::ServerInfo, &reply);
-        (Source::ServerInfo, reply.and_then(|reply| kept(reply).ok_or("it is not vLLM's reply".into())))
+        (
+            Source::ServerInfo,
+            reply.and_then(|reply| {
+                kept(reply).ok_or_else(|| format!("it is not {}'s reply", self.engine.spelling().engine))
+            }),
+        )
     }
 }

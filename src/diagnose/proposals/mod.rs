@@ -41,6 +41,11 @@ pub fn more_kv(evidence: &Evidence) -> Vec<Candidate> {
 /// A candidate that gives the KV pool the GPU memory which a flag now withholds from it.
 pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
     let (setup, server) = (evidence.setup, evidence.server);
+    if let Some(size) = setup.launch.largest_static_pool(server) {
+        return Some(Candidate::new(Change::KvSize(size), Price::GpuMemory));
+    } else if matches!(setup.kv_size, KvSize::Static(_)) {
+        return None;
+    }
     let used = evidence.observation.gpu_usage().and_then(|own| Some(own.memory_used? / server.gpu_memory?));
     let (is_fixed, is_unified) = (setup.kv_size.is_fixed(), server.has_unified_memory);
     let present = setup.memory_share.map(|share| share.value);

@@ -29,7 +29,8 @@ pub fn present_cache(evidence: &Evidence) -> Option<Bytes> {
 pub fn host_room(evidence: &Evidence) -> Option<Bytes> {
     let (setup, process) = (evidence.setup, evidence.setup.process.as_ref()?);
     // A container is created anew for the fix, and can then be given a larger /dev/shm.
-    let shared = process.spare_shared_memory.filter(|_| !process.is_contained());
+    let shared =
+        process.spare_shared_memory.filter(|_| setup.offloads_to_shared_memory && !process.is_contained());
     let spare = shared.into_iter().fold(process.spare_memory?, Bytes::min);
     Some((spare / setup.data_parallel().max(1) as f64 + setup.kv_offload.unwrap_or_default()) * MOST_OF_SPARE)
 }

@@ -1,5 +1,6 @@
 //! Reads what an engine's load generator saves. They descend from one script, and differ as [`ResultFormat`] says.
 
+mod load;
 mod python_json;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+pub use self::load::load_command;
 use crate::secrets::redact_line;
 use crate::serving::{BenchmarkResult, Latency, LatencySummary, Schedule, Speculation, StatedLoad};
 use crate::stats::NOISE_FLOOR;

@@ -39,6 +39,9 @@ pub trait LogFormat: Default {
     /// The words with which each kind of line begins.
     const MARKERS: &'static [(&'static str, LineKind)];
 
+    /// A draft model logs the same kinds of line after the model that is served, so the first of each counts.
+    const DRAFTS_FOLLOW: bool = false;
+
     /// The message after the engine's own prefix, if the line has that.
     fn after_prefix(line: &str) -> Option<&str>;
 

@@ -43,15 +43,18 @@ impl<Format: LogFormat> LogFilter for Essentials<Format> {
     }
 }
 
-impl<Format> Essentials<Format> {
+impl<Format: LogFormat> Essentials<Format> {
     fn add(&mut self, record: StartupLine) {
         if let Some((kind, stamp)) = self.previous.replace((record.kind, record.stamp)) {
             let by_time =
                 record.stamp.zip(stamp).map_or(0, |(this, above)| this.seconds_after(above).signum());
             self.lead_of_oldest_first += if by_time == 0 { record.kind.cmp(&kind) as i64 } else { by_time };
         }
-        self.newest_first.add(&record);
-        self.oldest_first.add(record);
+        // Workers and draft models repeat the token budget with a default that is not the server's.
+        let first_counts = record.kind == LineKind::StepTokens
+            || Format::DRAFTS_FOLLOW && matches!(record.kind, LineKind::Weights | LineKind::KvMemory);
+        self.newest_first.add(&record, first_counts);
+        self.oldest_first.add(record, first_counts);
     }
 }
 
@@ -64,7 +67,7 @@ struct OldestFirst {
 }
 
 impl OldestFirst {
-    fn add(&mut self, record: StartupLine) {
+    fn add(&mut self, record: StartupLine, first_counts: bool) {
         let begins_start = match record.kind {
             LineKind::Version => true,
             LineKind::Arguments => {
@@ -77,8 +80,7 @@ impl OldestFirst {
         }
         match record.kind {
             LineKind::Arguments => self.current.retain(|&kind, _| kind == LineKind::Version),
-            // Workers and draft models repeat this line with a default that is not the server's.
-            LineKind::StepTokens if self.current.contains_key(&LineKind::StepTokens) => return,
+            kind if first_counts && self.current.contains_key(&kind) => return,
             LineKind::Engine => self.current.retain(|&kind, _| kind < LineKind::Engine),
             _ => {}
         }
@@ -100,12 +102,12 @@ struct NewestFirst {
 }
 
 impl NewestFirst {
-    fn add(&mut self, record: &StartupLine) {
+    fn add(&mut self, record: &StartupLine, first_counts: bool) {
         let has = |kind| self.start.contains_key(&kind);
         self.is_over |= has(LineKind::Version)
             || has(LineKind::Arguments) && record.kind != LineKind::Version
             || has(LineKind::Engine) && record.kind >= LineKind::KvBlocks;
-        if !self.is_over && (record.kind == LineKind::StepTokens || !has(record.kind)) {
+        if !self.is_over && (first_counts || !has(record.kind)) {
             self.start.insert(record.kind, record.clone());
         }
     }

@@ -33,7 +33,7 @@ pub fn limits(version: Version, gpu_name: &str, memory: Bytes) -> DefaultLimits 
     let since = |minor, patch| version >= Version::new(minor, patch);
     let named = |part| gpu_name.to_lowercase().contains(part);
     let (seats, tokens) = if !since(8, 0) {
-        return DefaultLimits { seats: 256.0, token_budget: None };
+        return DefaultLimits { seats: 256.0, ..DefaultLimits::default() };
     } else if !since(8, 5) {
         (1024.0, if named("h100") || named("h200") { 8192.0 } else { 2048.0 })
     } else if memory < Bytes::GIB * 70.0 || (since(9, 0) && named("a100")) || (since(33, 0) && named("gb10"))
@@ -44,7 +44,7 @@ pub fn limits(version: Version, gpu_name: &str, memory: Bytes) -> DefaultLimits 
     } else {
         (1024.0, 8192.0)
     };
-    DefaultLimits { seats, token_budget: Some(Tokens(tokens)) }
+    DefaultLimits { seats, token_budget: Some(Tokens(tokens)), ..DefaultLimits::default() }
 }
 
 /// `None` where the release or the GPU was not read.

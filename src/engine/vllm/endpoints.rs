@@ -5,11 +5,13 @@ use serde_json::Value;
 use crate::serving::Endpoints;
 
 pub const ENDPOINTS: Endpoints = Endpoints {
-    version: "version",
+    default_port: 8000,
+    version: Some("version"),
     // Releases before 0.11 ignore the query, and answer with the text form.
     server_info: "server_info?config_format=json",
     // Paths such as `/rerank` are left out, because gateways also use them as a model's prefix.
     typed: "detokenize docs health invocations openapi.json ping redoc server_info tokenize version",
+    without_metrics: None,
 };
 
 pub fn version(reply: &str) -> Option<String> {

@@ -19,8 +19,6 @@ use crate::serving::{
     MetricNames, PlannedFlags, Profiling, RawSetup, Role, Scrape, ServerCommand, Setup, Spelling, StepTokens,
 };
 
-const DEFAULT_PORT: u16 = 8000;
-
 pub struct Vllm;
 
 impl EngineKind for Vllm {
@@ -56,7 +54,7 @@ impl EngineKind for Vllm {
     fn read_command(&self, words: &[String]) -> Option<ServerCommand> {
         let arguments = Arguments::from_command(words)?;
         Some(ServerCommand {
-            port: arguments.number(Flag::Port).map_or(DEFAULT_PORT, |port| port as u16),
+            port: arguments.number(Flag::Port).map_or(endpoints::ENDPOINTS.default_port, |port| port as u16),
             engines: arguments.number(Flag::DataParallelSize).map(|size| size as usize),
             model: arguments.model().map(String::from),
             revision: arguments.text(Flag::Revision).map(String::from),

@@ -75,12 +75,16 @@ impl Launch for VllmLaunch {
         Spelling { seats: self.seat_flag().name(), token_budget: self.budget_flag().name(), ..SPELLING }
     }
 
-    fn default_limits(&self, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits> {
+    fn default_limits(&self, _: &Setup, gpu_name: &str, memory: Bytes) -> Option<DefaultLimits> {
         let version = self.version_for_defaults().filter(|_| self.operator.unset_means_default())?;
-        let DefaultLimits { seats, token_budget } = defaults::limits(version, gpu_name, memory);
+        let limits @ DefaultLimits { seats, token_budget, .. } = defaults::limits(version, gpu_name, memory);
         let for_throughput = self.text(Flag::PerformanceMode).is_some_and(|mode| mode.value == "throughput");
         let factor = if for_throughput { 2.0 } else { 1.0 };
-        Some(DefaultLimits { seats: seats * factor, token_budget: token_budget.map(|most| most * factor) })
+        Some(DefaultLimits {
+            seats: seats * factor,
+            token_budget: token_budget.map(|most| most * factor),
+            ..limits
+        })
     }
 
     fn edits(&self, server: ServerFacts, changes: &[Change]) -> Vec<Edit> {
@@ -112,7 +116,7 @@ impl Launch for VllmLaunch {
     }
 
     fn load_command(&self, setup: &Setup, url: &str) -> Option<ShellCommand> {
-        bench::load_command(setup, url)
+        bench::command(setup, url)
     }
 
     fn trace_capture(&self, address: &str) -> TraceCapture {

@@ -1,8 +1,7 @@
 //! vLLM's side of a profiler's trace: how to have it write one, and what it writes into it.
 
-use crate::engine::flags::shell::quote_value;
-use crate::sample::POD;
-use crate::serving::{Profiling, Release, ShellCommand, StepTokens, TraceCapture, Version};
+use crate::engine::tracing;
+use crate::serving::{Profiling, Release, StepTokens, TraceCapture, Version};
 
 /// The shell refuses these commands until `MODEL` is set, so an accidental paste starts nothing.
 pub const PROFILING: Profiling = Profiling {
@@ -20,19 +19,13 @@ const FLAG_SINCE: Version = Version::new(13, 0);
 
 /// How to trace the server at `address`. An unread version is assumed to be recent.
 pub fn capture(release: Release, address: &str) -> TraceCapture {
-    let Profiling { start_path, stop_path, folder, .. } = PROFILING;
+    let folder = PROFILING.folder;
     let start_with = if release.is_before(FLAG_SINCE) {
         format!("VLLM_TORCH_PROFILER_DIR={folder}")
     } else {
         format!("--profiler-config.profiler=torch --profiler-config.torch_profiler_dir={folder}")
     };
-    let url = |path| quote_value(&format!("{address}{path}")).filter(|_| !address.starts_with(POD));
-    // One second covers tens of steps. A longer trace stalls the server for longer while the file is written.
-    let command = url(start_path).zip(url(stop_path)).map(|(start, stop)| {
-        let words = ["curl", "-fX", "POST", &start, "&&", "sleep", "1", "&&", "curl", "-fX", "POST", &stop];
-        ShellCommand { words: words.map(String::from).into(), secrets: Vec::new() }
-    });
-    TraceCapture { profiling: PROFILING, start_with, command }
+    tracing::capture(PROFILING, start_with, address)
 }
 
 /// Reads the range around a step: `execute_context_2(900)_generation_30(30)`, with requests before

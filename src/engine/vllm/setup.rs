@@ -9,7 +9,7 @@ use super::sources::VllmLaunch;
 use super::statements::Statements;
 use super::{cache, graphs, mismatch};
 use crate::engine::flags::sources::FlagSources;
-use crate::serving::{KvSize, Scheduling, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
+use crate::serving::{Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
 use crate::units::{Bytes, Known, Origin, Tokens};
 use crate::words::lists;
 
@@ -48,12 +48,9 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
             .of(served.as_ref().and_then(|served| served.max_model_len).map(Tokens)))
         .or_else(|| launch.positive(Flag::MaxModelLen, Tokens)),
         served_name: served.as_ref().map(|served| &served.id).or(label.as_ref()).cloned(),
-        engines,
-        replicas: 1,
         seats: launch.positive(launch.seat_flag(), f64::round),
         token_budget: launch.positive(launch.budget_flag(), Tokens),
         prefill_chunk: launch.positive(Flag::LongPrefillTokenThreshold, Tokens),
-        scheduling: Scheduling::default(),
         lacks_async_scheduling: release.is_before(ASYNC_SCHEDULING_SINCE),
         api_servers: (launch.positive(Flag::ApiServerCount, whole))
             .or_else(|| by_default(defaults::api_servers(release.version()?, engines))),
@@ -99,16 +96,8 @@ pub fn resolve(mut said: Statements, engines: usize) -> Setup {
         unread_flags: unread_flags(&launch),
         log_mismatches,
         process: stated.process.clone(),
-        is_shared: false,
-        command_is_partial: false,
-        is_past: false,
-        launch: launch.clone(),
-        // These follow from the others, and are set below.
-        spans_nodes: false,
-        context_parallel: 1,
-        has_cuda_graphs: true,
-        largest_graph: None,
-        kv_size: KvSize::Unread,
+        offloads_to_shared_memory: true,
+        ..Setup::unread(launch.clone(), engines)
     };
     // `--nnodes` divides all the GPUs evenly, so a group is split if there are more nodes than groups.
     let groups = f64::from(setup.data_parallel_ranks) * f64::from(pipeline_parallel);

@@ -49,10 +49,8 @@ impl Statements {
 
     /// A model may be named by a URL with a password, and another tool's recording may hold a raw command line.
     pub fn redacted(mut self) -> Self {
-        let served =
-            self.served.iter_mut().flat_map(|served| [&mut served.id].into_iter().chain(&mut served.root));
-        for name in served.chain(&mut self.version).chain(&mut self.model_label).chain(&mut self.cache.dtype)
-        {
+        self.served = self.served.map(ServedModel::redacted);
+        for name in self.version.iter_mut().chain(&mut self.model_label).chain(&mut self.cache.dtype) {
             *name = redact_line(name);
         }
         Self { command: self.command.map(redact_command::<Flag>), ..self }

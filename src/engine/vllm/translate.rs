@@ -83,7 +83,7 @@ fn kv_size(flags: Flags, size: KvSize) -> Vec<Edit> {
     let share = match size {
         KvSize::Share(share) => share,
         KvSize::Bytes(bytes) => return vec![flags.set(Flag::KvCacheMemoryBytes, bytes.0.round())],
-        KvSize::Blocks | KvSize::Unread => return Vec::new(),
+        KvSize::Static(_) | KvSize::Blocks | KvSize::Unread => return Vec::new(),
     };
     let cache = &flags.launch.stated.cache;
     let fixed = (cache.fixed_bytes.map(|_| Flag::KvCacheMemoryBytes))

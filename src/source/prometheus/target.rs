@@ -56,7 +56,11 @@ impl ScrapeTarget {
 
 /// The labels that an engine itself puts on a gauge. Prometheus or a collector added any other.
 pub fn own_labels() -> impl Iterator<Item = &'static str> {
-    engine::metric_names().flat_map(|kind| [kind.engine_label, kind.model_label, kind.process_label])
+    engine::metric_names().flat_map(|kind| {
+        [kind.engine_label, kind.model_label, kind.process_label]
+            .into_iter()
+            .chain(kind.inner_labels.iter().copied())
+    })
 }
 
 /// An exporter or a collector names the pod that a series is about in `namespace` and `pod`. Unless

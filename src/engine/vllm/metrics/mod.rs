@@ -2,21 +2,15 @@
 
 mod names;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::names::NAMES;
 use self::names::{KnownSeries, Meaning, NameRank};
+use crate::engine::series::{self, add_bucket, valid};
 use crate::engine::servers::{self, MOST_ENGINES, within};
 use crate::engine::vllm::cache;
 use crate::exposition::{self, Labels, Line};
 use crate::serving::{Adapters, Counter, EngineScrape, Scrape};
-
-/// The limit on series in a reply. An engine writes 500, and a Ray head passes on those of a whole cluster.
-const MOST_SERIES: usize = 500 * MOST_ENGINES;
-/// The limit on a line. The longest in real use holds the cache's settings, in about a kilobyte.
-const LONGEST_LINE: usize = 1 << 20;
-/// The limit on a histogram's buckets. vLLM's have about 20.
-const MOST_BUCKETS: usize = 1000;
 
 /// A line that we have a use for.
 #[derive(Clone, Copy)]
@@ -24,30 +18,21 @@ struct Reading<'a> {
     series: KnownSeries,
     labels: Labels<'a>,
     engine: &'a str,
-    /// `NaN` where there is no valid reading. No series that we read can be negative or infinite.
     value: f64,
 }
 
 pub fn parse(text: &str) -> Result<BTreeMap<String, Scrape>, String> {
     let split = servers::split(readings(text)?, &NAMES, |reading| (reading.series.key(), reading.labels))?;
-    let mut scrapes = BTreeMap::new();
-    for (name, readings) in split.servers {
-        let scrape = scrape_of(&readings, split.gauges_are_copies)?;
-        if !scrape.engines.is_empty() {
-            scrapes.insert(name, Scrape { ends_in_mid_line: !text.ends_with('\n'), ..scrape });
-        }
-    }
-    if scrapes.is_empty() { Err(why_no_engine(text).into()) } else { Ok(scrapes) }
+    series::scrapes(
+        text,
+        split.servers,
+        |all| scrape_of(all, split.gauges_are_copies),
+        || why_no_engine(text),
+    )
 }
 
 fn readings(text: &str) -> Result<Vec<Reading<'_>>, String> {
-    let (mut readings, mut seen) = (Vec::new(), HashSet::new());
-    for (index, line) in exposition::lines(text).enumerate() {
-        within(index + 1, MOST_SERIES, "series")?;
-        within(line.length(), LONGEST_LINE, "bytes in one line")?;
-        // Keep only the first of a repeated series, as Prometheus does.
-        readings.extend(Reading::of(line).filter(|reading| seen.insert((line.name, reading.labels))));
-    }
+    let mut readings = series::read(text, |line| Reading::of(line).map(|it| ((line.name, it.labels), it)))?;
     // Unprefixed names count as vLLM's only if the running-requests gauge appears solely without a prefix.
     let mut running = readings.iter().filter(|reading| reading.series.meaning == Meaning::Running).peekable();
     if running.peek().is_none() || !running.all(|reading| reading.series.is_bare()) {
@@ -64,8 +49,7 @@ impl<'a> Reading<'a> {
                 engine = value;
             }
         })?;
-        let value = if (0.0..f64::INFINITY).contains(&value) { value } else { f64::NAN };
-        Some(Self { series, labels, engine, value })
+        Some(Self { series, labels, engine, value: valid(value) })
     }
 }
 
@@ -113,14 +97,12 @@ fn latest(known: Option<f64>, time: f64) -> Option<f64> {
 
 fn why_no_engine(text: &str) -> &'static str {
     let has = |test: fn(&str) -> bool| exposition::lines(text).any(|line| test(line.name));
-    if has(|name| name.starts_with("sglang")) {
-        "it is an SGLang server, and only vLLM is supported"
-    } else if text.trim_start().starts_with('<') {
-        "it answers with a web page, not metrics. Give --url the address of vLLM itself"
+    if text.trim_start().starts_with('<') {
+        "it answers with a web page, not metrics. Give --url the address of the server itself"
     } else if has(names::is_of_vllm) {
         "it has no engine metrics. If this is vLLM, start it without --disable-log-stats"
     } else {
-        "it has no vLLM metrics. Check --url, and that vLLM runs without --disable-log-stats"
+        "it has no metrics of vLLM or SGLang. Check --url, and that vLLM runs without --disable-log-stats"
     }
 }
 
@@ -160,13 +142,7 @@ fn add(engine: &mut EngineScrape, reading: &Reading, gauges_are_copies: bool) ->
         Meaning::Adapters if engine.adapters.is_some_and(|known| known.stated_at > value) => {}
         Meaning::Adapters => engine.adapters = adapters(labels, value),
         Meaning::Bucket(quantity) => {
-            let buckets = engine.histograms.entry(quantity).or_default();
-            let edge = labels.get("le").and_then(|edge| edge.parse().ok()).filter(|edge| *edge >= 0.0);
-            match buckets.iter_mut().find(|bucket| Some(bucket.0) == edge) {
-                Some(bucket) => bucket.1 += value,
-                None => buckets.extend(edge.map(|edge| (edge, value))),
-            }
-            within(buckets.len(), MOST_BUCKETS, "buckets in one histogram")?;
+            add_bucket(engine.histograms.entry(quantity).or_default(), labels, value)?
         }
     }
     Ok(())

@@ -27,6 +27,7 @@ pub const NAMES: MetricNames = MetricNames {
     model_label: "model_name",
     engine_label: "engine",
     process_label: "pid",
+    inner_labels: &[],
     precondition: "vLLM runs without --disable-log-stats",
 };
 

@@ -1,6 +1,7 @@
 //! What offloading the KV cache to host memory needs. From `config/vllm.py` and `v1/kv_offload/`.
 
 use super::{Constraint, EngineArgs, Flag, Platform};
+use crate::engine::obstacles;
 use crate::engine::vllm::cache::NATIVE_OFFLOAD;
 use crate::serving::Obstacle;
 use crate::serving::Severity::{Futile, Refused, Unsure};
@@ -67,5 +68,5 @@ fn hybrid_layers_can_be_offloaded(args: &EngineArgs, on: Platform) -> Option<Obs
 
 fn the_host_has_memory_of_its_own(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     new_size(args)?;
-    Futile.unless(!args.server.has_unified_memory, || "this GPU's memory is the host's already".into())
+    obstacles::shared_host_memory(args.server)
 }

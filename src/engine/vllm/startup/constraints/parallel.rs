@@ -2,8 +2,8 @@
 //! `entrypoints/cli/serve.py`.
 
 use super::{Constraint, EngineArgs, Flag, Platform};
+use crate::engine::obstacles;
 use crate::engine::vllm::startup::platform::LORA_UPDATING;
-use crate::model::memory::splits_heads;
 use crate::serving::Obstacle;
 use crate::serving::Severity::{Futile, Refused, Unsure};
 
@@ -44,13 +44,7 @@ fn placed_by(args: &EngineArgs) -> Option<Flag> {
 }
 
 fn the_gpus_divide_the_heads(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
-    let (model, gpus) = (args.server.model?, args.flags.tensor_parallel());
-    Refused.unless(splits_heads(model, gpus), || match model.kv_heads().next() {
-        Some(heads) if model.attention_heads.is_multiple_of(gpus) => {
-            format!("{gpus} GPUs do not divide the model's {heads} KV heads")
-        }
-        _ => format!("{gpus} GPUs do not divide the model's {} attention heads", model.attention_heads),
-    })
+    obstacles::undivided_heads(args.server.model?, args.flags.tensor_parallel())
 }
 
 fn expert_parallelism_has_experts(args: &EngineArgs, _: Platform) -> Option<Obstacle> {

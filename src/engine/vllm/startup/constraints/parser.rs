@@ -2,6 +2,7 @@
 
 use super::{Constraint, EngineArgs, Flag, Platform};
 use crate::engine::flags::Dialect;
+use crate::engine::obstacles;
 use crate::engine::vllm::cache;
 use crate::serving::Severity::Refused;
 use crate::serving::{DTYPES, Obstacle};
@@ -19,11 +20,8 @@ fn graph_sizes_agree(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
 
 /// Checks one flag's value. This runs before the constraints, which assume valid values.
 pub fn invalid_value(flag: Flag, value: &str) -> Option<Obstacle> {
-    let takes = |is_valid, what: &str| {
-        Refused.unless(is_valid, || format!("{} takes {what}, not '{value}'", flag.name()))
-    };
-    let one_of =
-        |choices: &[&str]| takes(choices.contains(&value), &format!("one of {}", choices.join(", ")));
+    let takes = |is_valid, what| obstacles::takes(flag.name(), value, is_valid, what);
+    let one_of = |choices: &[&str]| obstacles::one_of(flag.name(), value, choices);
     match flag {
         Flag::MaxModelLen if matches!(value, "auto" | "-1") => None,
         // Sizes take a suffix such as `8k`, and counts of requests or GPUs do not.

@@ -2,6 +2,7 @@
 
 use super::{Constraint, EngineArgs, Flag, Platform};
 use crate::catalog::{WeightFormat, is_float32};
+use crate::engine::obstacles;
 use crate::engine::vllm::cache::{self, FP8};
 use crate::engine::vllm::startup::platform::Chip;
 use crate::serving::Severity::{Refused, Unsure};
@@ -51,29 +52,17 @@ fn the_method_exists(args: &EngineArgs, on: Platform) -> Option<Obstacle> {
 
 fn the_method_suits_the_checkpoint(args: &EngineArgs, _: Platform) -> Option<Obstacle> {
     let method = args.flags.changed(Flag::Quantization)??;
-    let Some(checkpoint) = args.server.checkpoint else {
-        let reason = format!("{method} must agree with the checkpoint, which was not read. Give --model");
-        return Some(Unsure.because(reason));
-    };
-    if let Some((own, others)) =
-        LOADERS.iter().find(|(own, _)| Some(*own) == checkpoint.quant_method.as_deref())
-    {
+    let checkpoint = args.server.checkpoint;
+    let made_with = checkpoint.and_then(|checkpoint| checkpoint.quant_method.as_deref());
+    if let Some((own, others)) = LOADERS.iter().find(|(own, _)| Some(*own) == made_with) {
         let loads =
             [own, &LOADS_ANY].into_iter().chain(*others).any(|name| name.eq_ignore_ascii_case(method));
         return Refused.unless(loads, || {
             format!("the checkpoint was made with {own}, and {method} must agree with it")
         });
     }
-    let format = WeightFormat::named(method);
-    if checkpoint.is_quantized() {
-        return Refused.unless(format.is_none_or(|format| checkpoint.has_weights_in(format)), || {
-            let formats = checkpoint.weight_formats();
-            format!("the checkpoint is {formats} already, and {method} must agree with it")
-        });
-    }
-    Refused.unless(method.starts_with(FP8) && format.is_some() || method == "bitsandbytes", || {
-        format!("{method} needs a checkpoint made that way; {FP8} quantizes at load time")
-    })
+    let is_fp8 = method.starts_with(FP8) && WeightFormat::named(method).is_some();
+    obstacles::unsuited_method(checkpoint, method, is_fp8 || method == "bitsandbytes")
 }
 
 /// With `auto`, vLLM falls back to a type that the GPU has.
