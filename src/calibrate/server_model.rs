@@ -1,6 +1,7 @@
 //! An observed server as the simulation has it: its step model, refined by how long first tokens took.
 
-use std::iter::successors;
+mod answer_limit;
+mod rivals;
 
 use super::distribution::{Distribution, Measurement};
 use super::load::Load;
@@ -11,6 +12,7 @@ use crate::model::step::TokenCosts;
 use crate::model::{AtBatch, Bound, Calibration, Prediction, Reference, Trial, predict};
 use crate::observe::Observation;
 use crate::serving::{Config, Counter, Latency, Workload};
+use crate::stats::Estimate;
 use crate::units::Seconds;
 
 /// The trial behind each best estimate. It draws every quantile of the lengths and gaps four times.
@@ -31,6 +33,16 @@ pub struct ServerModel {
     pub traffic: TrafficModel,
     /// The simulation of the server as it was measured.
     pub present: Prediction,
+    /// Other explanations of the same measurement. A range reaches what each of them foretells.
+    pub rivals: Vec<Self>,
+}
+
+/// How far a mean first token is taken to tell the time of a prompt's steps.
+#[derive(Clone, Copy, PartialEq)]
+enum FirstTokens {
+    /// A queue or waves may be part of it.
+    InDoubt,
+    AtFaceValue,
 }
 
 impl ServerModel {
@@ -43,18 +55,13 @@ impl ServerModel {
             factors,
             traffic,
             present: Prediction::default(),
+            rivals: Vec::new(),
         };
-        let simulate = |model: &Self| {
-            model.predict(&steps.config, &model.traffic.likeliest, model.factors.mean, MAIN_TRIAL)
-        };
-        model.present = simulate(&model);
+        model.present = model.simulate_present();
         model.look_for_answer_limit(observation);
+        model.rivals = model.find_rivals(observation, &load);
         model.look_for_waves(observation);
-        if let Some(factors) = model.refined_by_first_tokens(observation, &load) {
-            model.factors = factors;
-            model.present = simulate(&model);
-        }
-        Some(model)
+        Some(model.refined(observation, &load, FirstTokens::InDoubt))
     }
 
     /// A well-run server that was never measured.
@@ -65,6 +72,7 @@ impl ServerModel {
             factors: steps.factors.clone(),
             traffic,
             present: Prediction::default(),
+            rivals: Vec::new(),
         }
     }
 
@@ -87,29 +95,19 @@ impl ServerModel {
         predict(config, workload, &self.calibration(factors), trial)
     }
 
-    /// Clients may allow far longer answers than they get, and admission then reserves for those. It shows as a queue beside
-    /// free seats and a pool that is part empty, so this takes the limit that explains the pool's usage best.
-    fn look_for_answer_limit(&mut self, observation: &Observation) {
-        let (config, workload) = (&self.config, &self.traffic.likeliest);
-        let Some((rule, measured)) = config.scheduling.reservation.zip(usage_behind_a_queue(observation))
-        else {
-            return;
-        };
-        // Clients' limits are round numbers, and those who set none count as the longest.
-        let limits = successors(Some(rule.longest_answer), |limit| Some(*limit / 2.0));
-        for answer_limit in limits.take_while(|limit| *limit > workload.mean_output()) {
-            let reference = self.reference.clone().map(|reference| Reference { answer_limit, ..reference });
-            let calibration = Calibration { factors: self.factors.mean, reference: reference.as_ref() };
-            let state = predict(config, workload, &calibration, MAIN_TRIAL);
-            let gap = |state: &Prediction| (state.kv_usage - measured).abs();
-            if state.queues_for(Bound::KvCache) && gap(&state) < gap(&self.present) {
-                (self.reference, self.present) = (reference, state);
-            }
-        }
+    fn simulate_present(&self) -> Prediction {
+        self.predict(&self.config, &self.traffic.likeliest, self.factors.mean, MAIN_TRIAL)
     }
 
     /// Takes the lengths to be equal, if that explains the first token better.
     fn look_for_waves(&mut self, observation: &Observation) {
+        // Where prompts go first, a wave multiplies the wait by half its clients, so waves fit many a slow server by
+        // chance. They also need a length that someone would have typed.
+        let is_round = |length: Estimate| [10.0, 16.0].iter().any(|unit| length.value % unit == 0.0);
+        if self.config.scheduling.prefills_first && !observation.measured.output_tokens.is_some_and(is_round)
+        {
+            return;
+        }
         let Some((waves, measured)) =
             self.traffic.in_waves().zip(observation.measured.mean(Latency::FirstToken))
         else {
@@ -122,11 +120,24 @@ impl ServerModel {
         }
     }
 
-    fn refined_by_first_tokens(&self, observation: &Observation, load: &Load) -> Option<Distribution> {
+    fn refined(mut self, observation: &Observation, load: &Load, trust: FirstTokens) -> Self {
+        if let Some(factors) = self.factors_by_first_tokens(observation, load, trust) {
+            self.factors = factors;
+            self.present = self.simulate_present();
+        }
+        self
+    }
+
+    fn factors_by_first_tokens(
+        &self,
+        observation: &Observation,
+        load: &Load,
+        trust: FirstTokens,
+    ) -> Option<Distribution> {
         /// The fit knows the mean step about this well.
         const STEP_ERROR: f64 = 0.01;
         let mut measurements =
-            Some(self.first_token_measurements(observation, load)).filter(|all| !all.is_empty())?;
+            Some(self.first_token_measurements(observation, load, trust)).filter(|all| !all.is_empty())?;
         // The covariance keeps the mean step only for small moves of the factors, so it is given again.
         let (steps, typical) = (load.steps(&self.config), StepTimes::typical(&self.config));
         let step = move |factors: &Factors| steps.mean(|step| typical.scaled(factors).time(step)).0.ln();
@@ -143,6 +154,7 @@ impl ServerModel {
         &'a self,
         observation: &Observation,
         load: &Load,
+        trust: FirstTokens,
     ) -> Vec<Measurement<'a>> {
         let (config, present, total) = (&self.config, &self.present, &observation.server.total);
         let (typical, prompt) = (StepTimes::typical(config), self.traffic.likeliest.mean_prompt());
@@ -186,12 +198,16 @@ impl ServerModel {
                 ));
             }
         } else if let Some((measured, simulated)) = first_token.zip(present.mean(Latency::FirstToken))
-            && self.is_unqueued(Seconds(measured.value), simulated)
+            && self.is_unqueued(Seconds(measured.value), simulated, trust)
         {
             let in_engine = scaled(simulated - front_end(&self.factors.mean), 1.5);
             let model = Box::new(move |factors: &Factors| in_engine(factors) + front_end(factors));
             // How far clients stay in waves depends on how their lengths vary, which means alone do not show.
-            let of_waves = if self.traffic.in_waves().is_some() { WAVES_ERROR } else { 0.0 };
+            let of_waves = if trust == FirstTokens::InDoubt && self.traffic.in_waves().is_some() {
+                WAVES_ERROR
+            } else {
+                0.0
+            };
             measurements.push(measurement(Seconds(measured.value), sampling.hypot(of_waves), model));
         }
         measurements.retain(|measurement| measurement.value.is_finite());
@@ -199,21 +215,19 @@ impl ServerModel {
     }
 
     /// Whether neither first token waited in a queue, whose length would say nothing of a step.
-    fn is_unqueued(&self, measured: Seconds, simulated: Seconds) -> bool {
+    fn is_unqueued(&self, measured: Seconds, simulated: Seconds, trust: FirstTokens) -> bool {
         /// A wrong step model does not explain a wait of this many times the simulated one.
         const QUEUED: f64 = 3.0;
-        !self.queues() && measured < simulated * QUEUED
+        match trust {
+            FirstTokens::InDoubt => !self.queues() && measured < simulated * QUEUED,
+            // A wait for other prompts grows with their steps, as the request's own do.
+            FirstTokens::AtFaceValue => {
+                !self.present.queues_for(Bound::Seats) && !self.present.queues_for(Bound::KvCache)
+            }
+        }
     }
 
     fn queues(&self) -> bool {
         Bound::ALL.into_iter().any(|bound| self.present.queues_for(bound))
     }
-}
-
-/// The mean share of the KV pools in use, if requests mostly waited while seats were free.
-fn usage_behind_a_queue(observation: &Observation) -> Option<f64> {
-    let total = &observation.busiest_engine()?.total;
-    let mostly_waited = total.queue.waiting.count() > total.in_flight.count() / 2.0;
-    let lacks_seats = observation.setup.seats.is_some_and(|seats| total.queue_is_at(seats.value, total));
-    observation.server.total.kv_usage.mean().filter(|_| mostly_waited && !lacks_seats)
 }

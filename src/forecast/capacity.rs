@@ -80,11 +80,11 @@ impl Forecaster<'_> {
         let limited_by = limit.unwrap_or(CapacityLimit::Saturation);
         let held = match growth {
             0.0 => Err(likeliest.unreachable(&limited_by)),
-            _ => Ok(likeliest.held(likeliest.range(growth, Search::limit))),
+            _ => Ok(likeliest.held(likeliest.range(growth, |search, state| search.limit(state)))),
         };
         let cliff = (likeliest.workload.has_conversations().then(|| likeliest.most(1.0, Search::eviction)))
             .filter(|(growth, evicts)| *growth > 0.0 && evicts.is_some())
-            .map(|(growth, _)| likeliest.range(growth, Search::eviction));
+            .map(|(growth, _)| likeliest.range(growth, |search, state| search.eviction(state)));
         Ok(Capacity { held, limited_by, cliff })
     }
 
@@ -98,7 +98,7 @@ impl Forecaster<'_> {
     pub fn safe_share(&self, question: &Question, likely: f64) -> Result<f64, NoForecast> {
         let scenario = self.scenario(question)?;
         let likeliest = self.likeliest_search(&scenario, MAIN_TRIAL);
-        Ok(likeliest.in_whole_users(likeliest.range(likely, Search::limit).low()))
+        Ok(likeliest.in_whole_users(likeliest.range(likely, |search, state| search.limit(state)).low()))
     }
 
     /// The least that the datasheet allows `figure` for a mean request that is alone on the server in `question`.
@@ -186,12 +186,17 @@ impl<'a> Search<'a> {
     }
 
     /// The range around `mid` of the most growth with no `fault`, over all that the measurement allows.
-    fn range<Fault>(&self, mid: f64, fault: fn(&Self, &Prediction) -> Option<Fault>) -> Range {
+    fn range<Fault>(&self, mid: f64, fault: fn(&Search, &Prediction) -> Option<Fault>) -> Range {
         let others = members(&self.forecaster.model).map(|member| {
             let other = Self::new(self.forecaster, self.scenario, member);
             other.most(mid, fault).0.max(other.least())
         });
-        Range::spanning(mid, others).widened(self.error(mid)).within(self.least(), MOST_GROWTH)
+        let of_rivals = self.forecaster.rivals().map(|rival| {
+            let other = rival.likeliest_search(self.scenario, self.member.trial);
+            other.most(mid, fault).0.max(other.least())
+        });
+        let range = of_rivals.fold(Range::spanning(mid, others), Range::reaching);
+        range.widened(self.error(mid)).within(self.least(), MOST_GROWTH)
     }
 
     fn limit(&self, state: &Prediction) -> Option<CapacityLimit> {

@@ -95,6 +95,11 @@ impl<'a> Forecaster<'a> {
         Forecaster { observation: self.observation, steps: self.steps, targets, model: self.model.clone() }
     }
 
+    /// The forecasts under each other explanation of the measurement.
+    pub(super) fn rivals(&self) -> impl Iterator<Item = Self> {
+        self.model.rivals.iter().map(|model| Self { model: model.clone(), ..*self })
+    }
+
     pub fn is_measured(&self) -> bool {
         self.model.reference.is_some()
     }
@@ -130,14 +135,17 @@ impl<'a> Forecaster<'a> {
             self.simulate(&scenario, &member.workload(), factors, member.trial)
         });
         let others: Vec<_> = others.collect();
+        let rivals: Vec<_> = self.rivals().map(|rival| (rival.likeliest(&scenario), rival)).collect();
         let range = |figure| {
             let mid = anchor.read(figure, &state).filter(|_| !is_unbounded(figure, &state))?;
             let change = anchor.read(figure, present).map_or(1.0, |now| mid / now);
             let others = others.iter().filter_map(|other| anchor.read(figure, other));
             let chance = if figure == Figure::Throughput { self.chance_in_throughput(&state) } else { 0.0 };
             let error = model_error(figure, change, scenario.settings).hypot(chance);
+            let of_rivals = rivals.iter().filter_map(|(state, rival)| rival.anchor().read(figure, state));
+            let range = of_rivals.fold(Range::spanning(mid, others), Range::reaching);
             // What the simulation cannot explain of the present server may not last.
-            Some(Range::spanning(mid, others).widened(error).reaching(uncorrected(figure, &state)?))
+            Some(range.widened(error).reaching(uncorrected(figure, &state)?))
         };
         // A first token's range grows faster with a queue than that of the whole request, which it cannot exceed.
         let range = |figure: Figure| {
