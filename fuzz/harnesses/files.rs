@@ -6,13 +6,13 @@ use crate::ceiling::planned::{PlannedCeiling, PlannedLoad};
 use crate::engine::vllm;
 use crate::engine::vllm::statements::Statements;
 use crate::serving::Config;
-use crate::source::server_log;
+use crate::source::log::start;
 use crate::units::Tokens;
 use crate::{report, trace};
 
 /// With its encodings, prefixes and Python literals.
 pub fn log(input: &[u8]) {
-    if let Ok(read) = as_file(input, server_log::read) {
+    if let Ok(read) = as_file(input, start::read) {
         let (log, model_label) = (vllm::log::parse(&read.essentials), Some("model".to_owned()));
         let said = Statements { log, model_label, ..Default::default() };
         let setup = vllm::setup::resolve(said, 1);

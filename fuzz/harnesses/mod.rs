@@ -26,6 +26,7 @@ pub const HARNESSES: &[(&str, Harness)] = &[
     ("model", files::model),
     ("prometheus", crate::source::prometheus::fuzzing::replies),
     ("recording", servers::recording),
+    ("saved", servers::saved),
     ("scrape", servers::scrape),
     ("secrets", flags::secrets),
     ("server", servers::server),

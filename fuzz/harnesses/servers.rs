@@ -9,12 +9,14 @@ use super::{as_file, print, sections};
 use crate::engine::vllm::metrics;
 use crate::observe::benchmark;
 use crate::observe::fleet::{Fleet, Observer};
+use crate::observe::{self, saved::Apart};
 use crate::report::html::Page;
 use crate::report::{self, watch::WatchEntry};
 use crate::sample::{Sample, Source, USER};
 use crate::session::Session;
 use crate::session::watch::Watch;
-use crate::source::saved::{self, Saved};
+use crate::source::log::excerpt::Wanted;
+use crate::source::saved::{self, Deadline, Saved};
 use crate::source::{otlp, recording};
 use crate::targets::Target;
 use crate::units::Seconds;
@@ -36,18 +38,52 @@ pub fn recording(input: &[u8]) {
 
 /// A benchmark's file, alone and then with its server described, so that the two are compared too.
 pub fn benchmark(input: &[u8]) {
+    let Ok(Saved::Benchmark { result, .. }) = saved::tell(Cursor::new(input.to_vec()), Deadline::none())
+    else {
+        return;
+    };
+    report_each(descriptions().map(|said| benchmark::observe(&result, said.into_iter())));
+}
+
+/// A log, or saved metrics.
+pub fn saved(input: &[u8]) {
+    const LENGTH: Seconds = Seconds(300.0);
+    match saved::tell(Cursor::new(input.to_vec()), Deadline::none()) {
+        Ok(Saved::Text(text)) => {
+            let Ok(excerpt) = text.read_as_log(Wanted { length: LENGTH, end: None }) else { return };
+            report_each(
+                descriptions().iter().flat_map(|said| observe::log::observe(&excerpt, LENGTH, true, said)),
+            );
+        }
+        Ok(Saved::Metrics(text)) => {
+            let Ok(replies) = saved::scrapes::parse(&text) else { return };
+            let observe = |said: Vec<_>| {
+                observe::saved::observe(
+                    replies[0].clone(),
+                    replies.get(1).cloned(),
+                    Apart::default(),
+                    said.into_iter(),
+                )
+            };
+            report_each(descriptions().into_iter().flat_map(observe));
+        }
+        _ => {}
+    }
+}
+
+/// What a user may say of the server in a file: nothing, or all that a ceiling needs.
+fn descriptions() -> [Vec<Sample>; 2] {
     const DESCRIBED: [(Source, &str); 2] = [
         (Source::Hints, r#"{"gpu": "H100 SXM"}"#),
         (Source::Cmdline, r#"["vllm", "serve", "Qwen/Qwen3-8B", "--max-num-seqs", "16"]"#),
     ];
-    let Ok(Saved::Benchmark { result, .. }) = saved::tell(Cursor::new(input.to_vec())) else { return };
-    let sample = |&(source, body): &(Source, &str)| Sample {
+    let sample = |(source, body): (Source, &str)| Sample {
         time: Seconds(0.0),
         source,
         target: USER.into(),
         reply: Ok(body.into()),
     };
-    report_each([&[], &DESCRIBED[..]].map(|said| benchmark::observe(&result, said.iter().map(sample))));
+    [Vec::new(), DESCRIBED.map(sample).into()]
 }
 
 /// A recording in a short form, in which one changed byte changes every scrape.

@@ -73,7 +73,14 @@ impl DemandSigns {
             }
             (_, TrafficPattern::Clients) => {
                 let users = self.top.or(self.users()).unwrap_or(self.in_flight);
-                (Demand::Users(users), (could_be_paced && self.ends_are_paced).then(|| self.arrivals()))
+                // A few lines of a log may find the same level by chance.
+                let may_be_chance = observation.basis.is_log()
+                    && self.level.count() < FEWEST_LEVELS
+                    && !total.was_always_queued();
+                (
+                    Demand::Users(users),
+                    (could_be_paced && self.ends_are_paced || may_be_chance).then(|| self.arrivals()),
+                )
             }
             (_, TrafficPattern::Overload) => {
                 let asked = observation.traffic.and_then(|traffic| traffic.arrivals_per_second);
@@ -111,6 +118,8 @@ impl DemandSigns {
     }
 }
 
+/// Of independent arrivals, this many readings seem steady under one time in forty.
+const FEWEST_LEVELS: f64 = 9.0;
 /// A queue stands if this share of the scrapes find it. The others fell into a long step.
 const STANDING: f64 = 0.75;
 /// Gaps that vary by less than this are paced: it is half the variation of independent arrivals.

@@ -28,6 +28,8 @@ pub struct Lengths {
     pub count: f64,
     /// Whether the metrics showed how the lengths vary.
     pub knows_shapes: bool,
+    /// The relative error of all lengths together, where no request was counted and they follow from the KV cache.
+    pub scale_error: Option<f64>,
 }
 
 impl Lengths {
@@ -81,6 +83,8 @@ impl Lengths {
             count: by_count.map_or(tokens / by_context, |_| count),
             knows_shapes: variation(measured.output_tokens).is_some()
                 || !measured.lengths(Length::Output).is_empty(),
+            scale_error: (observation.basis.is_log() && by_count.is_none())
+                .then(|| scale_error(observation, load)),
         })
     }
 
@@ -104,6 +108,18 @@ impl Lengths {
         let taken = self.count * (self.computed.mean() + self.output.mean());
         Some(total.duration * ratio(free.0, taken)?)
     }
+}
+
+/// A running request's context gives the mean lengths only if their spread is known, and if the pool's size is.
+fn scale_error(observation: &Observation, load: &Load) -> f64 {
+    /// Answers that vary as chat's do, and not at all, differ by this much in the context that they give.
+    const OF_SPREAD: f64 = 0.25;
+    /// Contexts range from some hundred tokens to tens of thousands.
+    const OF_GUESS: f64 = 1.0;
+    let deployment = &observation.deployment;
+    let is_sized =
+        deployment.gpu.is_ok() && deployment.model().is_some_and(|model| model.keeps_whole_context());
+    if load.held.is_some() || is_sized && load.capacity.is_some() { OF_SPREAD } else { OF_GUESS }
 }
 
 /// The tokens of a mean `context` that all running requests hold in the same blocks, from how much of the pool they use.

@@ -1,5 +1,7 @@
 //! The workload that an engine was seen to carry.
 
+use super::config::config_with_stand_ins;
+use crate::model::memory::Ledger;
 use crate::model::step::{Steps, TokenCosts};
 use crate::observe::window::Activity;
 use crate::observe::{Basis, Observation};
@@ -30,16 +32,16 @@ impl Load {
     /// `None` for an engine that decoded nothing, or where the length of its requests does not show.
     pub fn of(engine: &Activity, observation: &Observation) -> Option<Self> {
         let output = engine.counts[Counter::OutputTokens].filter(|tokens| *tokens > 0.0)?;
-        // The gauges miss short requests that come and go between scrapes, and a long first step.
-        let served =
-            engine.decoding().unwrap_or(0.0) + engine.per_second(Counter::PrefillSeconds).unwrap_or(0.0);
-        let peak = if observation.basis == Basis::Metrics { engine.running.peak()? } else { f64::INFINITY };
-        let occupied = engine.occupied.mean()?.max(served / peak.max(1.0)).min(1.0);
+        let occupied = occupied(engine, observation.basis)?.min(1.0);
         let running = ratio(engine.running.mean()?, occupied)?.max(1.0);
         // A preempted request counts as decoding while it waits, so with preemptions the running gauge caps the batch.
         // Otherwise the counters are more reliable, as a scrape may fall between two waves of requests.
         let preempts = observation.server.total.counts[Counter::Preemptions] != Some(0.0);
-        let most = if preempts { running } else { f64::INFINITY };
+        let most = if preempts && matches!(observation.basis, Basis::Metrics | Basis::Benchmark) {
+            running
+        } else {
+            f64::INFINITY
+        };
         let batch = engine.decoding().map_or(running, |decoding| (decoding / occupied).clamp(1.0, most));
 
         let computed = engine.computed_prompt_tokens().unwrap_or_default();
@@ -121,6 +123,23 @@ impl Load {
     }
 }
 
+/// The share of the time in which a request ran. `None` where the time that steps took does not show.
+fn occupied(engine: &Activity, basis: Basis) -> Option<f64> {
+    let by_gauge = engine.occupied.mean()?;
+    match basis {
+        // The gauges miss short requests that come and go between scrapes, and a long first step.
+        Basis::Metrics => {
+            let served =
+                engine.decoding().unwrap_or(0.0) + engine.per_second(Counter::PrefillSeconds).unwrap_or(0.0);
+            Some(by_gauge.max(served / engine.running.peak()?.max(1.0)))
+        }
+        Basis::Benchmark => Some(by_gauge),
+        // A line may find a request in an interval that was mostly idle.
+        Basis::Log(_) => Some(by_gauge.min(engine.decoding()?)),
+        Basis::Saved(_) => ratio(engine.busy_time()?.0, engine.duration.0),
+    }
+}
+
 /// The share of inter-token time that went to other requests' prefill, from the measured step times. Steps without
 /// prefill are the fastest. Both the histogram's lowest filled bucket and the fastest of an engine's `windows` at a
 /// similar batch size give an upper bound on their time.
@@ -134,7 +153,8 @@ pub fn measured_stall(
     const FASTEST: f64 = 0.05;
     const LIKE_BATCH: f64 = 0.8;
     // A hang also raises the mean but is not caused by prefill, so there is no estimate after one.
-    let mean = total.step_time().filter(|_| total.stalled == Seconds(0.0))?;
+    // A log's step times vary with the moments at which it counts the requests, so its fastest is no bound.
+    let mean = total.step_time().filter(|_| total.stalled == Seconds(0.0) && !observation.basis.is_log())?;
     let bucket = (observation.measured.quantile(Latency::BetweenTokens, FASTEST))
         .filter(|_| observation.engines.len() == 1)
         .map(|fastest| fastest.bucket.high * total.tokens_per_gap());
@@ -154,8 +174,26 @@ fn context(engine: &Activity, observation: &Observation) -> Option<Tokens> {
     let shared = prompt.unwrap_or_default() * engine.prefix_hits().unwrap_or(0.0);
     match (held, by_lengths) {
         (Some(held), Some(by_lengths)) => Some((held + shared).min(by_lengths).max(held)),
-        _ => held.or(by_lengths),
+        _ => held
+            .or(by_lengths)
+            .or_else(|| observation.basis.is_log().then(|| estimated_context(engine, observation))),
     }
+}
+
+/// A log has no lengths, and often lacks the pool's size. The GPU and the model then tell about how large that is.
+fn estimated_context(engine: &Activity, observation: &Observation) -> Tokens {
+    /// A chat's context. It is used where the cache is all but empty, or is not counted in tokens, and so is a small
+    /// part of a step.
+    const USUAL: Tokens = Tokens(1000.0);
+    let held = || {
+        let config =
+            config_with_stand_ins(observation).filter(|config| config.model.keeps_whole_context())?;
+        let ledger = Ledger::of(&config);
+        let requests = ledger.requests_in(ledger.estimated_pool(&config.gpu), USUAL);
+        Some(USUAL * (requests / engine.kv_capacity()?)).filter(|held| held.0 >= 1.0)
+    };
+    let longest = observation.setup.max_context.map_or(Tokens(f64::MAX), |length| length.value);
+    held().unwrap_or(USUAL).min(longest)
 }
 
 fn held(engine: &Activity, observation: &Observation) -> Option<Tokens> {

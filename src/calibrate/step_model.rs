@@ -9,10 +9,10 @@ use crate::model::efficiency::{FACTORS, Factor, Factors, StepTimes};
 use crate::model::memory::{Ledger, Pool};
 use crate::model::step::TokenCosts;
 use crate::observe::window::Activity;
-use crate::observe::{Basis, Observation};
+use crate::observe::{ActivitySeries, Basis, Observation};
 use crate::serving::{Config, Length};
 use crate::stats::Quantiles;
-use crate::units::{Bytes, Seconds, Tokens};
+use crate::units::{Bytes, Seconds, Tokens, ratio};
 
 /// The model's error for even a long stretch of a run, since contexts and expert routing are known only as means.
 const STRETCH_ERROR: f64 = 0.02;
@@ -160,6 +160,9 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
         let by_prompts = (engine.total.duration / (prompt_time * PROMPTS_PER_STRETCH)) as usize;
         let by_steps = (whole.steps_per_second * engine.total.duration.0 / STEPS_PER_STRETCH) as usize;
         let stretches = by_prompts.min(by_steps).min(MOST_STRETCHES / run.engines.len()).max(1);
+        // A log's step time is its batch over its throughput, so chance in the one would look like a cost of the other.
+        let (stretches, sampling) =
+            if run.basis.is_log() { (1, sampling_error(engine)) } else { (stretches, 0.0) };
         for windows in engine.windows.chunks(engine.windows.len().div_ceil(stretches).max(1)) {
             let stretch = Activity::total(windows);
             let Some(mut load) = Load::of(&stretch, run) else { continue };
@@ -174,7 +177,10 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
             };
             measurements.push(Measurement {
                 value: (load.step_time().0 * (1.0 - host_share)).ln(),
-                deviation: STRETCH_ERROR.hypot(prompt_time / stretch.duration / 2.0).hypot(edges),
+                deviation: STRETCH_ERROR
+                    .hypot(prompt_time / stretch.duration / 2.0)
+                    .hypot(edges)
+                    .hypot(sampling),
                 model: Box::new(move |factors| {
                     let times = typical.scaled(factors);
                     steps.mean(|step| times.time(step)).0.ln()
@@ -183,6 +189,14 @@ fn measurements<'a>(run: &Observation, config: &'a Config) -> Vec<Measurement<'a
         }
     }
     measurements
+}
+
+/// The relative error of a step time from a log, whose running requests were counted at a few moments.
+fn sampling_error(engine: &ActivitySeries) -> f64 {
+    let running = engine.total.running;
+    // One reading has no spread, and is as uncertain as a count.
+    let variance = running.variance().filter(|_| running.count() > 1.0).or(running.mean()).unwrap_or(0.0);
+    ratio((variance / running.count()).sqrt(), running.mean().unwrap_or(0.0)).unwrap_or(0.0)
 }
 
 /// Estimates the time that one prompt adds to the steps that carry it.

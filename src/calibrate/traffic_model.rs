@@ -41,6 +41,8 @@ pub struct WorkloadErrors {
     pub variation: f64,
     pub fresh: f64,
     pub output: f64,
+    /// Of all lengths together, at the same tokens a second.
+    pub scale: f64,
 }
 
 /// A fact about the traffic that had to be assumed.
@@ -48,6 +50,8 @@ pub struct WorkloadErrors {
 pub enum Unknown {
     /// Only the mean lengths were read.
     LengthShapes,
+    /// No length was read, and they were estimated from the KV cache.
+    Lengths,
     /// The number of users was estimated from how the requests in flight vary.
     Users,
     /// Waiting clients and paced arrivals would look alike.
@@ -90,12 +94,14 @@ impl TrafficModel {
                 variation: signs.variation_error,
                 fresh: lengths.computed.variation() / root,
                 output: lengths.output.variation() / root,
+                scale: lengths.scale_error.unwrap_or(0.0),
             },
             requests: lengths.count,
             most_evicted: 0.0,
             unknowns: Vec::new(),
         };
         model.unknowns.extend((!lengths.knows_shapes).then_some(Unknown::LengthShapes));
+        model.unknowns.extend(lengths.scale_error.map(|_| Unknown::Lengths));
         model.unknowns.extend(alike.map(|_| Unknown::Pacing));
 
         let has_too_few = observation.sessions.is_some_and(|sessions| sessions + 1.0 < signs.in_flight);

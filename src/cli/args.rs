@@ -13,8 +13,8 @@ use bytesize::ByteSize;
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use jiff::Timestamp;
 
+pub use self::moment::Moment;
 pub use self::server_command::TypedCommand;
 use crate::diagnose::cause::Cause;
 use crate::forecast::OtherTraffic;
@@ -66,7 +66,7 @@ pub enum Command {
     Check(RoundArgs),
     /// Keep diagnosing, say when the verdict changes, and save each incident
     Watch(WatchArgs),
-    /// Show what changed between two recordings or benchmark results, or over a loop
+    /// Show what changed between two recordings, logs or benchmark results, or over a loop
     Compare(CompareArgs),
     /// Forecast what the server would deliver with other flags, traffic or GPUs
     Forecast(ForecastArgs),
@@ -97,7 +97,7 @@ pub struct ServerArgs {
     #[arg(short, long, env = "PROFILE_URL", default_value = "http://localhost:8000/metrics")]
     #[arg(hide_env_values = true, value_parser = Secret(Address::from_str), help_heading = SERVER)]
     pub url: Vec<Address>,
-    /// How long to measure, from 5s to 24h [default: 30s, or with --prometheus 5m or more]
+    /// How long to measure, from 5s to 24h [default: 30s; 5m of a log; with --prometheus 5m or more]
     #[arg(long, env = "PROFILE_DURATION", value_parser = duration, help_heading = SERVER)]
     pub duration: Option<Seconds>,
     /// The key that vLLM was started with
@@ -119,9 +119,9 @@ pub struct ServerArgs {
     #[arg(long, value_name = "LINE", value_parser = Secret(server_command::parse))]
     #[arg(allow_hyphen_values = true, help_heading = SERVER)]
     pub command: Option<TypedCommand>,
-    /// Read a recording or a result of `vllm bench serve`; - is standard input
-    #[arg(long, value_name = "FILE", help_heading = SERVER)]
-    pub from: Option<PathBuf>,
+    /// Read a log, a recording, a benchmark's result, or one or two saved /metrics; - is standard input
+    #[arg(long, value_name = "FILE", num_args = 1..=2, help_heading = SERVER)]
+    pub from: Vec<PathBuf>,
 }
 
 impl ServerArgs {
@@ -143,22 +143,23 @@ pub struct StoredArgs {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("past").args(["from", "prometheus"]))]
 pub struct RoundArgs {
     #[command(flatten)]
     pub server: ServerArgs,
     #[command(flatten)]
     pub stored: StoredArgs,
-    /// The window's end: 2h ago, 03:10, 2026-12-24 03:10 or Unix seconds [default: now]
+    /// The window's end, in Prometheus or on a log's clock: 2h ago, 03:10, 2026-12-24 03:10 or Unix seconds [default: now]
     #[arg(long, value_name = "TIME", value_parser = moment::parse, allow_hyphen_values = true)]
-    #[arg(requires = "prometheus", help_heading = STORED)]
-    pub at: Option<Timestamp>,
+    #[arg(requires = "past", help_heading = SERVER)]
+    pub at: Option<Moment>,
     /// Keep what is read; .zst or .gz compresses; an earlier file becomes FILE.old
     #[arg(long, value_name = "FILE", conflicts_with = "from")]
     pub record: Option<PathBuf>,
     /// The application's spans, as OTLP JSON, to tie idle gaps to its tools
     #[arg(long, value_name = "FILE")]
     pub spans: Option<PathBuf>,
-    /// An earlier recording or benchmark result to compare with
+    /// An earlier recording, log or benchmark result to compare with
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
     #[command(flatten)]
@@ -279,7 +280,7 @@ impl TrafficArgs {
 
 #[derive(Args)]
 pub struct CompareArgs {
-    /// The earlier recording or benchmark result
+    /// The earlier recording, log or benchmark result
     pub before: PathBuf,
     /// The later one
     pub after: PathBuf,

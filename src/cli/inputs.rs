@@ -11,8 +11,8 @@ use super::output;
 use crate::catalog;
 use crate::sample::{Hints, ReadError, Sample, Source, USER};
 use crate::serving::EngineKind;
+use crate::source::log::{self, CAUGHT_UP};
 use crate::source::model_files::{self, ModelConfigs};
-use crate::source::server_log;
 use crate::units::Seconds;
 
 /// What the user said of the server: the hints, the command line, the model's files and the log.
@@ -40,7 +40,7 @@ pub enum ModelChoice {
 impl UserInputs {
     pub fn of_server(args: &HintArgs, server: &ServerArgs) -> Result<Self, RunError> {
         let log = server.server_log.as_deref();
-        refuse_shared_input(server.from.as_deref().into_iter().chain(log))?;
+        refuse_shared_input(server.from.iter().map(PathBuf::as_path).chain(log))?;
         Ok(Self::read(args, log)?.with_command(server.command.as_ref()))
     }
 
@@ -151,11 +151,11 @@ fn json(body: &impl serde::Serialize) -> Result<String, String> {
 }
 
 fn read_log(path: &Path) -> anyhow::Result<String> {
-    let log = server_log::read(path)?;
+    let log = log::start::read(path)?;
     if log.is_followed {
         output::note(format!(
             "The log has not ended, but brought no old lines for {} s. Its newest start so far is used.",
-            server_log::CAUGHT_UP.as_secs()
+            CAUGHT_UP.as_secs()
         ));
     }
     Ok(log.essentials)

@@ -6,7 +6,7 @@ use super::noise::TrafficNoise;
 use crate::observe::Observation;
 use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::window::Activity;
-use crate::serving::Latency;
+use crate::serving::{Counter, Latency};
 use crate::stats::{Estimate, NOISE_FLOOR};
 use crate::units::ratio;
 
@@ -87,6 +87,23 @@ pub fn movement(figure: Figure, before: &Observation, after: &Observation) -> Op
             .or(Some(Movement::WithinNoise));
     }
     Some(way)
+}
+
+/// How the time in the server for each token moved, in logs. With answers of the same length, that is how the
+/// end-to-end latency did, which a log lacks.
+pub fn wait_per_token(before: &Observation, after: &Observation) -> Option<Movement> {
+    let read = |run: &Observation| {
+        let pair = |window: &Activity| {
+            let queued = window.waiting.mean()? * window.duration.0;
+            Some((window.counts[Counter::TokenGapSeconds]? + queued, window.counts[Counter::OutputTokens]?))
+        };
+        let pairs: Vec<_> = run.server.windows.iter().filter_map(pair).collect();
+        Estimate::of_ratio(&pairs).filter(|_| run.basis.is_log())
+    };
+    let (old, new) = (read(before)?, read(after)?);
+    let noise = TrafficNoise::between(before, after, new.value > old.value);
+    let way = if new.value > old.value { Movement::Worse } else { Movement::Better };
+    is_beyond(old, new, noise.in_figure(Figure::Mean(Latency::EndToEnd))).then_some(way)
 }
 
 /// A percentile is taken to be at least as uncertain as its mean, since one from a benchmark has no range.

@@ -1,6 +1,6 @@
 //! What changed between two measurements, and whether the change can be credited to the server.
 
-mod benchmark;
+mod basis;
 pub mod demand;
 mod differences;
 pub mod figures;
@@ -57,6 +57,12 @@ pub enum Confounder {
     DataProblem(Side, DataProblem),
     /// Only this run is a benchmark's result.
     OneBenchmark(Side),
+    /// Only this run is a log.
+    OneLog(Side),
+    /// This log is too short.
+    FewLines(Side),
+    /// One or both are saved replies of `/metrics`.
+    SavedMetrics,
     /// The shares of two benchmarks' requests that failed.
     Failures(f64, f64),
     Traffic(TrafficShift),
@@ -72,7 +78,7 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
     let problem = |side, run: &Observation| Some(Confounder::DataProblem(side, run.data_problem()?));
     let demand = demand::compare(before, after);
     let confounder = (problem(Side::Before, before).or(problem(Side::After, after)))
-        .or_else(|| benchmark::confounder(before, after))
+        .or_else(|| basis::confounder(before, after))
         .or_else(|| traffic::shift(before, after, demand).map(Confounder::Traffic));
     let mut figures = figures::between(before, after);
     let breaks = |target: &&Target| {
@@ -86,7 +92,7 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
     let verdict = match confounder {
         Some(Confounder::Traffic(_)) => DeltaVerdict::TrafficChanged,
         Some(_) => DeltaVerdict::Inconclusive,
-        None => verdict(&figures, !broken.is_empty()),
+        None => verdict(&figures, figures::wait_per_token(before, after), !broken.is_empty()),
     };
     if confounder.is_some() {
         figures.iter_mut().for_each(|change| change.movement = None);
@@ -108,11 +114,14 @@ pub fn compare(before: &Observation, after: &Observation, targets: &[Target]) ->
     }
 }
 
-fn verdict(figures: &[FigureChange], broke_a_target: bool) -> DeltaVerdict {
+/// `per_token` stands in for the end-to-end latency, where that is unread.
+fn verdict(figures: &[FigureChange], per_token: Option<Movement>, broke_a_target: bool) -> DeltaVerdict {
     let decisive = |change: &&FigureChange| {
         matches!(change.figure, Figure::Throughput | Figure::Mean(Latency::EndToEnd))
     };
-    let moved = |way| figures.iter().filter(decisive).any(|change| change.movement == Some(way));
+    let moved = |way| {
+        per_token == Some(way) || figures.iter().filter(decisive).any(|change| change.movement == Some(way))
+    };
     match (moved(Movement::Better), moved(Movement::Worse)) {
         (false, true) => DeltaVerdict::Worse,
         (true, true) => DeltaVerdict::Mixed,

@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::rules::{self, Rule};
+use crate::observe::Basis;
 
 /// A fault or an advice that a rule can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
@@ -136,14 +137,21 @@ impl Cause {
         matches!(self, Self::EngineStalled | Self::FailingRequests | Self::KvLeak | Self::PrefillBound)
     }
 
-    /// Whether a benchmark's totals can show this cause. The other rules need gauges, or several windows.
-    pub fn shows_in_totals(self) -> bool {
+    /// Whether this source can show the cause. Totals have no course over time, and a log's lines no errors, GPUs or
+    /// idle seconds.
+    pub fn shows_in(self, basis: Basis) -> bool {
         use Cause::*;
-        self.is_shortfall()
+        let in_totals = self.is_shortfall()
             || matches!(
                 self,
                 FailingRequests | KvBacklog | ConcurrencyLimit | SlowKernel | SlowSteps | SpeculationWaste
-            )
+            );
+        match basis {
+            Basis::Metrics => true,
+            Basis::Benchmark => in_totals,
+            Basis::Saved(_) => in_totals || matches!(self, WeightsOverflow | KvPressure),
+            Basis::Log(_) => !matches!(self, FailingRequests | GpuThrottled | KvLeak | LoraSlots | IdleGaps),
+        }
     }
 
     pub fn title(self) -> &'static str {

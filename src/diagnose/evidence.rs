@@ -11,7 +11,7 @@ use crate::model::step::StepWork;
 use crate::model::{AtBatch, at_batch};
 use crate::observe::replica::Replica;
 use crate::observe::window::Activity;
-use crate::observe::{ActivitySeries, Basis, Observation};
+use crate::observe::{ActivitySeries, Observation};
 use crate::serving::{Counter, ServerFacts, Setup};
 use crate::stats::{BEYOND_CHANCE, Estimate, GaugeStats, NOTABLE_WAIT};
 use crate::targets::Target;
@@ -104,9 +104,9 @@ impl<'a> Evidence<'a> {
         self.setup.launch.spelling().fill(text)
     }
 
-    /// Whether there is only a benchmark's one window, with means in place of gauges.
+    /// Whether there is only one window, with means in place of gauges.
     pub fn has_totals_only(&self) -> bool {
-        self.observation.basis == Basis::Benchmark
+        self.observation.basis.is_totals() && self.total.kv_usage.mean().is_none()
     }
 
     pub fn replica(&self) -> Option<&'a Replica> {

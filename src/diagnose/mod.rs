@@ -26,7 +26,6 @@ use crate::ceiling::time_shares::TimeUse;
 use crate::forecast::Forecaster;
 use crate::forecast::headroom::Headroom;
 use crate::observe::deployment::Unidentified;
-use crate::observe::inference::FEWEST_READINGS;
 use crate::observe::queue_period::QueuePeriod;
 use crate::observe::{Basis, DataProblem, Observation};
 use crate::serving::{Counter, Edit, Unjudged};
@@ -67,8 +66,10 @@ pub enum Verdict {
     LateQueue(QueuePeriod),
     /// Requests wait, and for none of the reasons that the rules know.
     UnexplainedQueue,
-    /// A benchmark's totals show no cause, and cannot rule one out.
+    /// Totals show no cause, and cannot rule one out.
     TotalsOnly,
+    /// A log shows no queue, and whether its speed is normal cannot be told.
+    SpeedUnjudged,
     NotJudged(Unjudged),
     BadData(DataProblem),
 }
@@ -176,8 +177,8 @@ fn cannot_judge(observation: &Observation) -> Option<Verdict> {
 
 /// Runs a rule, and returns its finding in the engine that it harms most. `engines` has the busiest first.
 fn check(cause: Cause, engines: &[Evidence]) -> Result<FoundCause, NotFired> {
-    if !cause.shows_in_totals() && engines.iter().any(Evidence::has_totals_only) {
-        return Err("a benchmark result does not show it".into());
+    if engines.iter().any(|engine| !cause.shows_in(engine.observation.basis)) {
+        return Err("this source does not show it".into());
     }
     let rule = cause.entry().rule;
     let engines = if rule.scope == Scope::Server { engines.get(..1).unwrap_or_default() } else { engines };
@@ -190,7 +191,7 @@ fn check(cause: Cause, engines: &[Evidence]) -> Result<FoundCause, NotFired> {
     }
     fired.sort_by(|one, other| other.1.harm.total_cmp(&one.1.harm));
     let places: IndexSet<_> = match rule.scope {
-        _ if engines.iter().any(Evidence::has_totals_only) => IndexSet::new(),
+        _ if engines.iter().any(|engine| engine.observation.basis == Basis::Benchmark) => IndexSet::new(),
         Scope::Engine if engines.len() > 1 => fired.iter().take(1).map(|(engine, _)| engine.name).collect(),
         Scope::Replica if fired.len() < engines.len() => {
             fired.iter().filter_map(|(engine, _)| Some(engine.replica()?.name.as_str())).collect()
@@ -257,17 +258,24 @@ impl Diagnosis {
                 && engines.first().is_some_and(rules::low_prefix_reuse::eviction::is_suspected);
             self.lacks_suspect = ranked[0].cause == Cause::SlowSteps
                 && engines.first().and_then(rules::slow_steps::has_suspect) == Some(false);
-        } else if observation.basis == Basis::Benchmark {
+        } else if observation.basis.is_totals() {
             self.verdict = Verdict::TotalsOnly;
             return;
         } else if engines.iter().any(Evidence::has_lasting_queue) {
             let may_be_seats = observation.setup.seats.is_none()
-                && engines.iter().all(|engine| engine.total.queue.running.count() < FEWEST_READINGS);
+                && engines
+                    .iter()
+                    .all(|engine| engine.total.queue.running.count() < observation.basis.fewest_readings());
             self.verdict = if may_be_seats {
                 Verdict::BadData(DataProblem::TooShort)
             } else {
                 Verdict::UnexplainedQueue
             };
+            return;
+        } else if observation.basis.is_log()
+            && !model.is_some_and(|model| model.knows_gpu && model.knows_model)
+        {
+            self.verdict = Verdict::SpeedUnjudged;
             return;
         } else {
             let shares = self.ceiling.as_ref().ok().map(|ceiling| &ceiling.time_shares);

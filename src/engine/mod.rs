@@ -2,6 +2,8 @@
 
 mod benchmark;
 pub mod flags;
+pub mod log_fields;
+pub mod log_rows;
 pub mod log_time;
 mod obstacles;
 mod planned;
@@ -16,7 +18,7 @@ use std::collections::BTreeMap;
 
 use crate::exposition;
 use crate::sample::{ReadError, Sample, server_name, servers_at};
-use crate::serving::{BenchmarkResult, EngineKind, MetricNames, Scrape, ServerCommand};
+use crate::serving::{BenchmarkResult, EngineKind, MetricNames, Release, Scrape, ServerCommand, StatsLine};
 
 /// Every kind of engine that can be read.
 pub const KINDS: [&dyn EngineKind; 2] = [&vllm::Vllm, &sglang::Sglang];
@@ -59,6 +61,11 @@ pub fn benchmark(text: &str) -> Option<anyhow::Result<(BenchmarkResult, usize)>>
         .rev()
         .find_map(|(place, kind)| Some((place, kind.parse_benchmark(text)?)))?;
     Some(read.map(|(result, runs)| (BenchmarkResult { kind, ..result }, runs)))
+}
+
+/// Parses a line that an engine logs while it serves. Also gives its kind's place in [`KINDS`].
+pub fn stats_line(line: &str, release: Release) -> Option<(usize, StatsLine)> {
+    (0..).zip(KINDS).find_map(|(place, kind)| Some((place, kind.parse_stats_line(line, release)?)))
 }
 
 /// The metric names of every kind of engine.

@@ -206,11 +206,12 @@ impl<'a> Search<'a> {
             let read = |state| forecaster.anchor().read(target.subject, state);
             target.subject.latency().and(read(state)).is_some_and(|value| {
                 let change = read(&forecaster.model.present).map_or(1.0, |now| value / now);
-                let error = model_error(target.subject, change, self.scenario.settings);
+                let error = forecaster.error_of(target.subject, change, self.scenario);
                 !target.is_met_by(value * (error * self.member.of_the_model).exp())
             })
         };
-        let missed = forecaster.targets.iter().find(is_missed).filter(|_| !state.is_overloaded);
+        // An overloaded server has no steady latency to miss a target by.
+        let missed = if state.is_overloaded { None } else { forecaster.targets.iter().find(is_missed) };
         let is_saturated = forecaster.is_saturated(&self.workload, state);
         missed.cloned().map(CapacityLimit::Target).or(is_saturated.then_some(CapacityLimit::Saturation))
     }
@@ -234,6 +235,7 @@ impl<'a> Search<'a> {
                 Range::spanning(mid, [low, high].into_iter()).widened(error)
             }
         };
+        let requests_per_second = requests_per_second.widened(self.forecaster.model.traffic.errors.scale);
         Held { factor, requests_per_second, in_flight: states[0].in_flight() }
     }
 

@@ -11,10 +11,10 @@ use crate::ceiling::Roof;
 use crate::model::efficiency::Factors;
 use crate::model::memory::Ledger;
 use crate::model::{Bound, Prediction, Trial};
-use crate::observe::Observation;
 use crate::observe::figure::Figure;
 use crate::observe::traffic::TrafficPattern;
-use crate::serving::{Demand, Edit, Latency, Workload};
+use crate::observe::{Basis, Observation, SavedPeriod};
+use crate::serving::{Counter, Demand, Edit, Latency, Workload};
 use crate::stats::NOISE_FLOOR;
 use crate::targets::Target;
 use crate::units::TokensPerSecond;
@@ -60,6 +60,15 @@ impl<'a> Forecaster<'a> {
         let unknowable = |reason: &str| NoForecast::Unknowable(reason.into());
         let traffic = observation.traffic.filter(|_| observation.data_problem().is_none());
         let traffic = traffic.ok_or_else(|| unknowable("the server was not measured under load"))?;
+        require(
+            observation.basis != Basis::Saved(SavedPeriod::SinceStart),
+            "averages since the start are of no one load. Give a second file of /metrics, or the log",
+        )?;
+        let has_prompts = observation.server.total.counts[Counter::PromptTokens] > Some(0.0);
+        require(
+            has_prompts || !observation.basis.is_log(),
+            "no request began in these lines, so their lengths are not known",
+        )?;
         let uncovered = || unknowable("the step model does not cover this server");
         let steps = steps.ok_or_else(uncovered)?;
         require(traffic.kind != TrafficPattern::Shifted, "the load changed during the measurement")?;
@@ -141,7 +150,7 @@ impl<'a> Forecaster<'a> {
             let change = anchor.read(figure, present).map_or(1.0, |now| mid / now);
             let others = others.iter().filter_map(|other| anchor.read(figure, other));
             let chance = if figure == Figure::Throughput { self.chance_in_throughput(&state) } else { 0.0 };
-            let error = model_error(figure, change, scenario.settings).hypot(chance);
+            let error = self.error_of(figure, change, &scenario).hypot(chance);
             let of_rivals = rivals.iter().filter_map(|(state, rival)| rival.anchor().read(figure, state));
             let range = of_rivals.fold(Range::spanning(mid, others), Range::reaching);
             // What the simulation cannot explain of the present server may not last.
@@ -246,6 +255,13 @@ impl<'a> Forecaster<'a> {
             return self.model.present.clone();
         }
         self.simulate(scenario, &self.model.traffic.likeliest, self.likeliest_factors(scenario), MAIN_TRIAL)
+    }
+
+    /// The relative error of `figure` that no member of the ensemble carries, where `scenario` changes it by that factor.
+    pub(super) fn error_of(&self, figure: Figure, change: f64, scenario: &Scenario) -> f64 {
+        let grows_with_lengths = figure.latency().is_some_and(Latency::includes_queue);
+        let of_lengths = if grows_with_lengths { self.model.traffic.errors.scale } else { 0.0 };
+        model_error(figure, change, scenario.settings).hypot(of_lengths)
     }
 
     /// How much the tokens of the next measurement vary by chance, where they are whatever arrives.

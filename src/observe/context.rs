@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::basis::Basis;
 use super::deployment::{self, Deployment, HintConflict, ModelEvidence, ModelFiles};
 use super::gpu::{ExpectedGpus, GpuTrackers, Telemetry};
 use super::histogram::Histogram;
 use super::host::CpuCounters;
 use super::inference;
 use super::measured::Measured;
-use super::observation::{Basis, Observation, ReadStatus};
+use super::observation::{Observation, ReadStatus};
 use super::series::ActivitySeries;
 use super::traffic::Traffic;
 use crate::sample::{Hints, Sample, Source, USER};
@@ -26,7 +27,7 @@ const MOST_ENGINES: usize = 1024;
 /// What was read about a server apart from its metrics.
 #[derive(Clone, Debug, Default)]
 pub struct ServerContext {
-    basis: Basis,
+    pub basis: Basis,
     pub devices: GpuTrackers,
     cpus: CpuCounters,
     raw: RawSetup,

@@ -1,7 +1,7 @@
 //! Settings that were not read, but that the server's behaviour shows.
 
+use super::basis::Basis;
 use super::gpu::Telemetry;
-use super::observation::Basis;
 use super::series::{ActivitySeries, most_running};
 use super::window::Activity;
 use crate::catalog::Gpu;
@@ -13,8 +13,6 @@ use crate::units::{Origin, Tokens};
 /// A plateau must hold in this share of the scrapes that found a queue. Up to a fifth of them fall between a request's
 /// end and its successor's admission, and by chance a short window holds more.
 const FLAT: f64 = 2.0 / 3.0;
-/// Fewer readings than this too often look flat by chance.
-pub const FEWEST_READINGS: f64 = 4.0;
 
 /// The smallest default seat cap in any release. It is the default for CPUs, and every GPU's is higher.
 const FEWEST_DEFAULT_SEATS: f64 = 128.0;
@@ -49,22 +47,22 @@ pub fn complete(
 
     let peak = most_running(engines);
     let plateau = (engines.iter().filter(|engine| !has_unfinished_prompt(engine, setup)))
-        .filter_map(plateau)
+        .filter_map(|engine| plateau(engine, basis))
         .find(|plateau| *plateau == peak);
     let is_flat = plateau.is_some();
     // If no flag sets the cap, a default applies, so a plateau below every default is not the seat cap.
     let has_default_cap = setup.knows_flags
-        && setup.release != Release::Unread
+        && (setup.release != Release::Unread || basis.is_log())
         && setup.seats.is_none_or(|cap| cap.origin == Origin::Default);
     let plateau = plateau.filter(|level| !has_default_cap || *level >= FEWEST_DEFAULT_SEATS);
-    // Drop a cap that the running requests exceeded: it is out of date. A benchmark gives them only by its client's clock.
-    let slack = if basis == Basis::Benchmark { 1.0 + NOISE_FLOOR } else { 1.0 };
+    // Drop a cap that the running requests exceeded: it is out of date. Totals give them only roughly.
+    let slack = if basis.is_totals() { 1.0 + NOISE_FLOOR } else { 1.0 };
     setup.seats = setup.seats.filter(|cap| cap.value * slack >= peak).or(Origin::Inferred.of(plateau));
 
     // Where prompts go first, any number of them may be computed between two tokens.
     if setup.token_budget.is_none() && !is_flat && !setup.scheduling.prefills_first {
         setup.token_budget =
-            Origin::Inferred.of(engines.iter().find_map(|engine| spent_budget(engine, setup)));
+            Origin::Inferred.of(engines.iter().find_map(|engine| spent_budget(engine, setup, basis)));
     }
 
     let seen = telemetry.and_then(|telemetry| telemetry.own.as_ref()).map(|own| own.count);
@@ -74,7 +72,7 @@ pub fn complete(
 }
 
 /// The level at which the running requests stay flat while others wait and KV memory is free.
-fn plateau(engine: &ActivitySeries) -> Option<f64> {
+fn plateau(engine: &ActivitySeries, basis: Basis) -> Option<f64> {
     let total = &engine.total;
     let peak = total.running.peak()?;
     let (mut flat, mut queued) = (0.0, 0.0);
@@ -84,7 +82,7 @@ fn plateau(engine: &ActivitySeries) -> Option<f64> {
             flat += window.queue.running.count();
         }
     }
-    (queued >= FEWEST_READINGS && flat >= FLAT * queued).then_some(peak)
+    (queued >= basis.fewest_readings() && flat >= FLAT * queued).then_some(peak)
 }
 
 /// Whether a long prefill is under way, which keeps the running requests as flat as a cap would. It shows as the KV
@@ -99,12 +97,12 @@ fn has_unfinished_prompt(engine: &ActivitySeries, setup: &Setup) -> bool {
 }
 
 /// Infers the token budget as the mean tokens per step, if a standing queue with free seats and KV shows full steps.
-fn spent_budget(engine: &ActivitySeries, setup: &Setup) -> Option<Tokens> {
+fn spent_budget(engine: &ActivitySeries, setup: &Setup, basis: Basis) -> Option<Tokens> {
     /// The share of scrapes that must find a queue. With fewer, some steps are part empty and the mean is too low.
     const STANDING: f64 = 0.9;
     let total = &engine.total;
     let always_queued =
-        total.queue.waiting.count() >= (STANDING * total.in_flight.count()).max(FEWEST_READINGS);
+        total.queue.waiting.count() >= (STANDING * total.in_flight.count()).max(basis.fewest_readings());
     let at_cap = setup.seats.is_some_and(|seats| total.queue_is_at(seats.value, total));
     let prefill_leads = total.computed_prompt_tokens()?.0 > total.counts[Counter::OutputTokens]?;
     let tokens = total

@@ -5,6 +5,7 @@
 //! ```
 
 pub mod application;
+mod basis;
 pub mod benchmark;
 mod context;
 pub mod deployment;
@@ -16,12 +17,14 @@ pub mod gpu;
 pub mod histogram;
 pub mod host;
 pub mod inference;
+pub mod log;
 pub mod measured;
 mod observation;
 pub mod planned;
 pub mod quantile;
 pub mod queue_period;
 pub mod replica;
+pub mod saved;
 pub mod series;
 pub mod server;
 pub mod stall;
@@ -29,5 +32,6 @@ mod timeline;
 pub mod traffic;
 pub mod window;
 
-pub use self::observation::{Basis, DataProblem, OUTAGE, Observation};
+pub use self::basis::{Basis, LogStretch, SavedPeriod};
+pub use self::observation::{DataProblem, OUTAGE, Observation};
 pub use self::series::ActivitySeries;

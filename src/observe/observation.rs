@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::application::Application;
+use super::basis::Basis;
 use super::deployment::Deployment;
 use super::gaps::Gaps;
 use super::gpu::{GpuUsage, Telemetry};
@@ -51,18 +52,6 @@ pub struct Observation {
     pub application: Option<Application>,
 }
 
-/// What an observation was made from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
-#[serde(rename_all = "lowercase")]
-pub enum Basis {
-    /// The server's metrics.
-    #[default]
-    Metrics,
-    /// A benchmark's totals and its client's latencies, with no reading of the queue, the KV cache or the GPUs.
-    Benchmark,
-}
-
 /// How many scrapes succeeded, and the failures and restarts among them.
 #[derive(Clone, Debug, Default)]
 pub struct ReadStatus {
@@ -106,7 +95,7 @@ impl Observation {
     pub fn gaps(&self) -> Gaps {
         match self.basis {
             Basis::Metrics => Gaps::of(&self.server, &self.engines, self.gpu_usage()),
-            Basis::Benchmark => Gaps::default(),
+            Basis::Benchmark | Basis::Log(_) | Basis::Saved(_) => Gaps::default(),
         }
     }
 
@@ -159,9 +148,14 @@ impl Observation {
         }
     }
 
+    /// The address that was scraped. A pod's name is none, and a file holds none.
+    pub fn address(&self) -> Option<&str> {
+        Some(&*self.target).filter(|target| self.basis == Basis::Metrics && !target.starts_with(POD))
+    }
+
     /// A command that puts load on the server, where it has an address.
     pub fn load_command(&self) -> Option<ShellCommand> {
-        let address = Some(&self.target).filter(|target| !target.starts_with(POD))?;
+        let address = self.address()?;
         let scheme = if address.contains("://") { "" } else { "http://" };
         self.setup.launch.load_command(&self.setup, &format!("{scheme}{address}"))
     }

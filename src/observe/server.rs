@@ -80,7 +80,8 @@ impl ServerObserver {
         let failures = std::mem::take(&mut self.read_status.failures_in_a_row);
         let (_, running_since) = self.first_seen.get_or_insert((time, time));
         match &self.latest {
-            Some((then, _)) if time <= *then => return,
+            // Saved scrapes that show no work took no time that is known.
+            Some((then, _)) if time <= *then && !self.context.basis.is_totals() => return,
             Some((then, earlier)) if scrape.follows_restart_of(earlier) => {
                 self.read_status.restarted = true;
                 *running_since = time;
@@ -155,7 +156,8 @@ fn add_histograms(histograms: &mut BTreeMap<Quantity, Histogram>, earlier: &Scra
 impl ServerRecord {
     /// The observation of this server alone, from `since` on.
     pub fn observation(&self, since: Seconds, peers: Peers, presence: Presence) -> Observation {
-        let windows = || self.windows.iter().filter(|window| window.end > since);
+        let windows =
+            || self.windows.iter().filter(|window| window.end > since || self.context.basis.is_totals());
         let server = ActivitySeries::new(self.name.clone(), windows().map(|window| window.server));
         let engines: Vec<_> = (self.latest.engines.keys())
             .map(|key| {

@@ -247,6 +247,18 @@ impl Activity {
         Some(self.per_second(Counter::Steps)? * self.step_time()?.0)
     }
 
+    /// The time that requests spent in steps, summed over the requests.
+    pub fn seconds_in_steps(&self) -> Option<f64> {
+        Some(self.counts[Counter::TokenGapSeconds]? + self.counts[Counter::PrefillSeconds].unwrap_or(0.0))
+    }
+
+    /// The time in which the engine had work, by the counters alone.
+    pub fn busy_time(&self) -> Option<Seconds> {
+        let first_tokens = self.per(Counter::FirstTokens, Counter::Steps).unwrap_or(0.0);
+        let batch = self.per(Counter::TokenGaps, Counter::Steps)? + first_tokens;
+        Some(Seconds(self.seconds_in_steps()? / batch.max(1.0)))
+    }
+
     /// The tokens in a mean step. The iteration histogram cannot tell: it counts a prompt when it ends.
     pub fn tokens_per_step(&self) -> Option<Tokens> {
         let drafts = self.counts[Counter::DraftTokens].unwrap_or(0.0);
@@ -268,7 +280,10 @@ impl Activity {
     /// end and its successor's admission, so it may miss those that end within a few steps.
     pub fn queue_is_at(&self, seats: f64, total: &Self) -> bool {
         const STEPS_TO_REFILL: f64 = 4.0;
-        let ending_per_step = total.per(Counter::Finished, Counter::TokenGaps).unwrap_or(0.0) * seats;
+        /// Where the requests that end are not counted, their answers are taken to be short ones.
+        const SHORT_ANSWER: f64 = 100.0;
+        let uncounted = if total.counts[Counter::Finished].is_none() { SHORT_ANSWER.recip() } else { 0.0 };
+        let ending_per_step = total.per(Counter::Finished, Counter::TokenGaps).unwrap_or(uncounted) * seats;
         let readings = self.queue.running.count();
         // A mean over several readings is seldom whole, so it gets half a seat for rounding.
         let allowance = (STEPS_TO_REFILL * ending_per_step).round() + if readings > 1.0 { 0.5 } else { 0.0 };

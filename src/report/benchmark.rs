@@ -2,9 +2,9 @@
 
 use indexmap::IndexSet;
 
+use super::basis::missing;
 use super::document::Row;
 use crate::delta::DeltaVerdict;
-use crate::observe::deployment::Unidentified;
 use crate::observe::figure::Figure;
 use crate::observe::traffic::TrafficPattern;
 use crate::observe::{Basis, Observation};
@@ -107,18 +107,4 @@ pub fn for_comparison(round: &Round) -> Vec<Row> {
         }),
     ];
     notes.into_iter().flatten().map(|note| Row::new("Note", note)).collect()
-}
-
-/// What a ceiling or a forecast needs that a benchmark's result does not hold, with the flags that give it.
-pub fn missing(observation: &Observation) -> Option<String> {
-    let (deployment, setup) = (&observation.deployment, &observation.setup);
-    let parts = [
-        (matches!(deployment.gpu, Err(Unidentified::GpuUnread)), "the GPU with --gpu"),
-        (matches!(deployment.model, Err(Unidentified::ModelUnread)), "the model's config.json with --model"),
-        (setup.tensor_parallel.is_none(), "the server's command line and all its flags with --command"),
-    ];
-    let wanted: Vec<_> =
-        parts.into_iter().filter_map(|(is_missing, what)| is_missing.then_some(what)).collect();
-    (observation.basis == Basis::Benchmark && !wanted.is_empty())
-        .then(|| format!("a benchmark result does not describe its server. Give {}", wanted.join(", and ")))
 }

@@ -65,6 +65,25 @@ pub fn caveat(delta: &Delta) -> Option<String> {
                 side(which)
             ));
         }
+        Some(Confounder::OneLog(which)) => {
+            let which = side(which);
+            return Some(format!(
+                "Only the {which} run is a log, which has no latencies. Compare two logs, or two recordings."
+            ));
+        }
+        Some(Confounder::FewLines(which)) => {
+            return Some(format!(
+                "The {} log has too few lines under load to tell a change from chance.",
+                side(which)
+            ));
+        }
+        Some(Confounder::SavedMetrics) => {
+            return Some(
+                "Saved metrics are totals, which do not show whether the traffic was the same. For the time between two \
+                 files of one server, run `profile diagnose --from FIRST --from SECOND`."
+                    .into(),
+            );
+        }
         Some(Confounder::Failures(from, to)) => {
             let (from, to) = (percent(from), percent(to));
             return Some(format!(

@@ -37,9 +37,10 @@ fn no_finding(round: &Round) -> Document {
     let command = observation.load_command().filter(|_| round.status() == Status::Idle);
     let text = match round.status() {
         Status::Healthy => {
-            let calm = match observation.server.total.counts[Counter::Preemptions] > Some(0.0) {
-                true => "No lasting queue or stall, and preemptions do not recur.",
-                false => "No lasting queue, stall or preemption.",
+            let calm = match observation.server.total.counts[Counter::Preemptions] {
+                Some(0.0) => "No lasting queue, stall or preemption.",
+                Some(_) => "No lasting queue or stall, and preemptions do not recur.",
+                None => "No lasting queue or stall.",
             };
             let limit = diagnosis.limit.map(|cap| format!(" It is capped by {}.", limit(cap)));
             format!("{calm}{}", limit.unwrap_or_default())
@@ -66,7 +67,8 @@ fn finding(found: &FoundCause, round: &Round, verbose: bool) -> Document {
     let confidence = status::name(finding.confidence);
     let aside = match observation.basis {
         Basis::Metrics => format!("{} of {} windows", finding.windows.held, finding.windows.of),
-        Basis::Benchmark => "from the totals".into(),
+        Basis::Log(_) => format!("{} of {} intervals", finding.windows.held, finding.windows.of),
+        Basis::Benchmark | Basis::Saved(_) => "from the totals".into(),
     };
     let aside = format!("{aside} · {confidence} confidence");
     let text = Vec::from_iter([evidence(found)].into_iter().chain(status::reason(round))).join(" ");

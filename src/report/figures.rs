@@ -25,8 +25,9 @@ pub fn title(observation: &Observation) -> String {
     let several = several.map(|count| format!("{count} × ")).unwrap_or_default();
     let gpu = deployment.gpu_name.as_ref().map(|name| format!(" on {several}{name}")).unwrap_or_default();
     let release = setup.release_name.as_deref().unwrap_or(UNREAD);
+    let has_name = setup.model.is_some() || matches!(observation.basis, Basis::Metrics | Basis::Benchmark);
     let parts = [
-        Some(format!("{}{gpu}", observation.model())),
+        Some(format!("{}{gpu}", if has_name { observation.model() } else { "Unnamed model" })),
         match observation.replicas.len() {
             1 => None,
             all if all == setup.replicas => Some(format!("{all} replicas")),
@@ -34,10 +35,8 @@ pub fn title(observation: &Observation) -> String {
         },
         (setup.engines > setup.replicas).then(|| format!("{} engines", setup.engines)),
         Some(format!("{} {release}", setup.launch.spelling().engine)),
-        (observation.basis == Basis::Benchmark).then(|| "benchmark".into()),
-        Some(format!("{:.0} s", observation.server.total.duration.0)),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(SEPARATOR)
+    parts.into_iter().flatten().chain(super::basis::title(observation)).collect::<Vec<_>>().join(SEPARATOR)
 }
 
 pub fn rows(observation: &Observation, diagnosis: &Diagnosis) -> Vec<Row> {
@@ -47,6 +46,7 @@ pub fn rows(observation: &Observation, diagnosis: &Diagnosis) -> Vec<Row> {
     rows.push(requests(observation));
     match observation.basis {
         Basis::Metrics => rows.extend([cache(observation), gpu(observation)]),
+        Basis::Log(_) | Basis::Saved(_) => rows.push(cache(observation)),
         Basis::Benchmark => rows.extend(super::benchmark::load(observation)),
     }
     rows.extend(observation.host.map(cpu));
@@ -115,6 +115,9 @@ pub fn roughly(ceiling: TokensPerSecond) -> String {
 
 fn throughput(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
     let delivered = observation.measured.throughput.map(|throughput| TokensPerSecond(throughput.value));
+    let rate = |delivered| {
+        rate(delivered) + if observation.basis.is_of_busy_time() { " while busy (est)" } else { "" }
+    };
     let Some((delivered, ceiling)) = delivered.zip(ceiling) else {
         return Row::new("Throughput", or_unread(delivered, rate));
     };
@@ -128,7 +131,10 @@ fn latency(observation: &Observation, ceiling: Option<&Ceiling>) -> Row {
     let mean = |latency| measured(Figure::Mean(latency), observation);
     let floor =
         ceiling.map(|ceiling| format!(" (floor ~{})", duration(ceiling.itl_floor))).unwrap_or_default();
-    let between = format!("between tokens {}{floor}", mean(Latency::BetweenTokens));
+    let is_derived =
+        observation.basis.is_log() && observation.measured.mean(Latency::BetweenTokens).is_some();
+    let about = if is_derived { "about " } else { "" };
+    let between = format!("between tokens {about}{}{floor}", mean(Latency::BetweenTokens));
     Row::of("Latency", [format!("first token {}", mean(Latency::FirstToken)), between])
 }
 
@@ -140,7 +146,7 @@ fn requests(observation: &Observation) -> Row {
     });
     let length = |length: Option<Estimate>| or_unread(length, |length| count(length.value.round()));
     let (running, (others, state)) = match observation.basis {
-        Basis::Metrics => ("running", (total.waiting, "waiting")),
+        Basis::Metrics | Basis::Log(_) | Basis::Saved(_) => ("running", (total.waiting, "waiting")),
         Basis::Benchmark => ("decoding", (total.in_flight, "in flight")),
     };
     Row::of(

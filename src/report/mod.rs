@@ -3,6 +3,7 @@
 //! It decides nothing: every judgement and every choice of advice is made in the folders below.
 
 mod autoscale;
+pub mod basis;
 pub mod benchmark;
 pub mod ceiling;
 mod changes;

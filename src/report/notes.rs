@@ -1,7 +1,7 @@
 //! What could not be read, and how to supply it.
 
-use super::benchmark;
 use super::document::Row;
+use super::{basis, benchmark};
 use crate::calibrate::NotModelled;
 use crate::diagnose::Diagnosis;
 use crate::observe::deployment::{HintConflict, Unidentified};
@@ -17,14 +17,19 @@ pub fn rows(observation: &Observation, diagnosis: &Diagnosis) -> Vec<Row> {
 pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
     let ceiling = diagnosis.ceiling.as_ref().err().and_then(|reason| no_ceiling(reason, observation));
     let conflicts = observation.deployment.conflicts.iter().map(|each| conflict(each, observation));
-    if observation.basis == Basis::Benchmark {
+    if observation.basis != Basis::Metrics {
+        let own = match observation.basis {
+            Basis::Benchmark => benchmark::notes(observation).collect(),
+            _ => Vec::from_iter(flags(observation).filter(|_| basis::missing(observation).is_none())),
+        };
         let others = [
             other_log(&observation.setup.log_mismatches),
             traffic(observation),
             ceiling,
             version(observation),
         ];
-        return conflicts.chain(others.into_iter().flatten()).chain(benchmark::notes(observation)).collect();
+        let notes = basis::notes(observation).into_iter().chain(conflicts);
+        return notes.chain(others.into_iter().flatten()).chain(own).collect();
     }
     let others = [
         other_log(&observation.setup.log_mismatches),
@@ -95,10 +100,13 @@ fn traffic(observation: &Observation) -> Option<String> {
         TrafficPattern::Overload => {
             "Requests arrive faster than they end, so the queue and the wait keep growing."
         }
+        TrafficPattern::Shifted if observation.basis.is_log() => {
+            "The load changed within these lines. Choose a steady part with --at and --duration."
+        }
         TrafficPattern::Shifted => {
             "The load changed during the measurement. Measure again under a steady one."
         }
-        _ if traffic.has_too_few_cycles() => {
+        _ if traffic.has_too_few_cycles() && observation.basis == Basis::Metrics => {
             "The load cycles about as slowly as this window. Use a longer --duration."
         }
         _ => return None,
@@ -115,7 +123,7 @@ fn eviction(observation: &Observation) -> String {
 
 pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<String> {
     use Unidentified::*;
-    if let Some(missing) = benchmark::missing(observation) {
+    if let Some(missing) = basis::missing(observation) {
         return Some(format!("No ceiling: {missing}."));
     }
     let why = match reason {
@@ -142,6 +150,9 @@ pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<Str
         NotModelled::Contradicted => {
             "the server does what this GPU and model could not. Check --gpu, --model and \
              --tensor-parallel-size, and give --server-log if it quantizes at load time"
+        }
+        NotModelled::NoWorkload if observation.data_problem().is_none() && observation.basis.is_log() => {
+            "these lines do not show the time per token"
         }
         NotModelled::NoWorkload if observation.data_problem().is_none() => {
             "the length of the requests did not show"

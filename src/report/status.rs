@@ -1,5 +1,6 @@
 //! The judgement of a round in words: its name, its title, its reason, and the closing line of a check.
 
+use super::basis;
 use super::document::Tone;
 use crate::diagnose::Verdict;
 use crate::diagnose::cause::Cause;
@@ -46,20 +47,30 @@ pub fn reason(round: &Round) -> Option<String> {
         }
         Verdict::LateQueue(queue) => &format!(
             "A queue formed in the last {}, and still stands: {} waiting. That is too short to tell overload \
-             from a burst. Measure again now.",
+             from a burst. {}",
             round_duration(queue.duration),
             counted(queue.waiting, "request"),
+            if round.observation.basis.is_log() {
+                "Give the lines that came after."
+            } else {
+                "Measure again now."
+            },
         ),
+        Verdict::BadData(DataProblem::TooShort) if round.observation.basis.is_log() => {
+            "Requests wait, and these few lines do not show what for. Give more of the log, or the server's flags \
+             with --command."
+        }
+        Verdict::BadData(DataProblem::NoProgress) if round.observation.basis.is_log() => {
+            "The last line has requests and no token. The engine computes a long prompt, or it hangs. Give the lines \
+             that came after; if none did, it hangs."
+        }
         Verdict::BadData(reason) => data_problem(*reason),
         Verdict::UnexplainedQueue => {
             "Requests wait, but not for seats, KV cache or prefill. LoRA slots, KV transfers and grammars also \
              hold requests back; `diagnose -v` shows what each rule saw."
         }
-        Verdict::TotalsOnly => {
-            "A benchmark result does not show the queue, the KV cache, preemptions or the GPU, so most causes can \
-             be neither named nor ruled out. To find one, run `profile diagnose` on the server during the \
-             benchmark."
-        }
+        Verdict::TotalsOnly => basis::totals_only(round.observation.basis),
+        Verdict::SpeedUnjudged => basis::speed_unjudged(&round.observation),
         Verdict::NotJudged(Unjudged::Pooling) => {
             "This server's requests generate no stream of tokens (embeddings, scores, or the prefill half of a \
              split). The figures hold; the ceiling and the rules are for generation only."

@@ -50,6 +50,7 @@ pub fn assumed(traffic: &TrafficModel) -> impl Iterator<Item = String> {
     traffic.unknowns.iter().map(|unknown| {
         String::from(match unknown {
             Unknown::LengthShapes => "Only mean lengths were read, so the percentiles rest on a usual spread.",
+            Unknown::Lengths => "These lines count no requests, so their rate and lengths are estimated from the KV cache.",
             Unknown::Users => "The number of users is estimated from the requests in flight. --sessions gives it.",
             Unknown::Pacing => "Evenly paced arrivals would look the same as these clients. The ranges cover both.",
             Unknown::Conversations => {

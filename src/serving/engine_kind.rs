@@ -11,6 +11,8 @@ use super::profiling::{Profiling, StepTokens};
 use super::scrape::Scrape;
 use super::setup::{RawSetup, Setup};
 use super::spelling::Spelling;
+use super::stats_line::StatsLine;
+use super::version::Release;
 use crate::catalog::{Gpu, Model};
 use crate::secrets::environment::{EngineVariables, Variables};
 
@@ -48,6 +50,12 @@ pub trait EngineKind: Sync {
     fn roles(&self, launcher: u32, descendants: &[Descendant]) -> Vec<(u32, Role)>;
 
     fn log_filter(&self) -> Box<dyn LogFilter>;
+
+    /// Each line that `parse_stats_line` takes has one of these phrases, so that a long log can be searched for them.
+    fn stats_markers(&self) -> &'static [&'static str];
+
+    /// Parses a line that the engine logs while it serves. `None` for any other line.
+    fn parse_stats_line(&self, line: &str, release: Release) -> Option<StatsLine>;
 
     /// Parses the name of a range in a profiler's trace. `None` if the range does not mark an engine step.
     fn annotated_step(&self, range: &str) -> Option<StepTokens>;
@@ -133,6 +141,9 @@ pub struct Descendant {
 
 /// Cuts a log of any length down to the lines of its newest start.
 pub trait LogFilter {
+    /// Each line that it keeps has one of these phrases.
+    fn markers(&self) -> Vec<&'static str>;
+
     fn push(&mut self, line: &str);
 
     /// Whether any start-up line has come so far.

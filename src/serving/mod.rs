@@ -17,6 +17,7 @@ mod scrape;
 mod served_model;
 mod setup;
 mod spelling;
+mod stats_line;
 mod version;
 mod workload;
 
@@ -44,5 +45,6 @@ pub use self::setup::{
     UnreadFlags,
 };
 pub use self::spelling::Spelling;
+pub use self::stats_line::{Cadence, Engines, Gauges, PromptRate, Report, Stats, StatsLine};
 pub use self::version::{Release, Version};
 pub use self::workload::{Demand, Workload};

@@ -5,7 +5,7 @@ use crate::delta::{self, Delta, DeltaVerdict, Difference};
 use crate::diagnose::choice::Fix;
 use crate::diagnose::{self, Diagnosis, History, Verdict};
 use crate::forecast::{Forecast, Forecaster};
-use crate::observe::{Basis, DataProblem, OUTAGE, Observation};
+use crate::observe::{DataProblem, OUTAGE, Observation};
 use crate::serving::{ShellCommand, TraceCapture};
 use crate::targets::{Target, TargetOutcome, TargetResult};
 
@@ -160,11 +160,12 @@ impl Round {
 
     /// How to capture a trace, where the metrics cannot see further.
     pub fn trace_capture(&self) -> Option<TraceCapture> {
-        let Observation { setup, target, basis, .. } = &self.observation;
-        let mut capture = self.diagnosis.needs_trace().then(|| setup.launch.trace_capture(target))?;
-        // Only scrapes come with the server's address.
-        capture.command.take_if(|_| *basis != Basis::Metrics);
-        Some(capture)
+        let Observation { setup, target, .. } = &self.observation;
+        let capture = self.diagnosis.needs_trace().then(|| setup.launch.trace_capture(target))?;
+        Some(TraceCapture {
+            command: capture.command.filter(|_| self.observation.address().is_some()),
+            ..capture
+        })
     }
 
     pub fn next(&self) -> NextStep {

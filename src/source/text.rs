@@ -34,7 +34,7 @@ pub fn read_all(input: impl Read, largest: ByteSize) -> io::Result<String> {
 
 /// Reading a pipe that does not end fails with [`ErrorKind::TimedOut`].
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
-    open_until(path, Deadline::default())
+    open_until(path, Deadline::soon())
 }
 
 pub fn open_until(path: &Path, deadline: Deadline) -> io::Result<Box<dyn BufRead>> {
@@ -95,31 +95,37 @@ impl<R: Read, Room: Borrow<Cell<u64>>> Read for Limited<R, Room> {
     }
 }
 
-/// The time at which reading a pipe times out. The reader may keep a clone, and postpone it.
+/// The time at which reading a pipe times out. The reader may keep a clone, and move it.
 #[derive(Clone)]
-pub struct Deadline(Rc<Cell<Instant>>);
-
-impl Default for Deadline {
-    fn default() -> Self {
-        Self(Rc::new(Cell::new(Instant::now() + PIPE_TIMEOUT)))
-    }
-}
+pub struct Deadline(Rc<Cell<Option<Instant>>>);
 
 impl Deadline {
-    pub fn postpone_to(&self, time: Instant) {
-        self.0.set(time);
+    pub fn soon() -> Self {
+        Self(Rc::new(Cell::new(Some(Instant::now() + PIPE_TIMEOUT))))
+    }
+
+    pub fn none() -> Self {
+        Self(Rc::default())
+    }
+
+    pub fn set(&self, time: Instant) {
+        self.0.set(Some(time));
+    }
+
+    pub fn lift(&self) {
+        self.0.set(None);
     }
 }
 
 /// A pipe that is opened and read on its own thread, because both steps can block for ever.
-struct Pipe {
+pub struct Pipe {
     chunks: Receiver<io::Result<Vec<u8>>>,
     chunk: Cursor<Vec<u8>>,
     deadline: Deadline,
 }
 
 impl Pipe {
-    fn new<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static, deadline: Deadline) -> Self {
+    pub fn new<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static, deadline: Deadline) -> Self {
         let (sender, chunks) = mpsc::sync_channel(1);
         std::thread::spawn(move || {
             open().and_then(|input| forward(input, &sender)).or_else(|error| sender.send(Err(error)))
@@ -142,9 +148,9 @@ fn forward(mut input: impl Read, sender: &SyncSender<io::Result<Vec<u8>>>) -> io
 impl Read for Pipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.chunk.fill_buf()?.is_empty() {
-            let left =
-                self.deadline.0.get().checked_duration_since(Instant::now()).ok_or(RecvTimeoutError::Timeout);
-            match left.and_then(|left| self.chunks.recv_timeout(left)) {
+            let left = (self.deadline.0.get())
+                .map_or(Some(Duration::MAX), |deadline| deadline.checked_duration_since(Instant::now()));
+            match left.ok_or(RecvTimeoutError::Timeout).and_then(|left| self.chunks.recv_timeout(left)) {
                 Ok(chunk) => self.chunk = Cursor::new(chunk?),
                 Err(RecvTimeoutError::Disconnected) => {}
                 Err(RecvTimeoutError::Timeout) => {

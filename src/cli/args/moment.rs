@@ -3,21 +3,29 @@
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 
+use crate::engine::log_time::LogTime;
+use crate::source::log::excerpt::End;
 use crate::words::parse_duration;
 
 /// From this value on, a Unix time is in milliseconds. As seconds it is in the year 5138, as milliseconds in 1973.
 const FEWEST_MILLISECONDS: f64 = 1e11;
 
-/// Parses a past time. One without an offset is in this machine's time zone.
-pub fn parse(typed: &str) -> Result<Timestamp, String> {
-    let now = Timestamp::now();
-    match read(typed, now, &TimeZone::system()) {
-        Some(moment) if moment <= now => Ok(moment),
-        Some(moment) => Err(format!("{moment:.0} is still to come")),
-        None => {
-            Err("expected a time such as now, '2h ago', 03:10, '2026-12-24 03:10' or Unix seconds".into())
-        }
-    }
+/// A typed time, for Prometheus and for a log.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    /// One without an offset is in this machine's time zone.
+    pub instant: Timestamp,
+    /// A log does not say its time zone, so there the time is taken as it was typed.
+    pub in_log: End,
+}
+
+pub fn parse(typed: &str) -> Result<Moment, String> {
+    let (zone, lower) = (TimeZone::system(), typed.trim().to_lowercase());
+    let instant = read(typed, Timestamp::now(), &zone)
+        .ok_or("expected a time such as now, '2h ago', 03:10, '2026-12-24 03:10' or Unix seconds")?;
+    let clock = if lower.ends_with("utc") || lower.ends_with('z') { TimeZone::UTC } else { zone };
+    let has_date = time_of_day(lower.trim_end_matches("utc")).is_none();
+    Ok(Moment { instant, in_log: End { time: LogTime::on_the_clock(clock.to_datetime(instant)), has_date } })
 }
 
 fn read(typed: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
@@ -56,12 +64,20 @@ fn by_the_clock(typed: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestam
         ("yesterday", "") => yesterday.to_datetime(clock.time()),
         ("yesterday", time) => yesterday.to_datetime(time_of_day(time)?),
         ("today", time) => today.to_datetime(time_of_day(time)?),
-        _ => typed.parse().ok().or_else(|| {
+        _ => typed.parse().ok().or_else(|| without_year(typed, clock)).or_else(|| {
             let time = time_of_day(typed)?;
             Some(if time <= clock.time() { today } else { yesterday }.to_datetime(time))
         })?,
     };
     zone.to_timestamp(moment).ok()
+}
+
+/// Parses a time as vLLM logs it, such as `12-24 03:10:00`, into its most recent occurrence.
+fn without_year(typed: &str, now: civil::DateTime) -> Option<civil::DateTime> {
+    /// A date recurs within this many years, even a leap day.
+    const YEARS: i16 = 8;
+    let in_year = |year: i16| format!("{year}-{typed}").parse().ok();
+    (now.year() - YEARS..=now.year()).rev().filter_map(in_year).find(|time| *time <= now)
 }
 
 fn time_of_day(typed: &str) -> Option<civil::Time> {
@@ -84,7 +100,17 @@ mod tests {
         for (moment, spellings) in [
             ("24 12:00", &["now", "13:00", "1798113600", "@1798113600", "1798113600000"][..]),
             ("24 10:00", &["2h ago", "2 hours ago", "-2h", "now-2h", "now - 2h", "2026-12-24t10:00:00z"]),
-            ("24 02:10", &["3:10", "03:10:00", "today 03:10", "2026-12-24 03:10", "2026-12-24 02:10 utc"]),
+            (
+                "24 02:10",
+                &[
+                    "3:10",
+                    "03:10:00",
+                    "today 03:10",
+                    "2026-12-24 03:10",
+                    "2026-12-24 02:10 utc",
+                    "12-24 03:10",
+                ],
+            ),
             ("23 22:00", &["23:00", "yesterday 23:00", "22:00 utc"]),
             ("24 11:59", &["now-1m", "1M AGO"]),
             ("24 01:26", &["now-1M"]),

@@ -5,7 +5,7 @@ use anyhow::anyhow;
 use crate::cli::args::CompareArgs;
 use crate::cli::exit::RunError;
 use crate::cli::inputs::{self, UserInputs};
-use crate::cli::measure::past;
+use crate::cli::measure::saved::{self, Period};
 use crate::report::html::Page;
 use crate::report::{fleet, json, rounds};
 use crate::session::Session;
@@ -22,7 +22,11 @@ pub fn run(args: &CompareArgs) -> Result<(), RunError> {
     let (inputs, mut commands) = (UserInputs::read(&args.hints, None)?, args.command.iter().cycle());
     let mut session = Session::new(args.targets.all());
     for path in paths {
-        let judged = session.judge(past::from_file(path, &inputs.clone().with_command(commands.next()))?);
+        let judged = session.judge(saved::from_file(
+            path,
+            Period::default(),
+            &inputs.clone().with_command(commands.next()),
+        )?);
         if !judged.is_compared() && !session.kept().is_empty() {
             let path = path.display();
             return Err(anyhow!("{path} and the recording before it have no model in common").into());

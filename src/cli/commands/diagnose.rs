@@ -21,7 +21,7 @@ use crate::session::wait::GroupWait;
 pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), RunError> {
     let mut file = html.map(|path| PageFile::new(path, args)).transpose()?;
     let log_is_piped = args.server.server_log.as_deref() == Some(Path::new("-"));
-    let is_past = args.server.from.is_some() || args.stored.prometheus.is_some();
+    let is_past = !args.server.from.is_empty() || args.stored.prometheus.is_some();
     let single = once || is_past || args.output.format != Format::Text || log_is_piped;
     if single || !std::io::stdin().is_terminal() {
         let (judged, _) = measure::one_round(args)?;

@@ -17,7 +17,7 @@ pub fn run(args: &ForecastArgs) -> Result<Exit, RunError> {
     };
     let (judged, _) = measure::one_round(&args.round)?;
     let round = judged.lead();
-    if let Some(missing) = report::benchmark::missing(&round.observation) {
+    if let Some(missing) = report::basis::missing(&round.observation) {
         return Err(RunError::Usage(anyhow::Error::msg(missing)));
     }
     let (model, targets) = (round.diagnosis.model.as_ref(), args.round.targets.all());

@@ -40,11 +40,12 @@ pub fn run(args: &WatchArgs) -> Result<(), RunError> {
     }
     let mut watcher = Watcher::new(args, UserInputs::of_server(&args.hints, &args.server)?)?;
     runtime::block_on(async {
-        match &args.server.from {
-            Some(path) => follow_recording(path, &mut watcher)
+        match &args.server.from[..] {
+            [_, _, ..] => bail!("a watch follows one recording. Give --from once"),
+            [path] => follow_recording(path, &mut watcher)
                 .await
                 .with_context(|| format!("cannot read {}", past::name_of(path))),
-            None => follow_and_serve(args, &RefCell::new(&mut watcher)).await,
+            [] => follow_and_serve(args, &RefCell::new(&mut watcher)).await,
         }
     })?;
     Ok(watcher.outcome()?)
@@ -125,7 +126,9 @@ async fn follow_recording(path: &Path, watcher: &mut Watcher) -> anyhow::Result<
     let path = path.to_owned();
     let reader = tokio::task::spawn_blocking(move || {
         let Saved::Recording(input) = saved::open(&path)? else {
-            bail!("a benchmark result has only totals, and nothing to follow. Give it to `profile diagnose`");
+            bail!(
+                "it is no recording, and has nothing to follow. Give a log, saved metrics or a benchmark result to `profile diagnose`"
+            );
         };
         // Sending fails only when the process is about to end.
         recording::read(input, |sample| drop(sender.blocking_send(sample)))

@@ -1,41 +1,20 @@
-//! One measurement out of what was stored: a file, or Prometheus.
+//! One measurement out of what was stored: a recording, or Prometheus.
 
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 use jiff::Timestamp;
 
 use crate::cli::args::RoundArgs;
 use crate::cli::files::recording::RoundRecording;
 use crate::cli::inputs::UserInputs;
 use crate::cli::{feeds, output};
-use crate::observe::benchmark;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::source::address::Address;
 use crate::source::recording;
-use crate::source::saved::{self, Saved};
 use crate::units::Seconds;
 use crate::words::{counted, exact_duration};
-
-pub fn from_file(path: &Path, inputs: &UserInputs) -> anyhow::Result<Fleet> {
-    let name = name_of(path);
-    let observe = |saved| match saved {
-        Saved::Recording(recording) => from_recording(recording, inputs),
-        Saved::Benchmark { result, runs } => {
-            if let Some(engine) = result.other_engine.as_ref().filter(|_| !inputs.has_command()) {
-                bail!(
-                    "its backend is {engine}. If the server was vLLM, give its command line with --command"
-                );
-            }
-            if runs > 1 {
-                output::note(format!("There are {runs} runs in {name}, and the last is used."));
-            }
-            Ok(benchmark::observe(&result, inputs.samples(Seconds::default())))
-        }
-    };
-    saved::open(path).and_then(observe).with_context(|| format!("cannot read {name}"))
-}
 
 pub fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
@@ -65,7 +44,7 @@ pub async fn from_prometheus(
     let prometheus = feeds::prometheus(address, &args.stored, &args.server)?;
     let unreadable =
         |reason| anyhow!("cannot read Prometheus at {address}: {}", prometheus.http.without_secrets(reason));
-    let at = args.at.unwrap_or_else(Timestamp::now);
+    let at = args.at.map_or_else(Timestamp::now, |at| at.instant);
     let end = Seconds(at.as_millisecond() as f64 / 1e3);
     let plan =
         prometheus.plan(end, args.server.duration).await.map_err(|failure| unreadable(failure.reason))?;

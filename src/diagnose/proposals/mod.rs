@@ -9,7 +9,7 @@ use super::candidate::{Candidate, Price};
 use super::evidence::Evidence;
 use crate::catalog::{Precision, WeightFormat};
 use crate::model::memory::UNIFIED_SHARE;
-use crate::serving::{Change, KvSize, KvType, SMALLEST_TOKEN_BUDGET};
+use crate::serving::{Change, KvSize, KvType, Release, SMALLEST_TOKEN_BUDGET};
 use crate::units::Tokens;
 
 pub const NO_MORE_KV: &str =
@@ -33,6 +33,18 @@ fn largest(mut least: f64, most: f64, holds: impl Fn(f64) -> bool) -> f64 {
     least
 }
 
+/// The advice where no candidate enlarges the KV pool. A few pasted lines say too little to rule the flags out.
+pub fn no_more_kv(evidence: &Evidence) -> String {
+    let setup = evidence.setup;
+    if !evidence.observation.basis.is_log() || setup.release != Release::Unread && setup.knows_flags {
+        return NO_MORE_KV.into();
+    }
+    evidence.spell(
+        "A higher {memory_share} or an fp8 {kv_type} usually helps. Which of them this server takes depends on its \
+         version and flags: give its log from its start.",
+    )
+}
+
 /// Candidates with a larger KV pool. An fp8 cache goes before fp8 weights, as it works with any checkpoint.
 pub fn more_kv(evidence: &Evidence) -> Vec<Candidate> {
     admission::more_kv(evidence, [fp8_cache(evidence), fp8_weights(evidence)])
@@ -48,7 +60,11 @@ pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
     }
     let used = evidence.observation.gpu_usage().and_then(|own| Some(own.memory_used? / server.gpu_memory?));
     let (is_fixed, is_unified) = (setup.kv_size.is_fixed(), server.has_unified_memory);
-    let present = setup.memory_share.map(|share| share.value);
+    // No metric gives a log's share, so there the flags that do not set it leave the default.
+    let is_default =
+        evidence.observation.basis.is_log() && setup.knows_flags && setup.release != Release::Unread;
+    let present =
+        setup.memory_share.map(|share| share.value).or(is_default.then_some(setup.default_memory_share));
     let taken = if is_fixed { used } else { Some(present?) };
     // An engine does not start if less is free than it is told to take. Its own use runs over its share by
     // about the margin, so only what is beyond that is another process's.

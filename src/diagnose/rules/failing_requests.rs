@@ -1,7 +1,7 @@
 use super::{Confidence, Evidence, Finding, NotFired, PERSISTENT, RECURRING, Rule, Scope, Windows, fires_at};
-use crate::observe::Observation;
 use crate::observe::series::{BRIEF, LASTING, Stretch, stretches};
 use crate::observe::window::Activity;
+use crate::observe::{Basis, Observation};
 use crate::serving::Counter;
 use crate::stats::NOTABLE_WAIT;
 use crate::units::ratio;
@@ -67,7 +67,7 @@ fn of(activity: &Activity, counter: Counter) -> f64 {
 }
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
-    if evidence.has_totals_only() {
+    if evidence.observation.basis == Basis::Benchmark {
         return UNANSWERED.check(evidence).ok_or_else(|| "few or no failures are on record".into());
     }
     let delay = evidence.whole_server().queue_delay().max(evidence.queue_delay());

@@ -33,5 +33,5 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         percent(queue.kv_usage.unwrap_or(1.0)),
         state.unwrap_or_default(),
     );
-    Ok(queue.finding(text, proposals::more_kv(evidence), proposals::NO_MORE_KV))
+    Ok(queue.finding(text, proposals::more_kv(evidence), proposals::no_more_kv(evidence)))
 }

@@ -1,16 +1,19 @@
 use super::{
-    Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, Rule, Scope, Windows, fires_at,
+    Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, RECURRING, Rule, Scope, Windows,
+    fires_at,
 };
 use crate::diagnose::proposals;
+use crate::observe::Basis;
 use crate::serving::Counter;
 use crate::units::ratio;
-use crate::words::{count, counted, percent, round_duration};
+use crate::words::{count, counted, figure, percent, round_duration};
 
 pub const RULE: Rule = Rule {
     title: "KV cache pressure",
     meaning: "The KV cache is full, so {engine} preempts running requests and computes them again later. A \
         full cache with no preemptions is no fault.",
-    fires: "At least 1 request in 100 is preempted, in a quarter of the windows.",
+    fires: "At least 1 request in 100 is preempted, in a quarter of the windows. In a log or saved \
+        metrics, one every 4 s.",
     remedy: "Give the cache the GPU's unused memory. Then use `{kv_type} fp8` or `{quantization} fp8`, which \
         can cost accuracy. A lower `{max_context}` frees nothing, and a lower `{seats}` delivers less.",
     scope: Scope::Engine,
@@ -26,7 +29,16 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     require!(preemptions > 0.0, "no request was preempted");
     let windows @ Windows { held, of } =
         evidence.windows_where(|window| window.counts[Counter::Preemptions] > Some(0.0));
-    require!(windows.recur(), "preemptions in only {held} of {of} windows");
+    // Other sources do not show in which seconds they came, so there each is taken to have one of its own.
+    let (is_scraped, seconds) = (evidence.observation.basis == Basis::Metrics, total.duration.0);
+    require!(!is_scraped || windows.recur(), "preemptions in only {held} of {of} windows");
+    let are_many = preemptions >= (PERSISTENT * seconds).max(RECURRING as f64);
+    require!(
+        is_scraped || are_many,
+        "only {} in {}",
+        counted(preemptions, "preemption"),
+        round_duration(total.duration)
+    );
     let requests = total.counts[Counter::Finished].unwrap_or(0.0) + total.running.mean().unwrap_or(0.0);
     let per_request = ratio(preemptions, requests).unwrap_or(1.0);
     require!(per_request >= PER_REQUEST, "fewer than 1 request in 100 was preempted");
@@ -41,12 +53,15 @@ pub(super) fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             full.unwrap_or_default(),
             waiting.map(|waiting| format!("; {} more wait for room", count(waiting))).unwrap_or_default(),
         ),
-        threshold: fires_at(format!("preemptions in {} of windows", percent(windows.share())), PERSISTENT),
+        threshold: match is_scraped {
+            false => format!("{} a second (fires at {PERSISTENT})", figure(preemptions / seconds)),
+            true => fires_at(format!("preemptions in {} of windows", percent(windows.share())), PERSISTENT),
+        },
         windows,
         confidence: Confidence::of(windows),
         harm: evidence.queue(QueueReason::Kv).delay,
         candidates: proposals::more_kv(evidence),
-        advice: proposals::NO_MORE_KV.into(),
+        advice: proposals::no_more_kv(evidence),
         symptoms: &[],
     })
 }

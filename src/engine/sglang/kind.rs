@@ -11,7 +11,7 @@ use super::flag::Flag;
 use super::launch::SPELLING;
 use super::log::{self, StartupLog};
 use super::server_args::ServerArgs;
-use super::{bench, environment, metrics, profiler, roles, setup};
+use super::{bench, environment, metrics, profiler, roles, setup, stats};
 use crate::catalog::{Gpu, Model};
 use crate::engine::flags::config_file::{self, ConfigFile};
 use crate::engine::flags::secrets;
@@ -20,8 +20,8 @@ use crate::engine::startup_log::Essentials;
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::serving::{
     BenchmarkResult, Change, Config, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter,
-    MetricNames, PlannedFlags, Profiling, RawSetup, Role, Scrape, ServerCommand, ServerFacts, Setup,
-    Spelling, StepTokens,
+    MetricNames, PlannedFlags, Profiling, RawSetup, Release, Role, Scrape, ServerCommand, ServerFacts, Setup,
+    Spelling, StatsLine, StepTokens,
 };
 
 /// `/health` is never asked: it runs a request.
@@ -97,6 +97,14 @@ impl EngineKind for Sglang {
 
     fn log_filter(&self) -> Box<dyn LogFilter> {
         Box::new(Essentials::<log::Lines>::default())
+    }
+
+    fn stats_markers(&self) -> &'static [&'static str] {
+        stats::MARKERS
+    }
+
+    fn parse_stats_line(&self, line: &str, _: Release) -> Option<StatsLine> {
+        stats::parse(line)
     }
 
     fn annotated_step(&self, range: &str) -> Option<StepTokens> {

@@ -16,6 +16,7 @@ mod server_args;
 mod setup;
 mod sources;
 mod startup;
+mod stats;
 mod translate;
 
 pub use self::kind::Sglang;

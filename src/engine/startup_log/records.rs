@@ -1,17 +1,13 @@
-//! Puts back together the lines that a terminal wrapped, and removes what a log collector added.
+//! Puts back together the lines that a terminal wrapped.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use serde::Deserialize;
-use serde_json::Value;
-
 use super::{LineKind, LogFormat, python};
+use crate::engine::log_rows::{unwrap_json, without_colours};
 use crate::engine::log_time::LogTime;
 
 const NO_BREAK: char = '\u{a0}';
-/// Where Docker, journald, Loki, CloudWatch, Cloud Logging and vLLM's JSON formatter keep the line.
-const MESSAGE_KEYS: [&str; 7] = ["log", "message", "msg", "MESSAGE", "line", "@message", "textPayload"];
 /// The longest line that matters is under 20 KB, which takes this many rows of 40 columns.
 const MOST_ROWS: usize = 512;
 /// From the start of an engine's prefix, the longest marker ends within this many rows.
@@ -85,24 +81,4 @@ impl<Format: LogFormat> Rows<Format> {
         let line = join(wrapped.iter().map(width).max());
         if wrapped.is_empty() || Format::recognize(&line).is_some() { line } else { join(None) }
     }
-}
-
-/// Extracts the log line from a JSON record, before which `kubectl` may put a timestamp.
-fn unwrap_json(line: &str) -> Option<String> {
-    let (prefix, object) = line.split_at(line.find('{')?);
-    let is_wrapped = !prefix.contains(['\'', '"']) && !prefix.contains(".py:");
-    let object: Value = serde_json::from_str(is_wrapped.then_some(object)?).ok()?;
-    let message = match MESSAGE_KEYS.into_iter().find_map(|key| object.get(key))? {
-        Value::String(text) => text.clone(),
-        // journald writes a line that has colour codes as an array of bytes.
-        bytes => String::from_utf8(Vec::deserialize(bytes).ok()?).ok()?,
-    };
-    unwrap_json(&message).or(Some(message))
-}
-
-fn without_colours(line: &str) -> Cow<'_, str> {
-    let Some((plain, rest)) = line.split_once("\x1b[") else { return line.into() };
-    let texts =
-        rest.split("\x1b[").filter_map(|part| Some(part.split_once(|c: char| c.is_ascii_alphabetic())?.1));
-    [plain].into_iter().chain(texts).collect::<String>().into()
 }

@@ -23,6 +23,10 @@ pub struct Essentials<Format> {
 }
 
 impl<Format: LogFormat> LogFilter for Essentials<Format> {
+    fn markers(&self) -> Vec<&'static str> {
+        Format::MARKERS.iter().map(|(marker, _)| *marker).collect()
+    }
+
     fn push(&mut self, line: &str) {
         if let Some(record) = self.rows.push(line) {
             self.add(record);

@@ -16,7 +16,8 @@ use crate::secrets::environment::{EngineVariables, Variables};
 use crate::secrets::redact_reply;
 use crate::serving::{
     BenchmarkResult, Config, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter,
-    MetricNames, PlannedFlags, Profiling, RawSetup, Role, Scrape, ServerCommand, Setup, Spelling, StepTokens,
+    MetricNames, PlannedFlags, Profiling, RawSetup, Release, Role, Scrape, ServerCommand, Setup, Spelling,
+    StatsLine, StepTokens,
 };
 
 pub struct Vllm;
@@ -93,6 +94,14 @@ impl EngineKind for Vllm {
 
     fn log_filter(&self) -> Box<dyn LogFilter> {
         Box::new(Essentials::<log::Lines>::default())
+    }
+
+    fn stats_markers(&self) -> &'static [&'static str] {
+        log::stats::MARKERS
+    }
+
+    fn parse_stats_line(&self, line: &str, release: Release) -> Option<StatsLine> {
+        log::stats::parse(line, release)
     }
 
     fn annotated_step(&self, range: &str) -> Option<StepTokens> {

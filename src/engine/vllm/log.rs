@@ -1,6 +1,7 @@
-//! What a server says about itself while it starts.
+//! What a server says about itself while it starts, and in `stats` while it serves.
 
 mod lines;
+pub mod stats;
 #[cfg(test)]
 mod tests;
 

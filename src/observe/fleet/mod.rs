@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::exporters::Exporters;
 use self::group::GroupMember;
 use self::period::FleetPeriod;
+use super::basis::Basis;
 use super::context::Peers;
 use super::observation::Observation;
 use super::replica::Presence;
@@ -42,6 +43,7 @@ pub struct FleetCaveats {
 /// Takes the samples of any number of servers, and gives a [`Fleet`].
 #[derive(Debug, Default)]
 pub struct Observer {
+    basis: Basis,
     servers: BTreeMap<String, ServerObserver>,
     exporters: Exporters,
     /// Samples whose target has not been scraped. Any that remain at the end apply to every server.
@@ -51,6 +53,11 @@ pub struct Observer {
 }
 
 impl Observer {
+    /// For scrapes that were not read one after another from a server.
+    pub fn of(basis: Basis) -> Self {
+        Self { basis, ..Self::default() }
+    }
+
     pub fn push(&mut self, sample: Sample) {
         match (sample.source, self.servers.get_mut(&sample.target)) {
             (Source::Metrics, _) => {
@@ -70,6 +77,7 @@ impl Observer {
         self.attempts = Some((first.min(time), last.max(time)));
         let server = self.servers.entry(target.to_owned()).or_insert_with(|| {
             let mut server = ServerObserver::default();
+            server.context.basis = self.basis;
             self.unclaimed
                 .extract_if(.., |early| early.target == target)
                 .for_each(|early| server.push(early));

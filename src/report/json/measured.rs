@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::observe::replica::Presence;
-use crate::observe::{Basis, Observation};
+use crate::observe::{Basis, Observation, SavedPeriod};
 use crate::report::replicas::EngineRow;
 use crate::serving::{Counter, Latency};
 use crate::session::Round;
@@ -15,9 +15,10 @@ use crate::units::{Celsius, Known, Megahertz, Origin, Seconds, Watts};
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "measured"))]
 pub struct MeasuredJson {
-    /// What the figures are from. A benchmark's latencies are its client's.
+    /// What the figures are from. A benchmark's latencies are its client's, and a log's time between tokens is derived.
+    /// With `since-start` and `two-scrapes-while-busy`, the duration and the rates leave out idle time.
     #[cfg_attr(test, schemars(extend("optional" = true)))]
-    basis: Basis,
+    basis: BasisJson,
     /// The length of the window.
     duration_s: Seconds,
     /// Throughput.
@@ -104,7 +105,14 @@ pub fn measured(observation: &Observation) -> MeasuredJson {
     let value = |estimate: Option<Estimate>| estimate.map(|estimate| estimate.value);
     let (gpus, host) = (observation.gpu_usage(), observation.host.unwrap_or_default());
     MeasuredJson {
-        basis: observation.basis,
+        basis: match observation.basis {
+            Basis::Metrics => BasisJson::Metrics,
+            Basis::Benchmark => BasisJson::Benchmark,
+            Basis::Log(_) => BasisJson::Log,
+            Basis::Saved(SavedPeriod::SinceStart) => BasisJson::SinceStart,
+            Basis::Saved(SavedPeriod::WhileBusy) => BasisJson::TwoScrapesWhileBusy,
+            Basis::Saved(SavedPeriod::Typed | SavedPeriod::FileTimes) => BasisJson::TwoScrapes,
+        },
         duration_s: total.duration,
         output_tokens_per_s: value(measured.throughput),
         prompt_tokens_per_s: total.per_second(Counter::PromptTokens),
@@ -282,4 +290,16 @@ pub fn replica(engine: &EngineRow, round: &Round) -> ReplicaJson {
         pid: setup.process.as_ref().map(|process| process.pid),
         command: command.as_ref().map(ToString::to_string),
     }
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
+#[serde(rename_all = "kebab-case")]
+enum BasisJson {
+    Metrics,
+    Benchmark,
+    Log,
+    SinceStart,
+    TwoScrapes,
+    TwoScrapesWhileBusy,
 }

@@ -28,8 +28,11 @@ pub enum Sign {
 }
 
 impl Backlog {
-    pub fn sign(&mut self, line: &str, now: Duration) -> Option<Sign> {
-        if let Some(stamp) = LogTime::of(line) {
+    /// Takes the rows that have arrived together.
+    pub fn sign(&mut self, rows: &[u8], now: Duration) -> Option<Sign> {
+        /// A row's own timestamp is at its start, and one of the first few rows has one.
+        const SEARCHED: usize = 2048;
+        if let Some((_, stamp)) = LogTime::all(&rows[..rows.len().min(SEARCHED)]).next() {
             let (marked, since) = *self.mark.get_or_insert((stamp, now));
             let (logged, waited) = (stamp.seconds_after(marked).unsigned_abs(), (now - since).as_secs());
             if logged > waited + SLACK_SECONDS {
@@ -38,7 +41,7 @@ impl Backlog {
             }
             self.is_live |= logged > SLACK_SECONDS;
         }
-        self.bytes += line.len();
+        self.bytes += rows.len();
         (!self.is_live && self.bytes > MOST_LIVE_BYTES).then(|| {
             self.bytes = 0;
             Sign::Volume
@@ -56,7 +59,10 @@ mod tests {
     fn last_sign(lines: impl Fn(u64) -> Vec<String>) -> Option<u64> {
         let mut backlog = Backlog::default();
         let mut has_sign = |second| {
-            lines(second).iter().filter_map(|line| backlog.sign(line, Duration::from_secs(second))).count()
+            lines(second)
+                .iter()
+                .filter_map(|line| backlog.sign(line.as_bytes(), Duration::from_secs(second)))
+                .count()
                 > 0
         };
         (0..60).filter(|second| has_sign(*second)).max()
