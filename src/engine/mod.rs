@@ -44,7 +44,17 @@ fn places_of_scrape(text: &str) -> Vec<usize> {
 
 /// The kind that a command line starts.
 pub fn of_command(words: &[String]) -> &'static dyn EngineKind {
-    KINDS.into_iter().find(|kind| kind.read_command(words).is_some()).unwrap_or(DEFAULT)
+    place_of_command(words).map_or(DEFAULT, |place| KINDS[place])
+}
+
+/// The place in [`KINDS`] of the kind that a command line starts.
+pub fn place_of_command(words: &[String]) -> Option<usize> {
+    KINDS.iter().position(|kind| kind.read_command(words).is_some())
+}
+
+/// For a message about a server of any kind: `vLLM or SGLang`.
+pub fn any_name() -> String {
+    KINDS.map(|kind| kind.spelling().engine).join(" or ")
 }
 
 /// `None` if these words start no server of any kind.

@@ -13,7 +13,7 @@ use super::replica::{Presence, Replica};
 use super::series::ActivitySeries;
 use super::traffic::{Traffic, TrafficPattern};
 use super::window::Activity;
-use crate::sample::Sample;
+use crate::sample::{Sample, Source};
 use crate::serving::{BenchmarkResult, Counter, Counters, Latency, Schedule, Scrape, StatedLoad};
 use crate::stats::{BEYOND_CHANCE, GaugeStats, NOISE_FLOOR};
 use crate::units::Seconds;
@@ -23,12 +23,17 @@ const NAME: &str = "benchmark";
 
 /// `described` is what the user said of the server.
 pub fn observe(result: &BenchmarkResult, described: impl Iterator<Item = Sample>) -> Fleet {
-    let context = ServerContext::described_by(described);
-    let count = context.typed_engines();
+    let (mut context, saved) = (ServerContext::described_by(described), result.settings.as_ref());
+    if let Some(saved) = saved {
+        context.push(Seconds::default(), Source::ServerInfo, NAME, saved.server_info.clone());
+    }
+    // One engine's benchmark can load another's server. Only its own kind gives it the settings.
+    let kind = context.typed_kind().filter(|_| saved.is_none()).unwrap_or(result.kind);
+    let count = context.engines(saved.map(|saved| saved.engines));
     let series = |name, engines| ActivitySeries::new(name, [activity(result, engines)].into_iter());
     let name = |number| if count == 1 { NAME.into() } else { format!("engine {number}") };
     let scraped = ScrapedMetrics {
-        latest: &Scrape { kind: result.kind, model_name: result.model.clone(), ..Scrape::default() },
+        latest: &Scrape { kind, model_name: result.model.clone(), ..Scrape::default() },
         end: result.duration,
         server: series(NAME.into(), 1),
         engines: (0..count).map(|number| series(name(number), count)).collect(),

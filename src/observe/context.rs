@@ -76,13 +76,18 @@ impl ServerContext {
         context
     }
 
-    /// The number of engines that `--command` starts, for where no metric shows it.
-    pub fn typed_engines(&self) -> usize {
+    /// The number of engines that was `saved`, or else that `--command` starts, for where no metric shows it.
+    pub fn engines(&self, saved: Option<usize>) -> usize {
         let command = self.typed_command.as_deref().and_then(engine::read_command);
-        command.and_then(|command| command.engines).unwrap_or(1).clamp(1, MOST_ENGINES)
+        saved.or(command.and_then(|command| command.engines)).unwrap_or(1).clamp(1, MOST_ENGINES)
     }
 
-    /// Takes `--command` for the server's, unless its own was read or it certainly runs another model.
+    /// The place in `engine::KINDS` of the kind that `--command` starts.
+    pub fn typed_kind(&self) -> Option<usize> {
+        engine::place_of_command(self.typed_command.as_deref()?)
+    }
+
+    /// Takes `--command` for the server's, unless its own was read or it certainly runs another engine or model.
     fn adopt_typed_command(&mut self, latest: &Scrape) -> Option<HintConflict> {
         let typed = self.typed_command.take()?;
         let shape = |name: String| catalog::model_named(&name).map(|model| (model.layers, model.hidden));
@@ -93,6 +98,8 @@ impl ServerContext {
         let named = engine::read_command(&typed).and_then(|command| command.model);
         if self.raw.command.is_some() {
             Some(HintConflict::CommandWasRead)
+        } else if engine::place_of_command(&typed).is_some_and(|kind| kind != latest.kind) {
+            Some(HintConflict::CommandOfOtherEngine)
         } else if named
             .and_then(shape)
             .zip(loaded.or(served).and_then(shape))

@@ -22,6 +22,7 @@ pub enum HintConflict {
     Gpu { typed: String, read: String },
     Model,
     CommandWasRead,
+    CommandOfOtherEngine,
     CommandOfOtherModel,
 }
 

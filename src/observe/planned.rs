@@ -15,10 +15,10 @@ pub fn observe(described: impl Iterator<Item = Sample>) -> Observation {
     let context = ServerContext::described_by(described);
     let idle = || ActivitySeries::new(String::new(), [Activity::default()].into_iter());
     let scraped = ScrapedMetrics {
-        latest: &Scrape::default(),
+        latest: &Scrape { kind: context.typed_kind().unwrap_or_default(), ..Scrape::default() },
         end: Seconds(0.0),
         server: idle(),
-        engines: (0..context.typed_engines()).map(|_| idle()).collect(),
+        engines: (0..context.engines(None)).map(|_| idle()).collect(),
         histograms: BTreeMap::new(),
         read_status: ReadStatus::default(),
     };

@@ -60,6 +60,9 @@ fn conflict(conflict: &HintConflict, observation: &Observation) -> String {
         HintConflict::CommandWasRead => {
             "--command was not used: the server's own command line was read.".into()
         }
+        HintConflict::CommandOfOtherEngine => {
+            format!("--command was not used: it starts another engine than {}.", observation.setup.engine())
+        }
         HintConflict::CommandOfOtherModel => {
             format!("--command was not used: it starts another model than {}.", observation.model())
         }

@@ -11,8 +11,7 @@ pub struct BenchmarkResult {
     /// The index in `engine::KINDS` of the kind of engine whose benchmark wrote this.
     pub kind: usize,
     pub model: Option<String>,
-    /// The server's settings, where the benchmark saved them, as the body of a `server_info` sample.
-    pub server_info: Option<String>,
+    pub settings: Option<SavedSettings>,
     /// The engine that the client was set up for, if that is not of this kind.
     pub other_engine: Option<String>,
     pub schedule: Schedule,
@@ -24,6 +23,14 @@ pub struct BenchmarkResult {
     /// It always has the first token, the time between tokens, and end to end.
     pub latencies: BTreeMap<Latency, LatencySummary>,
     pub speculation: Option<Speculation>,
+}
+
+/// The server's settings, as a benchmark saved them beside its figures.
+#[derive(Clone, Debug)]
+pub struct SavedSettings {
+    /// The body of a `server_info` sample, which holds no secret.
+    pub server_info: String,
+    pub engines: usize,
 }
 
 /// When a benchmark sent its requests.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::benchmark::BenchmarkResult;
 use super::config::Config;
@@ -80,10 +81,21 @@ pub struct Endpoints {
     pub version: Option<&'static str>,
     /// The path that returns the settings in force. It may have a query.
     pub server_info: &'static str,
+    /// How long that reply may delay the first scrapes.
+    pub server_info_timeout: Duration,
     /// Path suffixes to strip from an address that the user typed, separated by spaces.
     pub typed: &'static str,
-    /// For an engine that has no `/metrics` by default: its `owned_by` in `/v1/models`, and what to tell the user.
-    pub without_metrics: Option<(&'static str, &'static str)>,
+    pub without_metrics: Option<WithoutMetrics>,
+}
+
+/// What to tell the user of an engine that has no `/metrics` by default.
+#[derive(Clone, Copy)]
+pub struct WithoutMetrics {
+    /// Its `owned_by` in `/v1/models`.
+    pub owner: &'static str,
+    pub if_sure: &'static str,
+    /// The next step where `/v1/models` wants a key.
+    pub if_unsure: &'static str,
 }
 
 /// PyTorch's names for the type of the weights that are not quantized.

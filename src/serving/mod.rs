@@ -21,7 +21,9 @@ mod stats_line;
 mod version;
 mod workload;
 
-pub use self::benchmark::{BenchmarkResult, LatencySummary, Schedule, Speculation, StatedLoad};
+pub use self::benchmark::{
+    BenchmarkResult, LatencySummary, SavedSettings, Schedule, Speculation, StatedLoad,
+};
 pub use self::change::Change;
 pub use self::command::ShellCommand;
 pub use self::config::{Config, KvSize, KvType, SMALLEST_TOKEN_BUDGET};
@@ -29,6 +31,7 @@ pub use self::counters::{Counter, Counters};
 pub use self::edit::{Edit, FlagValue, OFF};
 pub use self::engine_kind::{
     DTYPES, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, PlannedFlags, ServerCommand,
+    WithoutMetrics,
 };
 pub use self::metric_names::{KeySeries, MetricNames};
 pub use self::obstacle::{Obstacle, Severity};

@@ -3,13 +3,15 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+use reqwest::StatusCode;
+
 use super::address::METRICS_PATH;
 use super::host::{Host, SampleBody};
-use super::http::Http;
+use super::http::{Http, ReadFailure};
 use super::pace::PollTimer;
 use crate::engine;
 use crate::sample::{ReadError, Sample, Source};
-use crate::serving::{EngineBody, EngineKind, ServedModel};
+use crate::serving::{Endpoints, EngineBody, EngineKind, ServedModel};
 use crate::units::Seconds;
 
 const MODELS_PATH: &str = "v1/models";
@@ -17,7 +19,6 @@ const MODELS_PATH: &str = "v1/models";
 const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout for requests other than the metrics, so that they do not delay a scrape for long.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
-const SERVER_INFO_TIMEOUT: Duration = Duration::from_secs(1);
 /// When to retry `/server_info`. The first request makes vLLM collect facts for seconds, which it then caches.
 const SERVER_INFO_DELAY: Duration = Duration::from_secs(12);
 /// An exporter that hangs is not asked for this long, so that our requests do not pile up in it.
@@ -46,6 +47,8 @@ struct PolledServer {
     has_exporter: bool,
     /// Its last scrape failed in a way that waiting may mend.
     may_be_starting: bool,
+    /// Why it has no `/metrics`, for as long as that is so.
+    lacks_metrics: Option<String>,
 }
 
 /// What a feed reads next.
@@ -66,6 +69,7 @@ impl Feed {
             unanswered_at: None,
             has_exporter,
             may_be_starting: false,
+            lacks_metrics: None,
         };
         Self { http, polled: Polled::Server(Box::new(server)), timer: PollTimer::new(window), asked: None }
     }
@@ -98,12 +102,14 @@ impl Feed {
             (Polled::Server(server), FeedTask::ReadSetup { model_label }) => {
                 server.read_setup(http, model_label.as_deref()).await
             }
-            (Polled::Server(server), FeedTask::Scrape) => vec![server.recognize(scrape(http).await)],
+            (Polled::Server(server), FeedTask::Scrape) => {
+                vec![server.recognize(http, scrape(http).await).await]
+            }
             (Polled::Server(server), FeedTask::Poll) => {
                 self.asked = Some((now(), asked));
                 let (scrape, others) = tokio::join!(scrape(http), server.poll(http));
                 self.asked = None;
-                [server.recognize(scrape)].into_iter().chain(others).collect()
+                [server.recognize(http, scrape).await].into_iter().chain(others).collect()
             }
             (Polled::Exporter { hung_at: Some(then) }, _) if then.elapsed() < EXPORTER_PAUSE => Vec::new(),
             (Polled::Exporter { hung_at }, _) => {
@@ -137,19 +143,42 @@ fn sample(http: &Http, (source, reply): SampleBody) -> Sample {
     Sample { time: now(), source, target: http.address.to_string(), reply: reply.map_err(ReadError) }
 }
 
-/// A scrape, and whether waiting may mend its failure.
-async fn scrape(http: &Http) -> (Sample, bool) {
-    let reply = http.get(METRICS_PATH, METRICS_TIMEOUT).await;
-    let may_pass = reply.as_ref().is_err_and(|failure| failure.may_pass);
-    (sample(http, (Source::Metrics, reply.map_err(String::from))), may_pass)
+/// A reply of `/metrics`, and when it came.
+async fn scrape(http: &Http) -> (Result<String, ReadFailure>, Seconds) {
+    (http.get(METRICS_PATH, METRICS_TIMEOUT).await, now())
+}
+
+/// What to say of a server that has no `/metrics`, if it is or may be an engine that has none by default.
+pub(super) async fn why_no_metrics(http: &Http) -> Option<String> {
+    let mut advice = engine::KINDS.iter().filter_map(|kind| kind.endpoints().without_metrics);
+    match http.get(MODELS_PATH, SHORT_TIMEOUT).await {
+        Ok(models) => {
+            let owner = ServedModel::from_reply(&models)?.owned_by?;
+            advice.find(|advice| advice.owner == owner).map(|advice| advice.if_sure.into())
+        }
+        Err(failure) if failure.status == Some(StatusCode::UNAUTHORIZED) => {
+            advice.next().map(|advice| format!("it has no /{METRICS_PATH}. {}", advice.if_unsure))
+        }
+        Err(_) => None,
+    }
 }
 
 impl PolledServer {
     /// Notes which kind of engine wrote `scrape`, and returns it.
-    fn recognize(&mut self, (scrape, may_pass): (Sample, bool)) -> Sample {
-        self.engine = scrape.reply.as_deref().map_or(self.engine, engine::of_scrape);
-        self.may_be_starting = may_pass;
-        scrape
+    async fn recognize(
+        &mut self,
+        http: &Http,
+        (reply, time): (Result<String, ReadFailure>, Seconds),
+    ) -> Sample {
+        self.engine = reply.as_deref().map_or(self.engine, engine::of_scrape);
+        self.may_be_starting = reply.as_ref().is_err_and(|failure| failure.may_pass);
+        let absence = reply.as_ref().err().filter(|failure| failure.status == Some(StatusCode::NOT_FOUND));
+        self.lacks_metrics = match (absence, self.lacks_metrics.take()) {
+            (Some(failure), None) => why_no_metrics(http).await.or_else(|| Some(failure.reason.clone())),
+            (absence, known) => absence.and(known),
+        };
+        let reply = reply.map_err(|failure| self.lacks_metrics.clone().unwrap_or(failure.reason));
+        Sample { time, ..sample(http, (Source::Metrics, reply)) }
     }
 
     async fn poll(&mut self, http: &Http) -> Vec<Sample> {
@@ -175,16 +204,16 @@ impl PolledServer {
             Host::inspect(http.address.local_port(), root.as_deref(), label, self.has_exporter);
         self.host = host;
         let (asked, server_info) = (Instant::now(), self.server_info(http).await);
-        self.unanswered_at =
-            (server_info.1.is_err() && asked.elapsed() >= SERVER_INFO_TIMEOUT).then_some(asked);
+        let timeout = self.engine.endpoints().server_info_timeout;
+        self.unanswered_at = (server_info.1.is_err() && asked.elapsed() >= timeout).then_some(asked);
         samples.extend(found.into_iter().chain([server_info]).map(|reading| sample(http, reading)));
         samples
     }
 
     /// vLLM gives its settings only in development mode.
     async fn server_info(&self, http: &Http) -> SampleBody {
-        let reply =
-            http.get(self.engine.endpoints().server_info, SERVER_INFO_TIMEOUT).await.map_err(String::from);
+        let Endpoints { server_info, server_info_timeout, .. } = self.engine.endpoints();
+        let reply = http.get(server_info, server_info_timeout).await.map_err(String::from);
         let kept = |reply: String| self.engine.to_store(EngineBody::ServerInfo, &reply);
         (
             Source::ServerInfo,

@@ -105,7 +105,8 @@ fn from_benchmark(
     inputs: &UserInputs,
 ) -> anyhow::Result<Fleet> {
     if let Some(engine) = result.other_engine.as_ref().filter(|_| !inputs.has_command()) {
-        bail!("its backend is {engine}. If the server was vLLM, give its command line with --command");
+        let known = crate::engine::any_name();
+        bail!("its backend is {engine}. If the server was {known}, give its command line with --command");
     }
     if runs > 1 {
         output::note(format!("There are {runs} runs in {name}, and the last is used."));

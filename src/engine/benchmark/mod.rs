@@ -12,7 +12,9 @@ use serde_json::{Map, Value};
 
 pub use self::load::load_command;
 use crate::secrets::redact_line;
-use crate::serving::{BenchmarkResult, Latency, LatencySummary, Schedule, Speculation, StatedLoad};
+use crate::serving::{
+    BenchmarkResult, Latency, LatencySummary, SavedSettings, Schedule, Speculation, StatedLoad,
+};
 use crate::stats::NOISE_FLOOR;
 use crate::units::{Seconds, Tokens, ratio};
 use crate::words::lists;
@@ -45,8 +47,7 @@ pub struct ResultFormat {
 pub struct SavedServer {
     pub model: Option<String>,
     pub speculation: Option<Speculation>,
-    /// The body of a `server_info` sample.
-    pub info: Option<String>,
+    pub settings: Option<SavedSettings>,
 }
 
 /// One run as it was saved. The lists have an entry for each request, failed ones too, and their times are seconds.
@@ -102,7 +103,7 @@ impl Saved {
         // `num_prompts` may be more than a dataset has, so it does not tell how many failed.
         let sent = self.output_lens.as_ref().map(|lengths| lengths.len() as f64);
         let failed = self.number("failed")?.or(sent.map(|sent| (sent - completed).max(0.0)));
-        let SavedServer { model, speculation, info } = (format.server)(self)?;
+        let SavedServer { model, speculation, settings } = (format.server)(self)?;
         let latencies = self.latencies(format, completed, output / completed - 1.0, speculation)?;
         ensure!(
             latencies[&Latency::EndToEnd].mean.0 <= duration * (1.0 + NOISE_FLOOR),
@@ -115,7 +116,7 @@ impl Saved {
         Ok(BenchmarkResult {
             kind: 0,
             model: model.as_deref().map(redact_line),
-            server_info: info,
+            settings,
             other_engine: self
                 .text("backend")
                 .filter(|name| lists(format.other_engines, name))

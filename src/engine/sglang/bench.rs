@@ -3,7 +3,7 @@
 use super::flag::{Flag, Generation};
 use super::server_args::ServerArgs;
 use crate::engine::benchmark::{ResultFormat, Saved, SavedServer, load_command};
-use crate::serving::{Setup, ShellCommand, Speculation};
+use crate::serving::{SavedSettings, Setup, ShellCommand, Speculation};
 
 /// The JSON lines of `--output-file`.
 pub const RESULTS: ResultFormat = ResultFormat {
@@ -25,7 +25,7 @@ fn server(saved: &Saved) -> anyhow::Result<SavedServer> {
         model: flags.model().map(String::from),
         speculation: (per_step.filter(|(verified, given)| *verified > 1.0 && *given >= 1.0))
             .map(|(verified, given)| Speculation { drafted: verified - 1.0, accepted: given - 1.0 }),
-        info: args.map(|args| args.to_json()),
+        settings: args.map(|args| SavedSettings { server_info: args.to_json(), engines: flags.engines() }),
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 
@@ -21,7 +22,7 @@ use crate::secrets::environment::{EngineVariables, Variables};
 use crate::serving::{
     BenchmarkResult, Change, Config, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter,
     MetricNames, PlannedFlags, Profiling, RawSetup, Release, Role, Scrape, ServerCommand, ServerFacts, Setup,
-    Spelling, StatsLine, StepTokens,
+    Spelling, StatsLine, StepTokens, WithoutMetrics,
 };
 
 /// `/health` is never asked: it runs a request.
@@ -29,8 +30,14 @@ const ENDPOINTS: Endpoints = Endpoints {
     default_port: 30000,
     version: None,
     server_info: "server_info",
+    // The schedulers answer it between two steps, and a step of prompts can take a second.
+    server_info_timeout: Duration::from_secs(3),
     typed: "generate get_model_info get_server_info health_generate model_info",
-    without_metrics: Some(("sglang", "it is SGLang without metrics. Start it with --enable-metrics")),
+    without_metrics: Some(WithoutMetrics {
+        owner: "sglang",
+        if_sure: "it is SGLang without metrics. Start it with --enable-metrics, or give its log with --from",
+        if_unsure: "If it is SGLang, start it with --enable-metrics. Otherwise check the address and the port",
+    }),
 };
 
 pub struct Sglang;
@@ -73,9 +80,7 @@ impl EngineKind for Sglang {
         let arguments = Arguments::from_command(words)?;
         Some(ServerCommand {
             port: arguments.number(Flag::Port).map_or(ENDPOINTS.default_port, |port| port as u16),
-            engines: Some(
-                arguments.attention_groups().max(arguments.number(Flag::DpSize).unwrap_or(1.0)) as usize
-            ),
+            engines: Some(arguments.engines()),
             model: arguments.model().map(String::from),
             revision: arguments.text(Flag::Revision).map(String::from),
             download_dir: arguments.text(Flag::DownloadDir).map(PathBuf::from),

@@ -174,6 +174,10 @@ impl Arguments {
         let as_before = self.switch(EnableDpAttention).filter(|on| *on).and(self.number(DpSize));
         as_before.into_iter().chain(self.number(AttnDpSize)).fold(1.0, f64::max)
     }
+
+    pub fn engines(&self) -> usize {
+        self.attention_groups().max(self.number(DpSize).unwrap_or(1.0)) as usize
+    }
 }
 
 /// A switch, a number or a redacted text. A list or a map could hold anything.

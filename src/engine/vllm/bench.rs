@@ -23,7 +23,7 @@ fn server(saved: &Saved) -> anyhow::Result<SavedServer> {
     Ok(SavedServer {
         model: saved.text("model_id").map(String::from),
         speculation: both.map(|(drafted, accepted)| Speculation { drafted, accepted }),
-        info: None,
+        settings: None,
     })
 }
 

@@ -1,5 +1,7 @@
 //! vLLM's own HTTP paths, and the reply of `/version`.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::serving::Endpoints;
@@ -9,6 +11,8 @@ pub const ENDPOINTS: Endpoints = Endpoints {
     version: Some("version"),
     // Releases before 0.11 ignore the query, and answer with the text form.
     server_info: "server_info?config_format=json",
+    // The first request takes seconds, and is made again later.
+    server_info_timeout: Duration::from_secs(1),
     // Paths such as `/rerank` are left out, because gateways also use them as a model's prefix.
     typed: "detokenize docs health invocations openapi.json ping redoc server_info tokenize version",
     without_metrics: None,

@@ -25,11 +25,20 @@ pub struct ReadFailure {
     pub reason: String,
     /// Whether waiting may mend it, as when a server is still starting.
     pub may_pass: bool,
+    /// The status with which the request was refused.
+    pub status: Option<StatusCode>,
+}
+
+impl ReadFailure {
+    /// A failure that waiting may mend.
+    pub fn for_now(reason: String) -> Self {
+        Self { reason, may_pass: true, status: None }
+    }
 }
 
 impl From<String> for ReadFailure {
     fn from(reason: String) -> Self {
-        Self { reason, may_pass: false }
+        Self { reason, may_pass: false, status: None }
     }
 }
 
@@ -74,7 +83,8 @@ impl HttpFailure {
     }
 
     pub fn explain(self, peer: Peer, path: &str) -> ReadFailure {
-        ReadFailure { may_pass: self.may_pass(), reason: self.reason(peer, path) }
+        let status = if let Self::Refused(status) = self { Some(status) } else { None };
+        ReadFailure { may_pass: self.may_pass(), status, reason: self.reason(peer, path) }
     }
 
     /// No answer came, or a gateway has none yet. A name that does not resolve counts, as a pod's has no address at first.
@@ -130,7 +140,7 @@ impl HttpFailure {
 /// Advice that names only the credentials which are sent to this kind of peer.
 fn how_to_authorize(peer: Peer) -> &'static str {
     match peer {
-        Peer::Server => "Give the right --api-key (vLLM's own), --header, or user:password@ in the URL",
+        Peer::Server => "Give the right --api-key (the server's own), --header, or user:password@ in the URL",
         Peer::Exporter => "Give user:password@ in its URL, or --header if it is behind the server's gateway",
         Peer::Prometheus => "Give --header, or user:password@ in the URL",
     }

@@ -93,10 +93,7 @@ impl Prometheus {
             self.ask(format!("max_over_time({})", range(UP, &servers, duration)), end, TIMEOUT).await?;
         let ever_up = series::parse(&ever_up)?;
         if scrapes == 0 {
-            return Err(ReadFailure {
-                reason: down::why_no_series(&self.selector, &ever_up),
-                may_pass: true,
-            });
+            return Err(ReadFailure::for_now(down::why_no_series(&self.selector, &ever_up)));
         }
 
         let names: BTreeSet<_> =

@@ -47,7 +47,7 @@ pub async fn follow(
                 watcher.take_window(fleet, end);
                 length
             }
-            Err(ReadFailure { reason, may_pass }) => {
+            Err(ReadFailure { reason, may_pass, .. }) => {
                 let reason = prometheus.http.without_secrets(reason);
                 if !has_read && !may_pass {
                     bail!("cannot read Prometheus at {name}: {reason}");
@@ -76,7 +76,7 @@ async fn read(
         observer.push(sample);
     };
     prometheus.read(&plan, take).await?;
-    let fleet = observer.finish().map_err(|reason| ReadFailure { reason, may_pass: true })?;
+    let fleet = observer.finish().map_err(ReadFailure::for_now)?;
     Ok((fleet, plan.end, plan.duration))
 }
 
