@@ -136,7 +136,14 @@ fn occupied(engine: &Activity, basis: Basis) -> Option<f64> {
         Basis::Benchmark => Some(by_gauge),
         // A line may find a request in an interval that was mostly idle.
         Basis::Log(_) => Some(by_gauge.min(engine.decoding()?)),
-        Basis::Saved(_) => ratio(engine.busy_time()?.0, engine.duration.0),
+        Basis::Saved(_) => match engine.busy_time() {
+            Some(busy) => ratio(busy.0, engine.duration.0),
+            // With no count of steps, only a batch that was seen, and was about as large throughout, tells.
+            None => {
+                let was_seen = engine.kv_usage.mean().is_some();
+                (was_seen && engine.decoding()? >= engine.running.mean()? / 2.0).then_some(by_gauge)
+            }
+        },
     }
 }
 

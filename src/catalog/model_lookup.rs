@@ -15,6 +15,8 @@ pub fn models() -> Vec<Model> {
 /// not taken for the catalog's, because builds of one name differ in what they quantize.
 pub fn model_named(id: &str) -> Option<Model> {
     let id = id.trim().trim_end_matches('/');
+    let in_folder = id_in_folder_name(id);
+    let id = in_folder.as_deref().unwrap_or(id);
     let names_an_owner = id.split('/').count() == 2 && !id.starts_with(['/', '.', '~']);
     models().into_iter().find_map(|model| {
         let name = ids(&model).find(|name| last_part(name).eq_ignore_ascii_case(last_part(id)))?.to_owned();
@@ -35,6 +37,13 @@ fn ids(model: &Model) -> impl Iterator<Item = &String> {
     std::iter::once(&model.name).chain(&model.aliases)
 }
 
+/// The hub's cache keeps `owner/name` in `models--owner--name/snapshots/REVISION`, and people name their copies likewise.
+fn id_in_folder_name(path: &str) -> Option<String> {
+    let folder = last_part(path.rsplit_once("/snapshots/").map_or(path, |(folder, _)| folder));
+    let (owner, name) = folder.trim_start_matches("models--").split_once("--")?;
+    Some(format!("{owner}/{name}"))
+}
+
 fn last_part(id: &str) -> &str {
     id.rsplit('/').next().unwrap_or(id)
 }
@@ -47,7 +56,9 @@ mod tests {
 
     #[test]
     fn a_model_is_found_by_id_last_part_or_folder() {
-        for id in ["Qwen/Qwen3-32B", "qwen3-32b", "unsloth/Qwen3-32B", "/models/Qwen3-32B/"] {
+        let folders =
+            ["/models/Qwen3-32B/", "/m/Qwen--Qwen3-32B", "/hub/models--Qwen--Qwen3-32B/snapshots/9216db57"];
+        for id in ["Qwen/Qwen3-32B", "qwen3-32b", "unsloth/Qwen3-32B"].into_iter().chain(folders) {
             assert_eq!(model_named(id).unwrap().name, "Qwen/Qwen3-32B", "{id}");
         }
         assert_eq!(model_named("gemma-2-9b-it").unwrap().name, "google/gemma-2-9b-it");

@@ -262,10 +262,10 @@ impl Diagnosis {
             self.verdict = Verdict::TotalsOnly;
             return;
         } else if engines.iter().any(Evidence::has_lasting_queue) {
+            let is_glimpse =
+                |engine: &Evidence| engine.total.queue.running.count() < observation.basis.fewest_readings();
             let may_be_seats = observation.setup.seats.is_none()
-                && engines
-                    .iter()
-                    .all(|engine| engine.total.queue.running.count() < observation.basis.fewest_readings());
+                && (observation.basis.is_log() || engines.iter().all(is_glimpse));
             self.verdict = if may_be_seats {
                 Verdict::BadData(DataProblem::TooShort)
             } else {

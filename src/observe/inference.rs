@@ -60,7 +60,8 @@ pub fn complete(
     setup.seats = setup.seats.filter(|cap| cap.value * slack >= peak).or(Origin::Inferred.of(plateau));
 
     // Where prompts go first, any number of them may be computed between two tokens.
-    if setup.token_budget.is_none() && !is_flat && !setup.scheduling.prefills_first {
+    // A log's tokens per step are too rough to tell a full step from a cap that its few lines missed.
+    if setup.token_budget.is_none() && !is_flat && !setup.scheduling.prefills_first && !basis.is_log() {
         setup.token_budget =
             Origin::Inferred.of(engines.iter().find_map(|engine| spent_budget(engine, setup, basis)));
     }

@@ -7,15 +7,18 @@ use std::collections::BTreeMap;
 
 use super::basis::{Basis, SavedPeriod};
 use super::fleet::{Fleet, Observer};
-use super::window::Activity;
+use super::histogram::Histogram;
+use super::window::{Activity, Window};
 use crate::sample::Sample;
-use crate::serving::{Counter, EngineScrape, Scrape};
+use crate::serving::{Counter, EngineScrape, Latency, Quantity, Scrape};
 use crate::source::saved::scrapes::Reply;
+use crate::stats::Estimate;
 use crate::units::{Seconds, ratio};
 use crate::words::round_duration;
 
-/// The engine may seem busy for this many times the time that passed: requests that ended in it began before.
-const BUSY_SLACK: f64 = 1.5;
+/// Steps count as alike while a mean token takes under this many times as long as a step with a small batch. The time
+/// that the engine was busy may then seem as many times too long.
+const ALIKE: f64 = 2.0;
 
 /// How long after the first reply the second may have been saved.
 #[derive(Clone, Copy, Default)]
@@ -32,14 +35,14 @@ pub fn observe(
     described: impl Iterator<Item = Sample>,
 ) -> Result<Fleet, String> {
     let is_since_start = other.is_none();
-    let pairs = match other {
+    let mut pairs = match other {
         Some(other) => in_order(reply, other)?,
         None => reply.into_iter().map(|(name, scrape)| (name, at_start(&scrape), scrape)).collect(),
     };
-    let totals =
-        pairs.iter().flat_map(|(_, first, last)| last.engines.keys().map(|name| total(first, last, name)));
+    pairs.iter_mut().for_each(|(_, first, last)| forget_misleading_steps(first, last));
+    let totals = pairs.iter().flat_map(|(_, first, last)| totals_of(first, last));
     let busy = totals.filter_map(|total| total.busy_time()).fold(Seconds(0.0), Seconds::max);
-    let is_possible = |time: &Seconds| time.0 >= 1.0 && busy <= *time * BUSY_SLACK;
+    let is_possible = |time: &Seconds| time.0 >= 1.0 && busy <= *time * ALIKE;
     let (period, duration) = match apart {
         _ if is_since_start => (SavedPeriod::SinceStart, busy),
         Apart { typed: Some(time), .. } if is_possible(&time) => (SavedPeriod::Typed, time),
@@ -55,7 +58,7 @@ pub fn observe(
 
     let mut observer = Observer::of(Basis::Saved(period));
     for (name, first, mut last) in pairs {
-        let totals: Vec<_> = last.engines.keys().map(|name| total(&first, &last, name)).collect();
+        let totals = totals_of(&first, &last);
         last.engines.values_mut().zip(totals).for_each(|(engine, total)| use_means(engine, &total, duration));
         observer.push_scrape(&name, Seconds(0.0), Ok(first));
         observer.push_scrape(&name, duration, Ok(last));
@@ -107,9 +110,36 @@ fn with_series_of(mut earlier: Scrape, later: &Scrape) -> Scrape {
     earlier
 }
 
-fn total(first: &Scrape, last: &Scrape, engine: &str) -> Activity {
-    let counters = |scrape: &Scrape| scrape.engines.get(engine).map(|it| it.counters).unwrap_or_default();
-    Activity { counts: counters(last).since(&counters(first)), ..Activity::default() }
+/// What each engine of `last` counted since `first`.
+fn totals_of(first: &Scrape, last: &Scrape) -> Vec<Activity> {
+    let window = Window::new(Some(first), last, Seconds(0.0)..Seconds(0.0));
+    last.engines.keys().map(|name| window.engine(name).copied().unwrap_or_default()).collect()
+}
+
+/// Hours of lone requests and minutes of full batches have the mean batch of the first and the mean gap of the second,
+/// which looks like a slow server. Without the count of steps, nothing is derived from a mean batch.
+fn forget_misleading_steps(first: &mut Scrape, last: &mut Scrape) {
+    let gaps = Quantity::Latency(Latency::BetweenTokens);
+    let mut histogram = Histogram::default();
+    for (earlier, now) in first.engines.values().zip(last.engines.values()) {
+        if let Some((earlier, now)) = earlier.histograms.get(&gaps).zip(now.histograms.get(&gaps)) {
+            histogram.add_change(earlier, now);
+        }
+    }
+    let total = Activity::total(&totals_of(first, last));
+    let are_unlike = || {
+        // Half of the steps have at most twice the mean batch, and they gave at least this share of the gaps.
+        let share = total.per(Counter::Steps, Counter::TokenGaps)?.min(1.0) / 2.0;
+        let mean = total.step_time()?;
+        let small = histogram.quantile(share, Some(Estimate { value: mean.0, error: 0.0 }), 1.0)?;
+        Some(mean > small.estimate * ALIKE)
+    };
+    // Several API servers, which export no start time, each count every step. Data parallelism has them by default.
+    let are_counted_again = last.started_at.is_none() && last.engines.len() > 1 && last.front_end.is_none();
+    if are_counted_again || are_unlike() == Some(true) {
+        let engines = first.engines.values_mut().chain(last.engines.values_mut());
+        engines.for_each(|engine| engine.counters.set(Counter::Steps, None));
+    }
 }
 
 fn use_means(engine: &mut EngineScrape, total: &Activity, duration: Seconds) {

@@ -100,7 +100,9 @@ impl ServerObserver {
                 if failures > 1 {
                     self.read_status.longest_silence = self.read_status.longest_silence.max(time - *then);
                 }
-                front_end::refresh_gauges(&mut scrape, earlier);
+                if !self.context.basis.is_totals() {
+                    front_end::refresh_gauges(&mut scrape, earlier);
+                }
                 self.stalls.advance(earlier, &scrape, time - *then);
                 self.timeline
                     .push(Window::new(Some(earlier), &scrape, *then..time).with_stalls(&self.stalls));

@@ -1,9 +1,9 @@
 //! What is said of a source other than a server's metrics: which part was judged, and what it cannot show.
 
 use crate::observe::deployment::Unidentified;
-use crate::observe::{Basis, LogStretch, Observation, SavedPeriod};
+use crate::observe::{Basis, DataProblem, LogStretch, Observation, SavedPeriod};
 use crate::serving::Counter;
-use crate::words::{counted, exact_duration};
+use crate::words::{counted, round_duration};
 
 /// The end of the title: the source, unless it is a server's metrics, and the time that it covers.
 pub fn title(observation: &Observation) -> Vec<String> {
@@ -31,6 +31,7 @@ fn name(basis: Basis) -> &'static str {
 pub fn notes(observation: &Observation) -> Vec<String> {
     match observation.basis {
         Basis::Log(stretch) => vec![lines(stretch)],
+        Basis::Saved(_) if observation.data_problem() == Some(DataProblem::Idle) => Vec::new(),
         Basis::Saved(period) => {
             [Some(saved(period, observation)), moment(observation)].into_iter().flatten().collect()
         }
@@ -52,7 +53,7 @@ fn lines(LogStretch { times, whole, lines }: LogStretch) -> String {
 fn saved(period: SavedPeriod, observation: &Observation) -> String {
     let duration = observation.server.total.duration;
     let rates = match duration.0 > 0.0 {
-        true => format!("rates are over the {} that the engine was busy (est)", exact_duration(duration)),
+        true => format!("rates are over the {} that the engine was busy (est)", round_duration(duration)),
         false => "there are no rates".into(),
     };
     match period {
@@ -97,12 +98,11 @@ pub fn totals_only(basis: Basis) -> &'static str {
 pub fn speed_unjudged(observation: &Observation) -> &'static str {
     match observation.server.total.step_time() {
         Some(_) => {
-            "These lines show no lasting queue or stall. Whether their speed is normal depends on the GPU and the model."
+            "These lines show no lasting queue or stall. Whether their speed is normal cannot be told without a ceiling."
         }
         None => {
-            "These lines show no lasting queue. Requests began or ended between them, and a line's throughput includes \
-             the time in which none ran, so it is not a request's speed. Give lines from the middle of a long answer, \
-             or a minute of steady load."
+            "These lines show no lasting queue. Their throughput includes time that was idle or went to a prompt, so it \
+             is not a request's speed. Give lines from the middle of a long answer, or a minute of steady load."
         }
     }
 }

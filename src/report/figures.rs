@@ -166,11 +166,14 @@ fn cache(observation: &Observation) -> Row {
         Some(preemptions) => counted(preemptions, "preemption"),
         None => format!("preemptions {UNREAD}"),
     };
-    let prompts = or_unread(total.per_second(Counter::PromptTokens), count);
+    let prompts = |joint| match total.per_second(Counter::PromptTokens) {
+        Some(rate) => format!("{joint} {} prompt tok/s", count(rate)),
+        None => String::new(),
+    };
     let hits = if observation.setup.prefix_caching.is_some_and(|on| !on.value) {
-        format!("prefix caching off, {prompts} prompt tok/s")
+        format!("prefix caching off{}", prompts(","))
     } else {
-        format!("prefix hits {} of {prompts} prompt tok/s", or_unread(total.prefix_hits(), percent))
+        format!("prefix hits {}{}", or_unread(total.prefix_hits(), percent), prompts(" of"))
     };
     let parts = [format!("KV {}", or_unread(total.kv_usage.mean(), percent)), preemptions, hits];
     Row::of("Cache", parts.into_iter().chain(offloaded_hits(observation)))

@@ -157,6 +157,11 @@ pub fn no_ceiling(reason: &NotModelled, observation: &Observation) -> Option<Str
         NotModelled::NoWorkload if observation.data_problem().is_none() && observation.basis.is_log() => {
             "these lines do not show the time per token"
         }
+        NotModelled::NoWorkload
+            if observation.data_problem().is_none() && matches!(observation.basis, Basis::Saved(_)) =>
+        {
+            "these totals do not show one size of batch"
+        }
         NotModelled::NoWorkload if observation.data_problem().is_none() => {
             "the length of the requests did not show"
         }

@@ -56,6 +56,9 @@ fn unknown(observation: &Observation, diagnosis: &Diagnosis) -> String {
         (_, Some((last, others))) => {
             return format!("{} and {last} would tell if that is normal", others.join(", "));
         }
+        (Err(NotModelled::NoWorkload), None) if observation.basis.is_totals() => {
+            "without the size of the batch"
+        }
         (Err(NotModelled::NoWorkload), None) => "without the requests' lengths",
         (_, None) => "for this model",
     };

@@ -57,8 +57,8 @@ pub fn reason(round: &Round) -> Option<String> {
             },
         ),
         Verdict::BadData(DataProblem::TooShort) if round.observation.basis.is_log() => {
-            "Requests wait, and these few lines do not show what for. Give more of the log, or the server's flags \
-             with --command."
+            "Requests wait, and these lines do not show what for. Give the log from its start, or the server's flags \
+             with --command, and --gpu."
         }
         Verdict::BadData(DataProblem::NoProgress) if round.observation.basis.is_log() => {
             "The last line has requests and no token. The engine computes a long prompt, or it hangs. Give the lines \

@@ -49,6 +49,11 @@ impl<Format: LogFormat> LogFilter for Essentials<Format> {
 
 impl<Format: LogFormat> Essentials<Format> {
     fn add(&mut self, record: StartupLine) {
+        // Two log handlers write each line twice.
+        let is_repeat = |seen: &StartupLine| seen.stamp == record.stamp && seen.text == record.text;
+        if record.stamp.is_some() && self.oldest_first.current.get(&record.kind).is_some_and(is_repeat) {
+            return;
+        }
         if let Some((kind, stamp)) = self.previous.replace((record.kind, record.stamp)) {
             let by_time =
                 record.stamp.zip(stamp).map_or(0, |(this, above)| this.seconds_after(above).signum());

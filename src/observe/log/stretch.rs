@@ -67,11 +67,16 @@ impl<'a> Stretch<'a> {
 
     /// Drops the windows in which the load came or went, as they hold idle time and a wave of prompts.
     fn trim(&mut self) {
-        let mut levels: Vec<_> = self.windows.iter().map(LogWindow::in_flight).collect();
-        levels.sort_by(f64::total_cmp);
-        let half = levels.get(levels.len() / 2).map_or(0.0, |median| median / 2.0);
-        let is_ramp = |window: &&LogWindow| window.in_flight() < half;
-        self.windows.truncate(self.windows.len() - self.windows.iter().rev().take_while(is_ramp).count());
+        let half_of_median = |figure: fn(&LogWindow) -> f64| {
+            let mut figures: Vec<_> = self.windows.iter().map(figure).collect();
+            figures.sort_by(f64::total_cmp);
+            figures.get(figures.len() / 2).map_or(0.0, |median| median / 2.0)
+        };
+        let (few, little) = (half_of_median(LogWindow::in_flight), half_of_median(LogWindow::output));
+        let has_few = |window: &&LogWindow| window.in_flight() < few;
+        self.windows.truncate(self.windows.len() - self.windows.iter().rev().take_while(has_few).count());
+        // An early line with the usual output and few requests fell between two bursts.
+        let is_ramp = |window: &&LogWindow| has_few(window) && window.output() < little;
         let ramp = self.windows.iter().take_while(is_ramp).count() + usize::from(self.follows_idle);
         // The only prompts are kept, since nothing else tells how long they are.
         if ramp > 0 && self.windows.iter().skip(ramp).any(LogWindow::has_prompts) {

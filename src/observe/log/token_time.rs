@@ -8,6 +8,10 @@ use crate::units::{Seconds, ratio};
 
 /// A mean from this many sightings of a request has a relative error of a third.
 const ENOUGH_SIGHTINGS: f64 = 9.0;
+/// An engine that was found empty more often than this has bursts, and a few lines in a row may each meet one by chance.
+const SELDOM_EMPTY: f64 = 0.25;
+/// With bursts that fill 60% of the time, so many lines in a row all meet one only once in twenty.
+const LONG_RUN: usize = 6;
 /// Hardly any KV pool has fewer tokens, so a pool that fills faster than the output would fill this one takes a prompt.
 const SMALLEST_POOL: f64 = 10_000.0;
 /// What a gauge that is logged to a tenth of a percent can move by rounding, with a block for the new tokens.
@@ -74,10 +78,13 @@ pub fn intervals<'a>(
 /// Those of one engine's `intervals` that tell the time per token. `has_prefills` if the log has such lines.
 pub fn telling<'a, 'b>(intervals: &'a [Interval<'b>], has_prefills: bool) -> Vec<&'a Interval<'b>> {
     let is_occupied = |interval: &Interval| interval.report.gauges.running > 0.0;
+    let empty = intervals.iter().filter(|interval| !is_occupied(interval)).count();
+    let has_bursts = empty as f64 > SELDOM_EMPTY * intervals.len() as f64;
     let mut telling = Vec::new();
     for run in intervals.chunk_by(|one, next| is_occupied(one) && is_occupied(next)) {
         let sightings = run.iter().map(|interval| interval.report.gauges.in_flight()).sum::<f64>();
-        telling.extend(run.iter().filter(|interval| interval.tells(sightings >= ENOUGH_SIGHTINGS)));
+        let is_well_sampled = sightings >= ENOUGH_SIGHTINGS && (!has_bursts || run.len() >= LONG_RUN);
+        telling.extend(run.iter().filter(|interval| interval.tells(is_well_sampled)));
     }
     let mut times: Vec<_> = telling.iter().map(|interval| interval.time_per_token()).collect();
     times.sort_by(f64::total_cmp);

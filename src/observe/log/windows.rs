@@ -67,6 +67,12 @@ impl LogWindow {
         self.lines.values().filter_map(|lines| last_gauges(lines)).map(Gauges::in_flight).sum()
     }
 
+    /// The output tokens per second, by each engine's last report.
+    pub fn output(&self) -> f64 {
+        let rate = |line: &Stats| if let Stats::Report(report) = line { Some(report.output.0) } else { None };
+        self.lines.values().filter_map(|lines| lines.iter().rev().find_map(rate)).sum()
+    }
+
     pub fn has_prompts(&self) -> bool {
         self.lines.values().flatten().any(|line| match line {
             Stats::Report(report) => report.prompts.is_some_and(|rate| rate.logged().0 > 0.0),
