@@ -53,4 +53,4 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: "No `profile watch` gives a verdict. It is down, is not scraped, or cannot read vLLM."
+              summary: "No `profile watch` gives a verdict. It is down, is not scraped, or cannot read the server."

@@ -43,4 +43,4 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "No `profile watch` gives a verdict. It is down, is not scraped, or cannot read vLLM."
+          summary: "No `profile watch` gives a verdict. It is down, is not scraped, or cannot read the server."

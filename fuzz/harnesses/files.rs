@@ -29,7 +29,7 @@ pub fn model(input: &[u8]) {
     let tensor_parallel = if model.attention_heads.is_multiple_of(2) { 2 } else { 1 };
     let load = PlannedLoad { concurrency: 64.0, prompt: Tokens(5000.0), output: Tokens(200.0) };
     let plan = PlannedCeiling::new(Config { tensor_parallel, ..Config::new(gpu, model) }, load, None);
-    print(report::ceiling::document(&plan), &report::json::ceiling(&plan));
+    print(report::ceiling::document(&plan, "vLLM"), &report::json::ceiling(&plan));
 }
 
 pub fn trace(input: &[u8]) {

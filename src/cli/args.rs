@@ -18,13 +18,13 @@ pub use self::moment::Moment;
 pub use self::server_command::TypedCommand;
 use crate::diagnose::cause::Cause;
 use crate::forecast::OtherTraffic;
-use crate::serving::DTYPES;
+use crate::serving::{DTYPES, EngineKind};
 use crate::source::access::Header;
 use crate::source::address::Address;
 use crate::source::prometheus::selector::Selector;
 use crate::targets::Target;
 use crate::units::{DollarsPerHour, Seconds};
-use crate::words;
+use crate::{engine, words};
 
 /// A capture of one server takes about half of this.
 const LEAST_CAPTURE_LIMIT: ByteSize = ByteSize::mb(1);
@@ -32,18 +32,21 @@ const LEAST_CAPTURE_LIMIT: ByteSize = ByteSize::mb(1);
 /// `forecast` needs at least one of these.
 const QUESTIONS: [&str; 6] = ["traffic", "rate", "clients", "on", "replicas", "flags"];
 
+/// The value of `--engine`, which only the commands without a server have.
+pub type Engine = &'static dyn EngineKind;
+
 const SERVER: &str = "The server";
 const STORED: &str = "Through Prometheus";
 const WHAT_IF: &str = "What if (the rest stays as measured)";
 const NO_SERVER: &str = "With no server (give --model, and --rate or --clients)";
 const UNREAD: &str = "What cannot be read (never required)";
 
-/// Finds the one reason a vLLM server is slower than its GPU allows, and the flag that fixes it.
+/// Finds the one reason a vLLM or SGLang server is slower than its GPU allows, and the flag that fixes it.
 ///
 /// It only reads: it sends no load, restarts nothing and talks to no other host.
 #[derive(Parser)]
 #[command(name = "profile", version, max_term_width = 80)]
-#[command(after_help = "Start with `profile demo`, or `profile diagnose` on a vLLM host.")]
+#[command(after_help = "Start with `profile demo`, or `profile diagnose` on the server's host.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -84,6 +87,9 @@ pub enum Command {
     Explain {
         /// Leave it out to list them
         cause: Option<Cause>,
+        /// Whose flags to name: vllm or sglang [default: vllm]
+        #[arg(long, value_name = "NAME", value_parser = engine)]
+        engine: Option<Engine>,
     },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -93,14 +99,14 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct ServerArgs {
-    /// vLLM's address: HOST:PORT or a URL; repeatable for replicas
-    #[arg(short, long, env = "PROFILE_URL", default_value = "http://localhost:8000/metrics")]
+    /// HOST:PORT or a URL; repeatable for replicas [default: localhost:8000, or else localhost:30000]
+    #[arg(short, long, env = "PROFILE_URL")]
     #[arg(hide_env_values = true, value_parser = Secret(Address::from_str), help_heading = SERVER)]
     pub url: Vec<Address>,
     /// How long to measure, from 5s to 24h [default: 30s; 5m of a log; with --prometheus 5m or more]
     #[arg(long, env = "PROFILE_DURATION", value_parser = duration, help_heading = SERVER)]
     pub duration: Option<Seconds>,
-    /// The key that vLLM was started with
+    /// The key that the server was started with; SGLANG_API_KEY is read too
     #[arg(long, env = "VLLM_API_KEY", hide_env_values = true, value_name = "KEY", help_heading = SERVER)]
     pub api_key: Option<String>,
     /// A header for a gateway, as 'Name: value'; repeatable
@@ -112,10 +118,10 @@ pub struct ServerArgs {
     /// A dcgm-exporter with the server's GPUs; repeatable
     #[arg(long, value_name = "URL", value_parser = Secret(Address::from_str), conflicts_with = "from", help_heading = SERVER)]
     pub gpu_url: Vec<Address>,
-    /// vLLM's log from its start, or - for standard input
+    /// The server's log from its start, or - for standard input
     #[arg(long, value_name = "FILE", help_heading = SERVER)]
     pub server_log: Option<PathBuf>,
-    /// vLLM's command line, such as 'vllm serve MODEL FLAGS', where it cannot be read
+    /// The server's command line, such as 'vllm serve MODEL FLAGS' or 'sglang serve MODEL FLAGS', where it cannot be read
     #[arg(long, value_name = "LINE", value_parser = Secret(server_command::parse))]
     #[arg(allow_hyphen_values = true, help_heading = SERVER)]
     pub command: Option<TypedCommand>,
@@ -213,6 +219,9 @@ pub struct TraceArgs {
     /// The GPU to judge, in place of the one that the others wait for
     #[arg(long, value_name = "ID")]
     pub device: Option<i64>,
+    /// Whose flags to name: vllm or sglang [default: the one that marked the steps, or else vllm]
+    #[arg(long, value_name = "NAME", value_parser = engine)]
+    pub engine: Option<Engine>,
     #[command(flatten)]
     pub output: OutputArgs,
 }
@@ -230,8 +239,8 @@ pub struct ForecastArgs {
     /// So many servers share the traffic
     #[arg(long, value_name = "N", value_parser = count::<10_000>, help_heading = WHAT_IF)]
     pub replicas: Option<u32>,
-    /// vLLM's flags to add; --no-X or a value of null takes a setting away
-    #[arg(last = true, value_name = "VLLM_FLAGS")]
+    /// The server's flags to add; --no-X or a value of null takes a setting away
+    #[arg(last = true, value_name = "SERVER_FLAGS")]
     pub flags: Vec<String>,
 }
 
@@ -254,6 +263,10 @@ pub struct PlanArgs {
     /// Tokens in a mean answer
     #[arg(long, value_name = "N", value_parser = length, requires = "prompt_tokens", help_heading = NO_SERVER)]
     pub output_tokens: Option<f64>,
+    /// The engine to plan for: vllm or sglang [default: vllm]
+    #[arg(long, value_name = "NAME", value_parser = engine, help_heading = NO_SERVER)]
+    #[arg(requires = "prompt_tokens", conflicts_with = "command")]
+    pub engine: Option<Engine>,
 }
 
 #[derive(Args)]
@@ -286,7 +299,7 @@ pub struct CompareArgs {
     pub after: PathBuf,
     /// The further rounds of a loop, in their order
     pub more: Vec<PathBuf>,
-    /// vLLM's command line, where a file lacks it: once for all files, or once for each
+    /// The server's command line, where a file lacks it: once for all files, or once for each
     #[arg(long, value_name = "LINE", value_parser = Secret(server_command::parse), allow_hyphen_values = true)]
     pub command: Vec<TypedCommand>,
     #[command(flatten)]
@@ -321,7 +334,7 @@ pub struct HintArgs {
     /// The model: a name in the catalog, its folder or its config.json
     #[arg(long, env = "PROFILE_MODEL", value_name = "NAME_OR_CONFIG", help_heading = UNREAD)]
     pub model: Option<String>,
-    /// vLLM's cap on running requests
+    /// The server's cap on running requests
     #[arg(short, long, env = "PROFILE_MAX_NUM_SEQS", value_name = "N")]
     #[arg(value_parser = count::<{ u32::MAX }>, help_heading = UNREAD)]
     pub max_num_seqs: Option<u32>,
@@ -345,6 +358,9 @@ pub struct CeilingArgs {
     /// The model: a name in the catalog, its folder or its config.json
     #[arg(long, env = "PROFILE_MODEL", value_name = "NAME_OR_CONFIG")]
     pub model: String,
+    /// Whose defaults and limits apply: vllm or sglang [default: vllm]
+    #[arg(long, value_name = "NAME", value_parser = engine)]
+    pub engine: Option<Engine>,
     /// GPUs that the model is spread over
     #[arg(long, env = "PROFILE_TENSOR_PARALLEL_SIZE", value_name = "N", default_value_t = 1)]
     #[arg(value_parser = count::<1024>)]
@@ -358,7 +374,7 @@ pub struct CeilingArgs {
     /// Quantize a 16-bit model: fp8, awq, gptq, nvfp4, mxfp4
     #[arg(long, value_name = "METHOD")]
     pub quantization: Option<String>,
-    /// The type of the weights that are not quantized, as vLLM takes it
+    /// The type of the weights that are not quantized, as the engine takes it
     #[arg(long, value_name = "TYPE", default_value = "auto", ignore_case = true)]
     #[arg(value_parser = DTYPES)]
     pub dtype: String,
@@ -402,6 +418,10 @@ fn duration(typed: &str) -> Result<Seconds, String> {
     let seconds = typed.parse().ok().or_else(|| Some(words::parse_duration(&typed)?.as_secs_f64()));
     let seconds = seconds.filter(|seconds| (5.0..=86_400.0).contains(seconds));
     seconds.map(Seconds).ok_or_else(|| "expected from 5s to 24h, such as 90, 2m or 1m30s".into())
+}
+
+fn engine(typed: &str) -> Result<Engine, String> {
+    engine::named(typed.trim()).ok_or_else(|| format!("expected {}", engine::any_name().to_lowercase()))
 }
 
 fn socket(typed: &str) -> Result<SocketAddr, String> {

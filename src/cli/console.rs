@@ -92,7 +92,7 @@ impl Drop for Console {
 }
 
 /// Makes the terminal deliver single keys, and returns the mode to restore. Raw mode is not used: it would disable
-/// Ctrl-Z, which someone with one terminal needs to restart vLLM.
+/// Ctrl-Z, which someone with one terminal needs to restart the server.
 fn take_single_keys() -> Option<Termios> {
     let original = termios::tcgetattr(stdin()).ok()?;
     let mut mode = original.clone();

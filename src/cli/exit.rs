@@ -8,9 +8,9 @@ pub enum Exit {
     Ran = 0,
     /// `check` only: a bottleneck, a missed target or a regression
     CheckFailed = 1,
-    /// Bad usage. For `forecast` and `ceiling`, also flags with which vLLM would not start
+    /// Bad usage. For `forecast` and `ceiling`, also flags with which the server would not start
     BadUsage = 2,
-    /// Could not measure: unreachable, not vLLM or unreadable. For `check`, `forecast` and `plan`, also idle or too
+    /// Could not measure: unreachable, of another engine or unreadable. For `check`, `forecast` and `plan`, also idle or too
     /// little evidence
     CouldNotMeasure = 3,
 }

@@ -6,11 +6,13 @@ use anyhow::anyhow;
 
 use super::args::{ServerArgs, StoredArgs};
 use super::exit::RunError;
+use crate::engine;
 use crate::observe::gpu::dcgm;
 use crate::source::access::Credentials;
 use crate::source::address::Address;
 use crate::source::http::{Clients, Http, Peer};
 use crate::source::live::Feed;
+use crate::source::local;
 use crate::source::prometheus::Prometheus;
 
 pub fn refuse_repeats(args: &ServerArgs) -> Result<(), RunError> {
@@ -21,26 +23,45 @@ pub fn refuse_repeats(args: &ServerArgs) -> Result<(), RunError> {
     Ok(())
 }
 
-/// The feeds of the servers, then those of the exporters.
-pub fn all(args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
+/// The servers that the user named, or else the one on a default port. `None` if nothing listens there.
+pub async fn servers(args: &ServerArgs) -> anyhow::Result<Option<Vec<Address>>> {
+    if !args.url.is_empty() {
+        return Ok(Some(args.url.clone()));
+    }
+    Ok(local::find(&Clients::new(None)?, &local::default_addresses()).await.map(|found| vec![found]))
+}
+
+/// For a message: where a server is looked for.
+pub fn default_addresses() -> String {
+    Vec::from_iter(local::default_addresses().iter().map(Address::to_string)).join(" or ")
+}
+
+/// The feeds of `servers`, then those of the exporters.
+pub fn all(servers: &[Address], args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
     let (clients, window) = (Clients::new(args.ca_cert.as_deref())?, args.window());
-    let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
+    let credentials =
+        Credentials { api_key: args.api_key.clone().or_else(exported_key), headers: args.header.clone() };
     let server = |address| {
         let http = Http::new(&clients, address, Peer::Server, &credentials);
         Feed::server(http, window, !args.gpu_url.is_empty())
     };
     let exporter = |address| {
         // The headers are for the servers' gateway, and no other address gets them.
-        let same_gateway = args.url.iter().any(|server| server.shares_origin_with(address));
+        let same_gateway = servers.iter().any(|server| server.shares_origin_with(address));
         let headers = if same_gateway { args.header.clone() } else { Vec::new() };
         let credentials = Credentials { api_key: None, headers };
         Feed::exporter(Http::new(&clients, address, Peer::Exporter, &credentials), window)
     };
-    Ok(args.url.iter().map(server).chain(args.gpu_url.iter().map(exporter)).collect())
+    Ok(servers.iter().map(server).chain(args.gpu_url.iter().map(exporter)).collect())
+}
+
+/// The key under any of the names that a restart command gives it.
+fn exported_key() -> Option<String> {
+    engine::KINDS.iter().find_map(|kind| std::env::var(kind.endpoints().key_variable).ok())
 }
 
 pub fn prometheus(address: &Address, stored: &StoredArgs, args: &ServerArgs) -> anyhow::Result<Prometheus> {
-    // vLLM's key may come from the environment, and is not for Prometheus.
+    // The server's key may come from the environment, and is not for Prometheus.
     let credentials = Credentials { api_key: None, headers: args.header.clone() };
     Ok(Prometheus {
         http: Http::new(&Clients::new(args.ca_cert.as_deref())?, address, Peer::Prometheus, &credentials),

@@ -47,6 +47,8 @@ impl Difference {
 
 pub fn between(before: &Observation, after: &Observation) -> Vec<Difference> {
     let (earlier, later, spelling) = (&before.setup, &after.setup, before.setup.launch.spelling());
+    // Two engines' flags and versions say nothing of each other.
+    let is_same_engine = earlier.engine() == later.engine();
     let (mut old, mut new) = (earlier.comparable_flags(later), later.comparable_flags(earlier));
     // Without the flags, a raised seat cap shows only in that more requests run than the old one allowed.
     let peak = most_running(&after.engines);
@@ -63,13 +65,20 @@ pub fn between(before: &Observation, after: &Observation) -> Vec<Difference> {
         is_lower_bound: passed_cap.is_some() && flag == spelling.seats,
         is_flag: true,
     };
-    let mut all: Vec<_> =
-        flags.into_iter().map(of_flag).filter(|each| each.from != each.new_value()).collect();
+    let mut all: Vec<_> = flags
+        .into_iter()
+        .map(of_flag)
+        .filter(|each| is_same_engine && each.from != each.new_value())
+        .collect();
 
     let names_model = all.iter().any(|each| each.name == spelling.model);
     let others = [
         ("model", [earlier, later].map(|setup| setup.model.clone().filter(|_| !names_model))),
-        (spelling.engine, [earlier, later].map(|setup| setup.release_name.clone())),
+        ("engine", [earlier, later].map(|setup| Some(setup.engine().into()))),
+        (
+            spelling.engine,
+            [earlier, later].map(|setup| setup.release_name.clone().filter(|_| is_same_engine)),
+        ),
         ("GPU", [before, after].map(|run| run.deployment.gpu_name.clone())),
         ("replicas", [earlier, later].map(|setup| Some(setup.replicas.to_string()))),
     ];

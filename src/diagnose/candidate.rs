@@ -40,6 +40,7 @@ pub enum Price {
     KvCache,
     LongPrompts,
     TokenLatency,
+    Preemptions,
     Precision,
     OutputQuality,
 }

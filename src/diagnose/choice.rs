@@ -78,7 +78,7 @@ pub fn weigh<'a>(
 
     let with_forecast = |each: &Weighed| {
         each.fix(match each.candidate.benefit {
-            Benefit::Unmodelled(reason) => Err(reason.to_owned()),
+            Benefit::Unmodelled(reason) => Err(server.setup.spell(reason)),
             _ => forecaster()
                 .and_then(|forecaster| forecaster.forecast(&each.edits))
                 .map_err(NoForecast::reason),

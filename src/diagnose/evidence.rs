@@ -101,7 +101,7 @@ impl<'a> Evidence<'a> {
 
     /// Fills the `{field}` names of `Spelling` in `text` with this engine's words.
     pub fn spell(&self, text: &'static str) -> String {
-        self.setup.launch.spelling().fill(text)
+        self.setup.spell(text)
     }
 
     /// Whether there is only one window, with means in place of gauges.
@@ -134,7 +134,7 @@ impl<'a> Evidence<'a> {
             QueueReason::Kv
         } else if self.setup.seats.is_some_and(|seats| window.queue_is_at(seats.value, self.total)) {
             QueueReason::Seats
-        } else if lacks_adapter {
+        } else if lacks_adapter || self.has_filled_adapter_slots(window) {
             QueueReason::Adapter
         } else if self.has_reserved_the_rest(window) {
             QueueReason::Kv
@@ -143,16 +143,26 @@ impl<'a> Evidence<'a> {
         })
     }
 
+    /// Whether the steps of prompts were at most half full. `None` where prompts have no steps of their own.
+    fn had_room_for_prompts(&self, window: &Activity) -> Option<bool> {
+        let room = self.setup.token_budget_or_smallest() * window.counts[Counter::PrefillSteps]?;
+        Some(window.computed_prompt_tokens()? * 2.0 <= room)
+    }
+
+    /// For an engine that counts only the adapters that run: whether they take all slots while the steps have room.
+    fn has_filled_adapter_slots(&self, window: &Activity) -> bool {
+        let both = window.adapters_wanted.peak().zip(window.adapter_slots.peak());
+        both.is_some_and(|(used, slots)| used >= slots) && self.had_room_for_prompts(window) == Some(true)
+    }
+
     /// Whether admission keeps the free part of the KV pool for answers. What it keeps follows from `max_tokens`, which no
     /// metric shows. But where the steps had room for more prompts and took none, the most that it could keep is enough.
     fn has_reserved_the_rest(&self, window: &Activity) -> bool {
         let is_reserved = || {
             let (setup, queue) = (self.setup, window.queue);
             let longest = setup.scheduling.reservation?.longest_answer;
-            let prompt_steps = window.counts[Counter::PrefillSteps]?;
-            let is_decoding = window.counts[Counter::Steps]? > prompt_steps;
-            let room = setup.token_budget_or_smallest() * prompt_steps;
-            let had_room = window.computed_prompt_tokens()? * 2.0 <= room;
+            let is_decoding = window.counts[Counter::Steps]? > window.counts[Counter::PrefillSteps]?;
+            let had_room = self.had_room_for_prompts(window)?;
             let answer = if had_room { longest } else { self.total.output_length()?.min(longest) };
             let wanted =
                 answer * (queue.running.mean()? + 1.0) + self.total.prompt_length().unwrap_or_default();

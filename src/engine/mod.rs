@@ -30,6 +30,12 @@ pub fn of_scrape(text: &str) -> &'static dyn EngineKind {
     KINDS[places_of_scrape(text)[0]]
 }
 
+/// Whether a reply of `/metrics` is an engine's, and not another program's.
+pub fn is_scrape(text: &str) -> bool {
+    let has_prefix = |names: &MetricNames| text.contains(names.prefixes[0]);
+    metric_names().any(has_prefix) || of_scrape(text).parse_scrape(text).is_ok()
+}
+
 /// The kinds that have series in a reply, of which a collector may pass on several. Never empty.
 fn places_of_scrape(text: &str) -> Vec<usize> {
     let with = |has: &dyn Fn(&MetricNames) -> bool| {
@@ -50,6 +56,11 @@ pub fn of_command(words: &[String]) -> &'static dyn EngineKind {
 /// The place in [`KINDS`] of the kind that a command line starts.
 pub fn place_of_command(words: &[String]) -> Option<usize> {
     KINDS.iter().position(|kind| kind.read_command(words).is_some())
+}
+
+/// The kind that the user named, in any case.
+pub fn named(name: &str) -> Option<&'static dyn EngineKind> {
+    KINDS.into_iter().find(|kind| kind.spelling().engine.eq_ignore_ascii_case(name))
 }
 
 /// For a message about a server of any kind: `vLLM or SGLang`.

@@ -38,10 +38,37 @@ pub fn complete(engines: &mut [Counted], duration: Seconds) {
                 .unwrap_or(count.recip());
             engine.counts.set(counter, total[counter].map(|all| all * share));
         }
+        if holds_only_probes(&engine.counts, engine.now) {
+            engine.counts = without_work(engine.counts);
+        }
         add_gaps(&mut engine.counts, engine.now);
         remove_padding(&mut engine.counts, engine.now);
     }
     add_gap_seconds(engines, time_per_token(&total), &lifetime, duration);
+}
+
+/// Whether all that an engine ran was health checks. Each has a prompt of one token, and the front end does not time it.
+fn holds_only_probes(counts: &Counters, now: &EngineScrape) -> bool {
+    let block = 2.0 * now.prompt_padding.0 + 1.0;
+    counts[FirstTokens] == Some(0.0)
+        && later_tokens(counts) == Some(0.0)
+        && counts[Prefills].zip(counts[PromptTokens]).is_some_and(|(probes, tokens)| tokens <= probes * block)
+}
+
+fn without_work(mut counts: Counters) -> Counters {
+    for counter in [
+        Prefills,
+        PrefillSteps,
+        PrefillSeconds,
+        QueueSeconds,
+        Steps,
+        OutputTokens,
+        PromptTokens,
+        ComputedPromptTokens,
+    ] {
+        counts.set(counter, counts[counter].map(|_| 0.0));
+    }
+    counts
 }
 
 /// The gaps between tokens and the drafts, from the tokens after each request's first.
@@ -107,6 +134,7 @@ fn batch(counts: &Counters) -> Option<f64> {
 /// last request ends, it may not write them for half a minute.
 pub fn refresh_gauges(now: &mut Scrape, earlier: &Scrape) {
     let Some(front_end) = now.front_end else { return };
+    let open = front_end.unanswered.max(front_end.streaming);
     let counts = |name: &String, engine: &EngineScrape| {
         let mut counts = engine.counters.since(&earlier.engines.get(name)?.counters);
         add_gaps(&mut counts, engine);
@@ -118,18 +146,26 @@ pub fn refresh_gauges(now: &mut Scrape, earlier: &Scrape) {
     for (name, engine) in &mut now.engines {
         let Some(running) = engine.running else { continue };
         match counts(name, engine) {
-            None if front_end.open_requests <= elsewhere => {
+            None if open <= elsewhere => {
                 (engine.running, engine.waiting, engine.deferred) = (Some(0.0), Some(0.0), None);
                 engine.kv_usage = engine.kv_usage.map(|_| 0.0);
             }
+            // It wrote these gauges when it had become empty.
+            None if running == 0.0 && engine.kv_usage == Some(0.0) => {}
             // What stands still holds at least the requests that it was last known to.
             None => {
                 engine.running =
                     earlier.engines.get(name).and_then(|then| then.running).map(|then| then.max(running))
             }
-            Some(_) if front_end.open_requests <= 0.0 && engine.in_flight() == Some(0.0) => {}
+            Some(_) if open <= 0.0 && engine.in_flight() == Some(0.0) => {}
             Some(counts) => engine.running = Some(with_newcomers(running, &counts)),
         }
+    }
+    // An empty engine that hangs in its first step never writes its gauges again.
+    let is_empty = now.engines.values().all(|engine| engine.in_flight() == Some(0.0));
+    if let Some(first) = now.engines.values_mut().next().filter(|_| is_empty && front_end.unanswered >= 1.0) {
+        let others = Some(front_end.unanswered - 1.0);
+        (first.running, first.waiting, first.deferred) = (Some(1.0), others, others);
     }
 }
 

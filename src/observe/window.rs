@@ -231,6 +231,15 @@ impl Activity {
         Some(mean(Counter::CompletionSeconds)? - mean(Counter::QueueSeconds)? - inference)
     }
 
+    /// What a mean first token takes beyond the queue and the prefill, on a server whose front end times it. The two
+    /// sides count a request at different moments, so the lesser of two ways to take the mean is used.
+    pub fn time_before_scheduler(&self) -> Option<Seconds> {
+        let inside = self.counts[Counter::QueueSeconds]?
+            + self.counts[Counter::PrefillSeconds].filter(|time| *time > 0.0)?;
+        let requests = self.counts[Counter::Prefills]?.min(self.counts[Counter::FirstTokens]?);
+        Some(self.time_to_first_token()? - Seconds(ratio(inside, requests)?))
+    }
+
     /// Tokens are counted, but the histograms of latencies and lengths are missing.
     pub fn lacks_histograms(&self) -> bool {
         self.counts[Counter::OutputTokens].is_some() && self.counts[Counter::FirstTokens].is_none()

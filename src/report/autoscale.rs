@@ -18,7 +18,12 @@ pub fn query(setup: &Setup) -> String {
     let spelling = setup.launch.spelling();
     // A JSON string is also one of PromQL.
     let name = setup.served_name.as_ref().or(setup.model.as_ref()).map(|name| json!(name));
-    let labels = name.map(|name| format!("{{{}={name}}}", spelling.model_label)).unwrap_or_default();
+    let model = name.map(|name| format!("{}={name}", spelling.model_label));
+    let matchers = model.into_iter().chain([spelling.total_only.into()]).filter(|one| !one.is_empty());
+    let labels = matchers
+        .reduce(|all, one| format!("{all},{one}"))
+        .map(|all| format!("{{{all}}}"))
+        .unwrap_or_default();
     let sum = |metric| format!("sum(avg_over_time(\n  {metric}{labels}[1m]))");
     format!("{}\n+ {}", sum(spelling.running_metric), sum(spelling.waiting_metric))
 }

@@ -8,7 +8,7 @@ use crate::delta::DeltaVerdict;
 use crate::observe::figure::Figure;
 use crate::observe::traffic::TrafficPattern;
 use crate::observe::{Basis, Observation};
-use crate::serving::{Counter, Latency, StatedLoad};
+use crate::serving::{Counter, Latency, Spelling, StatedLoad};
 use crate::session::Round;
 use crate::targets::TargetOutcome;
 use crate::units::Origin;
@@ -80,15 +80,22 @@ fn too_few_seats(observation: &Observation) -> Option<String> {
 pub fn for_targets(round: &Round) -> Option<String> {
     let is_unsaved =
         |outcome| outcome == TargetOutcome::Inconclusive && round.observation.basis == Basis::Benchmark;
-    let undecided = round.targets.iter().filter(|judged| is_unsaved(judged.outcome));
+    let mut undecided = round.targets.iter().filter(|judged| is_unsaved(judged.outcome));
+    let Spelling { saved_percentiles, saved_samples, .. } = round.observation.setup.launch.spelling();
+    if saved_percentiles.is_empty() {
+        let is_sampled =
+            |figure| matches!(figure, Figure::Quantile(Latency::FirstToken | Latency::BetweenTokens, _));
+        return (undecided.any(|judged| is_sampled(judged.target.subject))).then(|| {
+            format!("To decide any percentile of ttft or itl, run the benchmark with {saved_samples}.")
+        });
+    }
     let percents = undecided.filter_map(|judged| match judged.target.subject {
         Figure::Quantile(_, share) => Some(((share * 1e6).round() / 1e4).to_string()),
         Figure::Mean(_) => Some("99".into()),
         _ => None,
     });
     let list = percents.collect::<IndexSet<_>>().into_iter().reduce(|list, next| format!("{list},{next}"))?;
-    let flags = round.observation.setup.launch.spelling().saved_percentiles;
-    Some(format!("To decide every target, run the benchmark with {flags} {list}."))
+    Some(format!("To decide every target, run the benchmark with {saved_percentiles} {list}."))
 }
 
 /// What two results cannot show of the change between them.

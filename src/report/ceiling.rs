@@ -8,7 +8,7 @@ use crate::model::memory::Ledger;
 use crate::units::TokensPerSecond;
 use crate::words::{count, counted, duration, figure, gib, rounded};
 
-pub fn document(plan: &PlannedCeiling) -> Document {
+pub fn document(plan: &PlannedCeiling, engine: &str) -> Document {
     let PlannedCeiling { config, load, .. } = plan;
     let (model, gpu) = (&config.model, &config.gpu);
     let kv = model.kv_bytes_per_token(config.kv_bytes_per_element);
@@ -19,7 +19,7 @@ pub fn document(plan: &PlannedCeiling) -> Document {
             let room = format!("room for {} in {} (est)", counted(capacity, "request"), gib(kv_pool));
             (Some(room), points(plan, fit))
         }
-        Fit::TooLarge(shortage) => (None, too_large(gpu, config.data_parallel, shortage)),
+        Fit::TooLarge(shortage) => (None, too_large(gpu, config.data_parallel, shortage, engine)),
     };
     let weights = Ledger::of(config).weights() * f64::from(config.gpus());
     let rows = [
@@ -32,7 +32,7 @@ pub fn document(plan: &PlannedCeiling) -> Document {
     Document::titled(format!("{} on {} × {}", model.name, config.gpus(), gpu.name)).rows(rows).then(answer)
 }
 
-fn too_large(gpu: &Gpu, engines: u32, shortage: Shortage) -> Document {
+fn too_large(gpu: &Gpu, engines: u32, shortage: Shortage, engine: &str) -> Document {
     let remedy = match shortage.gpus_needed {
         Some(size) => &format!("It fits on {} GPUs: --tensor-parallel-size {size}", size * engines),
         None => "No tensor-parallel size of this GPU holds it",
@@ -40,7 +40,7 @@ fn too_large(gpu: &Gpu, engines: u32, shortage: Shortage) -> Document {
     let kept = gib(shortage.kept_by_host);
     let host = if gpu.unified_memory { &format!(" The host keeps {kept} of its memory.") } else { "" };
     Document::default().verdict(Tone::Bad, "Does not fit", "").text(format!(
-        "Each GPU would hold {} of weights, and needs {} more for vLLM and one request.{host} {remedy}.",
+        "Each GPU would hold {} of weights, and needs {} more for {engine} and one request.{host} {remedy}.",
         gib(shortage.weights),
         gib(shortage.besides_weights),
     ))

@@ -56,7 +56,11 @@ pub fn caveat(delta: &Delta) -> Option<String> {
     let side = |side| if side == Side::Before { "earlier" } else { "later" };
     let shift = match delta.confounder {
         Some(Confounder::DataProblem(which, problem)) => {
-            return Some(format!("In the {} run: {}", side(which), status::data_problem(problem)));
+            return Some(format!(
+                "In the {} run: {}",
+                side(which),
+                status::data_problem(problem, "the server")
+            ));
         }
         Some(Confounder::OneBenchmark(which)) => {
             return Some(format!(

@@ -38,12 +38,14 @@ fn no_finding(round: &Round) -> Document {
     let text = match round.status() {
         Status::Healthy => {
             let calm = match observation.server.total.counts[Counter::Preemptions] {
-                Some(0.0) => "No lasting queue, stall or preemption.",
-                Some(_) => "No lasting queue or stall, and preemptions do not recur.",
+                Some(0.0) => "No lasting queue, stall or {preempt}ion.",
+                Some(_) => "No lasting queue or stall, and {preempt}ions do not recur.",
                 None => "No lasting queue or stall.",
             };
-            let limit = diagnosis.limit.map(|cap| format!(" It is capped by {}.", limit(cap)));
-            format!("{calm}{}", limit.unwrap_or_default())
+            let limit = diagnosis
+                .limit
+                .map(|cap| format!(" It is capped by {}.", observation.setup.spell(limit(cap))));
+            observation.setup.spell(calm) + &limit.unwrap_or_default()
         }
         Status::Idle => {
             let end = match command {
@@ -76,7 +78,7 @@ fn finding(found: &FoundCause, round: &Round, verbose: bool) -> Document {
         Document::default().verdict(status::cause_tone(found.cause), found.cause.title(), aside).text(text);
 
     let mut rows = vec![Row::new("Threshold", &finding.threshold)];
-    rows.extend(diagnosis.limit.map(|cap| Row::new("Capped by", limit(cap))));
+    rows.extend(diagnosis.limit.map(|cap| Row::new("Capped by", observation.setup.spell(limit(cap)))));
     rows.extend(held(diagnosis));
     if let Some(later) = diagnosis.fix().filter(|_| round.next() == NextStep::GoBack) {
         let changes = changes::listed(&later.edits);
@@ -139,7 +141,7 @@ fn limit(limit: Limit) -> &'static str {
         Limit::Compute => "compute: most of a step is arithmetic",
         Limit::Interconnect => "the link between its GPUs: most of a step is all-reduce",
         Limit::KvCapacity => "KV capacity: the cache has room for few more requests",
-        Limit::Overhead => "vLLM's own overhead: the GPU waits for the host in each step",
+        Limit::Overhead => "{engine}'s own overhead: the GPU waits for the host in each step",
     }
 }
 

@@ -161,10 +161,11 @@ fn requests(observation: &Observation) -> Row {
 
 fn cache(observation: &Observation) -> Row {
     let total = &observation.server.total;
+    let noun = observation.setup.spell("{preempt}ion");
     let preemptions = match total.counts[Counter::Preemptions] {
-        Some(0.0) => "no preemptions".to_owned(),
-        Some(preemptions) => counted(preemptions, "preemption"),
-        None => format!("preemptions {UNREAD}"),
+        Some(0.0) => format!("no {noun}s"),
+        Some(preemptions) => counted(preemptions, &noun),
+        None => format!("{noun}s {UNREAD}"),
     };
     let prompts = |joint| match total.per_second(Counter::PromptTokens) {
         Some(rate) => format!("{joint} {} prompt tok/s", count(rate)),

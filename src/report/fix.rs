@@ -24,6 +24,7 @@ fn price(price: Price) -> &'static str {
         Price::KvCache => "less GPU memory is left for the KV cache",
         Price::LongPrompts => "a long prompt takes longer to its first token",
         Price::TokenLatency => "each stream gets slower, as the steps are larger",
+        Price::Preemptions => "if answers run to their limit, some requests are stopped and computed again",
         Price::Precision => "16 bits round more than 32, which seldom shows in the answers",
         Price::OutputQuality => "fp8 can lower the quality of answers: check it on your own task",
     }
@@ -110,16 +111,17 @@ pub fn preparations(
     command: Option<&ShellCommand>,
     server: ServerFacts,
 ) -> Vec<String> {
-    let checks = candidate.preconditions(server).into_iter().map(precondition);
+    let checks =
+        candidate.preconditions(server).into_iter().map(|each| precondition(each, server.setup.engine()));
     let shell = command.map(|command| shell_needs(command, server.setup.process.as_ref()));
     checks.chain(shell.into_iter().flatten()).collect()
 }
 
-fn precondition(precondition: Precondition) -> String {
+fn precondition(precondition: Precondition, engine: &str) -> String {
     let whole = |size: Bytes| format!("{} GiB", count((size / Bytes::GIB).ceil()));
     match precondition {
         Precondition::GpuHasFp8 => {
-            "check that the GPU is no older than Ampere, or vLLM may not start with fp8".into()
+            format!("check that the GPU is no older than Ampere, or {engine} may not start with fp8")
         }
         Precondition::GpuHasOwnMemory => {
             "check that the GPU has memory of its own; for a GB10 or a Strix Halo give --gpu".into()
@@ -129,7 +131,10 @@ fn precondition(precondition: Precondition) -> String {
             format!("check that the host, and any container's limit, has {} to spare", whole(size))
         }
         Precondition::SharedMemoryHolds(size) => {
-            format!("see that /dev/shm holds {}, or vLLM may not start (in Docker, --shm-size)", whole(size))
+            format!(
+                "see that /dev/shm holds {}, or {engine} may not start (in Docker, --shm-size)",
+                whole(size)
+            )
         }
         Precondition::StickyRouting => {
             "check that all turns of a conversation are routed to one engine".into()

@@ -5,7 +5,7 @@ use super::figures::or_unread;
 use crate::catalog::{Gpu, Model, Precision};
 use crate::diagnose::cause::Cause;
 use crate::diagnose::rules::Rule;
-use crate::engine;
+use crate::serving::EngineKind;
 use crate::units::Bytes;
 use crate::words::{count, figure};
 
@@ -37,12 +37,14 @@ pub fn catalog(gpus: &[Gpu], models: &[Model]) -> Document {
         .then(Document::remark(remark))
 }
 
-pub fn explanation(cause: Cause) -> Document {
+pub fn explanation(cause: Cause, engine: &dyn EngineKind) -> Document {
     let entry = cause.entry();
     let kind = if cause.is_bottleneck() { "a bottleneck" } else { "tuning advice" };
     let Rule { meaning, fires, remedy, .. } = *entry.rule;
-    let [meaning, fires, remedy] = [meaning, fires, remedy].map(|text| engine::DEFAULT.spelling().fill(text));
+    let [meaning, fires, remedy] = [meaning, fires, remedy].map(|text| engine.spelling().fill(text));
     let mut rows = vec![Row::new("Fires", fires), Row::new("Fix", remedy)];
+    let unseen = engine.unseen().iter().filter(|unseen| unseen.cause == cause.id());
+    rows.extend(unseen.map(|unseen| Row::new("Not shown", format!("{}. {}", unseen.what, unseen.why))));
     if !entry.silences.is_empty() {
         rows.push(Row::of("Silences", entry.silences.iter().map(|cause| format!("`{}`", cause.id()))));
     }

@@ -35,6 +35,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
         other_log(&observation.setup.log_mismatches),
         failed_scrapes(observation),
         histograms(observation),
+        late_first_tokens(observation),
         sleep(observation),
         traffic(observation),
         diagnosis.suspects_eviction.then(|| eviction(observation)),
@@ -85,9 +86,19 @@ fn failed_scrapes(observation: &Observation) -> Option<String> {
 
 fn histograms(observation: &Observation) -> Option<String> {
     observation.server.total.lacks_histograms().then(|| {
-        "The scrape has no classic histograms, so latencies and lengths are unread. Scrape vLLM directly, or \
-         have the collector keep them (in Prometheus, always_scrape_classic_histograms)."
-            .into()
+        observation.setup.spell("The scrape has no classic histograms, so latencies and lengths are unread. Scrape {engine} directly, or \
+         have the collector keep them (in Prometheus, always_scrape_classic_histograms).")
+    })
+}
+
+fn late_first_tokens(observation: &Observation) -> Option<String> {
+    let (setup, total) = (&observation.setup, &observation.server.total);
+    let is_late = total.time_before_scheduler()? > total.time_to_first_token()? / 2.0;
+    (setup.times_first_tokens_late && is_late).then(|| {
+        setup.spell(
+            "This {engine} times the first token of an unstreamed request only after some dozens, so that figure may \
+             be too high.",
+        )
     })
 }
 
@@ -117,10 +128,10 @@ fn traffic(observation: &Observation) -> Option<String> {
 }
 
 fn eviction(observation: &Observation) -> String {
-    observation.setup.launch.spelling().fill(
+    observation.setup.spell(
         "The prompts may be unique, or conversations that are evicted between turns, which host memory would \
-         keep. Before you restart, give --sessions with the number of users or agents. {engine}'s {kv_metrics} \
-         shows eviction too, where some turns still hit.",
+         keep. Before you restart, give --sessions with the number of users or agents.[[ {engine}'s {kv_metrics} \
+         shows eviction too, where some turns still hit.]]",
     )
 }
 
@@ -212,9 +223,15 @@ fn flags(observation: &Observation) -> Option<String> {
             let reason = error.map(|error| format!(" ({error})")).unwrap_or_default();
             format!("The flags in {file} were not read{reason}. Give {engine}'s log with --server-log.")
         }
-        UnreadFlags::NoSource => {
-            format!("{engine}'s flags were not read. Run on its host, or give --command or --server-log.")
-        }
+        UnreadFlags::NoSource => match observation.read_status.errors.get(&Source::ServerInfo) {
+            Some(error) if setup.launch.spelling().reports_flags => format!(
+                "{engine}'s flags were not read ({}). Give --api-key if it has one, or --command or --server-log.",
+                error.cause()
+            ),
+            _ => {
+                format!("{engine}'s flags were not read. Run on its host, or give --command or --server-log.")
+            }
+        },
     })
 }
 

@@ -18,28 +18,30 @@ pub fn measuring(elapsed: Seconds, duration: Seconds, load: Option<CurrentLoad>)
     [clock, or_unread(load.throughput, rate), running, waiting].join(SEPARATOR)
 }
 
-pub fn waiting(group: &GroupWait) -> String {
+pub fn waiting(group: &GroupWait, engine: &str) -> String {
     let Some((name, wait)) = group.awaited() else { return String::new() };
     if let (ready @ 1.., all) = group.ready() {
         return format!("{ready} of {all} ready; waiting for {name}. Enter measures now, q quits.");
     }
-    String::from(match wait {
-        Wait::ForRestart | Wait::Over => "",
-        Wait::ForServer { .. } => "Waiting for vLLM to come back. q quits.",
-        Wait::ForLoad { .. } => "vLLM is up and idle. Start the same load (again, if it died). q quits.",
-        Wait::WarmUp { .. } => "Leaving out the warm-up. Enter measures now, q quits.",
-    })
+    match wait {
+        Wait::ForRestart | Wait::Over => String::new(),
+        Wait::ForServer { .. } => format!("Waiting for {engine} to come back. q quits."),
+        Wait::ForLoad { .. } => {
+            format!("{engine} is up and idle. Start the same load (again, if it died). q quits.")
+        }
+        Wait::WarmUp { .. } => "Leaving out the warm-up. Enter measures now, q quits.".into(),
+    }
 }
 
-pub fn prompt(next: NextStep) -> &'static str {
-    match next {
-        NextStep::Restart => "Restart vLLM with this change, then press Enter. q quits.",
-        NextStep::GoBack => "Go back and restart vLLM, then press Enter. q quits.",
+pub fn prompt(round: &Round) -> String {
+    round.observation.setup.spell(match round.next() {
+        NextStep::Restart => "Restart {engine} with this change, then press Enter. q quits.",
+        NextStep::GoBack => "Go back and restart {engine}, then press Enter. q quits.",
         NextStep::SendLoad => "The measurement starts again when load comes.",
         NextStep::NothingToFix => "Nothing is left to fix.",
         NextStep::NoFlagLeft => "No flag is left to try.",
         NextStep::NoCause => "No cause was named, so there is no flag to try.",
-    }
+    })
 }
 
 pub fn table(rounds: &[&Round]) -> Document {

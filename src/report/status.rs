@@ -64,7 +64,7 @@ pub fn reason(round: &Round) -> Option<String> {
             "The last line has requests and no token. The engine computes a long prompt, or it hangs. Give the lines \
              that came after; if none did, it hangs."
         }
-        Verdict::BadData(reason) => data_problem(*reason),
+        Verdict::BadData(reason) => &data_problem(*reason, round.observation.setup.engine()),
         Verdict::UnexplainedQueue => {
             "Requests wait, but not for seats, KV cache or prefill. LoRA slots, KV transfers and grammars also \
              hold requests back; `diagnose -v` shows what each rule saw."
@@ -87,21 +87,22 @@ pub fn reason(round: &Round) -> Option<String> {
     Some(text.into())
 }
 
-pub fn data_problem(problem: DataProblem) -> &'static str {
-    match problem {
+pub fn data_problem(problem: DataProblem, engine: &str) -> String {
+    let text = match problem {
         DataProblem::Restarted => {
-            "vLLM restarted during the measurement, so the figures mix two servers. Measure again. If \
+            "{engine} restarted during the measurement, so the figures mix two servers. Measure again. If \
              this address is a load balancer's, give each replica's own with --url."
         }
         DataProblem::TooShort => "Too few scrapes to judge. Measure for longer.",
         DataProblem::Idle => "No request came. Measure under load.",
         DataProblem::SeriesMissing => {
-            "The metrics lack the running requests or the generated tokens. Scrape vLLM directly."
+            "The metrics lack the running requests or the generated tokens. Scrape {engine} directly."
         }
         DataProblem::NoProgress => {
             "Requests are present, but no token came out. The engine may hang or sleep: read its log."
         }
-    }
+    };
+    text.replace("{engine}", engine)
 }
 
 fn gap(gap: &EvidenceGap) -> String {

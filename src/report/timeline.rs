@@ -32,7 +32,12 @@ pub fn rows(observation: &Observation) -> Vec<Row> {
             Row::of("", busy.into_iter().chain(reasons).chain(period)).picture(),
         ]);
     }
-    rows.extend(observation.application.iter().flat_map(|application| spans(application, &gaps)));
+    rows.extend(
+        observation
+            .application
+            .iter()
+            .flat_map(|application| spans(application, &gaps, observation.setup.engine())),
+    );
     rows
 }
 
@@ -48,7 +53,7 @@ fn sparkline(gaps: &Gaps) -> String {
     gaps.moments.chunks(gaps.moments.len().div_ceil(MOST_CELLS).max(1)).map(cell).collect()
 }
 
-fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
+fn spans(application: &Application, gaps: &Gaps, engine: &str) -> Vec<Row> {
     if application.time.is_empty() {
         return vec![Row::new("Spans", "none falls in this window. Check the file, and both hosts' clocks.")];
     }
@@ -63,7 +68,7 @@ fn spans(application: &Application, gaps: &Gaps) -> Vec<Row> {
     let owners = application.idle_by_task(gaps).into_iter().take(MOST_TASKS).map(|(task, number, idle)| {
         let place = match task {
             Some(task) if task.kind == SpanKind::Model => {
-                "in calls that had not reached vLLM, or the clocks differ".into()
+                format!("in calls that had not reached {engine}, or the clocks differ")
             }
             Some(task) => format!("in {}", name(task)),
             None => "in no span".into(),

@@ -24,7 +24,7 @@ pub fn document(trace: &Trace, judged: &TracedGpu) -> Document {
         .with(has_several.then_some(Block::Title(choice)))
         .rows(time_rows(judged))
         .with(kernels(judged))
-        .then(finding::document(judged, trace.vendor))
+        .then(finding::document(judged, trace))
 }
 
 fn devices(devices: &[TracedGpu]) -> Block {

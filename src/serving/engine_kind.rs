@@ -25,6 +25,11 @@ pub trait EngineKind: Sync {
 
     fn endpoints(&self) -> Endpoints;
 
+    /// The causes, or the forms of them, that its metrics cannot show.
+    fn unseen(&self) -> &'static [Unseen] {
+        &[]
+    }
+
     fn variables(&self) -> EngineVariables;
 
     /// Parses a reply of `/metrics` into a scrape for each server in it, by name. A lone server's name is empty. The
@@ -77,6 +82,8 @@ pub trait EngineKind: Sync {
 #[derive(Clone, Copy)]
 pub struct Endpoints {
     pub default_port: u16,
+    /// The shell variable that stands for its API key.
+    pub key_variable: &'static str,
     /// `None` where the version is among the settings.
     pub version: Option<&'static str>,
     /// The path that returns the settings in force. It may have a query.
@@ -96,6 +103,14 @@ pub struct WithoutMetrics {
     pub if_sure: &'static str,
     /// The next step where `/v1/models` wants a key.
     pub if_unsure: &'static str,
+}
+
+/// A cause, or a form of one, that a kind of engine gives no evidence of.
+pub struct Unseen {
+    /// The cause's id.
+    pub cause: &'static str,
+    pub what: &'static str,
+    pub why: &'static str,
 }
 
 /// PyTorch's names for the type of the weights that are not quantized.

@@ -31,7 +31,7 @@ pub use self::counters::{Counter, Counters};
 pub use self::edit::{Edit, FlagValue, OFF};
 pub use self::engine_kind::{
     DTYPES, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter, PlannedFlags, ServerCommand,
-    WithoutMetrics,
+    Unseen, WithoutMetrics,
 };
 pub use self::metric_names::{KeySeries, MetricNames};
 pub use self::obstacle::{Obstacle, Severity};

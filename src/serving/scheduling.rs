@@ -25,3 +25,9 @@ pub struct Reservation {
     /// The most tokens of one answer that are counted.
     pub longest_answer: Tokens,
 }
+
+impl Reservation {
+    pub fn times(self, factor: f64) -> Self {
+        Self { first_share: self.first_share * factor, least_share: self.least_share * factor, ..self }
+    }
+}

@@ -89,8 +89,11 @@ pub struct Adapters {
 /// The engines of such a server write their gauges only now and then, and not after each step.
 #[derive(Clone, Copy, Debug)]
 pub struct FrontEnd {
-    /// The requests that it is known to hold. They may be more.
-    pub open_requests: f64,
+    /// The requests that it has not answered. That may leave out those whose stream has begun.
+    pub unanswered: f64,
+    /// The requests that have had a first token and no end, where `unanswered` leaves them out. It is a difference of
+    /// counters, and drifts with each request that ends in an unusual way.
+    pub streaming: f64,
 }
 
 /// One server's metrics at one moment.

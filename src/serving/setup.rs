@@ -58,6 +58,10 @@ pub struct Setup {
     pub scheduling: Scheduling,
     pub max_context: Option<Known<Tokens>>,
     pub lacks_async_scheduling: bool,
+    /// It times the first token of an unstreamed request only when some dozens have come.
+    pub times_first_tokens_late: bool,
+    /// It checks its idle KV pool for leaks by itself, and its gauge counts what open sessions keep.
+    pub checks_own_pool: bool,
     pub api_servers: Option<Known<u32>>,
     /// LoRA is on, with or without an adapter in use. False also where it was not read.
     pub has_lora: bool,
@@ -262,6 +266,8 @@ impl Setup {
             scheduling: Scheduling::default(),
             max_context: None,
             lacks_async_scheduling: false,
+            times_first_tokens_late: false,
+            checks_own_pool: false,
             api_servers: None,
             has_lora: false,
             lora_slots: None,
@@ -307,6 +313,11 @@ impl Setup {
     /// The name of its engine.
     pub fn engine(&self) -> &'static str {
         self.launch.spelling().engine
+    }
+
+    /// Fills the `{field}` names of [`Spelling`] in `text` with its engine's words.
+    pub fn spell(&self, text: &'static str) -> String {
+        self.launch.spelling().fill(text)
     }
 
     /// The number of engines in one replica.

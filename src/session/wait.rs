@@ -56,7 +56,9 @@ impl ServerState {
     /// The state at the scrape `now`. With no `earlier` scrape, the server is taken to be new.
     pub fn between(earlier: Option<&Scrape>, now: &Scrape, time: Seconds) -> Self {
         let restarted = earlier.is_none_or(|earlier| now.follows_restart_of(earlier));
-        let tokens = |scrape: &Scrape| scrape.total(|engine| engine.counters[Counter::PromptTokens]);
+        // A front end leaves out the health checks that its engines count.
+        let counter = if now.front_end.is_some() { Counter::FirstTokens } else { Counter::PromptTokens };
+        let tokens = |scrape: &Scrape| scrape.total(|engine| engine.counters[counter]);
         let in_flight = now.total(|engine| engine.running) + now.total(|engine| engine.waiting);
         Self {
             time,

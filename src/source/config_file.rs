@@ -33,9 +33,10 @@ fn read_as(server: &LocalServer, path: &Path) -> anyhow::Result<FileFlags> {
     ensure!(metadata.is_file(), "it is not a file of flags");
     let times = metadata.modified().ok().zip(server.started);
     let edited_since = times.is_some_and(|(edit, start)| edit > start + START_PRECISION);
-    ensure!(!edited_since, "it was changed after vLLM started");
+    let kind = engine::of_command(&server.words);
+    ensure!(!edited_since, "it was changed after {} started", kind.spelling().engine);
     let text = text::read(&file, LARGEST_FILE).map_err(explain)?;
-    engine::of_command(&server.words).read_config_file(&server.words, &text).map_err(anyhow::Error::msg)
+    kind.read_config_file(&server.words, &text).map_err(anyhow::Error::msg)
 }
 
 fn explain(error: io::Error) -> anyhow::Error {

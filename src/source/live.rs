@@ -18,7 +18,7 @@ const MODELS_PATH: &str = "v1/models";
 /// A loaded API server can take seconds to answer.
 const METRICS_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout for requests other than the metrics, so that they do not delay a scrape for long.
-const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// When to retry `/server_info`. The first request makes vLLM collect facts for seconds, which it then caches.
 const SERVER_INFO_DELAY: Duration = Duration::from_secs(12);
 /// An exporter that hangs is not asked for this long, so that our requests do not pile up in it.
@@ -84,6 +84,12 @@ impl Feed {
 
     pub fn may_be_starting(&self) -> bool {
         matches!(&self.polled, Polled::Server(server) if server.may_be_starting)
+    }
+
+    /// The name of its kind of engine, as of its last scrape. `None` for an exporter.
+    pub fn engine(&self) -> Option<&'static str> {
+        let Polled::Server(server) = &self.polled else { return None };
+        Some(server.engine.spelling().engine)
     }
 
     pub fn target(&self) -> String {
@@ -172,7 +178,7 @@ impl PolledServer {
     ) -> Sample {
         self.engine = reply.as_deref().map_or(self.engine, engine::of_scrape);
         self.may_be_starting = reply.as_ref().is_err_and(|failure| failure.may_pass);
-        let absence = reply.as_ref().err().filter(|failure| failure.status == Some(StatusCode::NOT_FOUND));
+        let absence = reply.as_ref().err().filter(|failure| failure.is_not_found());
         self.lacks_metrics = match (absence, self.lacks_metrics.take()) {
             (Some(failure), None) => why_no_metrics(http).await.or_else(|| Some(failure.reason.clone())),
             (absence, known) => absence.and(known),

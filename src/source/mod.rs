@@ -13,6 +13,7 @@ mod host;
 pub mod http;
 mod kernel_file;
 pub mod live;
+pub mod local;
 pub mod log;
 mod memory;
 pub mod model_files;

@@ -15,6 +15,7 @@ use super::sort::Sorter;
 use super::summary::{IdleCause, Profiler, Trace, Vendor};
 use super::sweep::Sweep;
 use crate::engine;
+use crate::serving::EngineKind;
 use crate::units::Bytes;
 
 /// The limit on GPUs in a trace. The largest NVLink domain has 72.
@@ -49,6 +50,8 @@ pub struct Collector {
     signatures: HashMap<Box<str>, NameId>,
     signature_bytes: usize,
     vendor: Vendor,
+    /// The kind that marked the steps.
+    engine: Option<&'static dyn EngineKind>,
 }
 
 impl Collector {
@@ -106,7 +109,9 @@ impl Collector {
             return Ok(());
         }
         let (process, thread) = (self.process(thread.process)?, self.thread(thread)?);
-        if let Some(step) = engine::KINDS.iter().find_map(|kind| kind.annotated_step(text)) {
+        let annotated = engine::KINDS.into_iter().find_map(|kind| Some((kind, kind.annotated_step(text)?)));
+        if let Some((kind, step)) = annotated {
+            self.engine = Some(kind);
             self.events.push(TraceEvent { interval, process, action: Action::Step(step) })?;
         }
         let name = self.index.ranges.id(&names::without_numbers(text), ());
@@ -126,7 +131,8 @@ impl Collector {
             gpu.name =
                 common.or(self.gpu_names.get(&gpu.id).filter(|_| self.vendor == Vendor::Nvidia)).cloned();
         }
-        Ok((!devices.is_empty()).then_some(Trace { profiler, vendor: self.vendor, devices }))
+        let engine = self.engine.unwrap_or(engine::DEFAULT);
+        Ok((!devices.is_empty()).then_some(Trace { profiler, vendor: self.vendor, engine, devices }))
     }
 
     fn process(&mut self, id: i64) -> anyhow::Result<Slot> {

@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> anyhow::Result<Trace> {
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Trace> {
-    let which_file = engine::DEFAULT.profiling().which_file;
+    let which_file = engine::KINDS.map(|kind| kind.profiling().which_file).join(". ");
     ensure!(!path.is_dir(), "it is a folder. {which_file}");
     let (head, file) = with_head(File::open(path)?)?;
     let mut collector = Collector::default();

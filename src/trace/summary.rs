@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::class::KernelClass;
 use super::resource::Resource;
+use crate::serving::EngineKind;
 use crate::stats::totals_by_key;
 use crate::units::{Bytes, Seconds, ratio};
 
@@ -11,6 +12,8 @@ use crate::units::{Bytes, Seconds, ratio};
 pub struct Trace {
     pub profiler: Profiler,
     pub vendor: Vendor,
+    /// The kind of engine whose flags the advice names.
+    pub engine: &'static dyn EngineKind,
     /// The GPUs, sorted by id. Never empty.
     pub devices: Vec<TracedGpu>,
 }

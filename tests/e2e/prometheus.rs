@@ -69,7 +69,7 @@ fn coarse_scrapes_and_a_counter_reset_give_the_right_rates() {
     assert_eq!(short["status"], "inconclusive");
     assert_says(&short["notes"], "--duration 12m");
     ask(&prometheus, r#"--selector 'namespace="other"' --at 1700002800"#)
-        .could_not_measure("no vLLM series match");
+        .could_not_measure("no series of vLLM or SGLang match");
     ask(&prometheus, r#"--selector 'pod=~"("'"#).could_not_measure("refuses the query");
 }
 

@@ -15,7 +15,8 @@ pub struct TypedCommand {
 pub fn parse(typed: &str) -> Result<TypedCommand, String> {
     let all = split(typed).ok_or("a quote in it is not closed")?;
     let start = (0..all.len()).find(|start| engine::read_command(&all[*start..]).is_some()).ok_or(
-        "it starts no vLLM server. Write 'vllm serve MODEL FLAGS', in quotes, also for a container's arguments",
+        "it starts no server. Write 'vllm serve MODEL FLAGS' or 'sglang serve MODEL FLAGS', in quotes, also for a \
+         container's arguments",
     )?;
     let words = up_to_its_end(&all[start..]);
 

@@ -28,13 +28,17 @@ pub fn run(args: &CeilingArgs) -> Result<(), RunError> {
         quantization: args.quantization.as_deref(),
         kv_type: &args.kv_cache_dtype,
     };
-    let config = engine::DEFAULT.planned_config(gpu, model, &flags).map_err(RunError::Usage)?;
+    let engine = args.engine.unwrap_or(engine::DEFAULT);
+    let config = engine.planned_config(gpu, model, &flags).map_err(RunError::Usage)?;
     let load = PlannedLoad {
         concurrency: args.concurrency.into(),
         prompt: Tokens(args.prompt_tokens),
         output: Tokens(args.output_tokens),
     };
     let plan = PlannedCeiling::new(config, load, args.cost_per_hour);
-    args.output.print(|| report::ceiling::document(&plan), || report::json::ceiling(&plan))?;
+    args.output.print(
+        || report::ceiling::document(&plan, engine.spelling().engine),
+        || report::json::ceiling(&plan),
+    )?;
     Ok(())
 }

@@ -22,7 +22,7 @@ const RESTART: &str = "The operator restarts vLLM with that command and presses 
 const TARGET: &str = "itl.mean<35ms";
 const GROWTH: f64 = 3.0;
 const GPUS: [&str; 2] = ["h100", "h200"];
-const CLOSING: &str = "Now try `profile diagnose` on a host that runs vLLM.";
+const CLOSING: &str = "Now try `profile diagnose` on a host that runs vLLM or SGLang.";
 
 pub fn run(output: OutputArgs) -> anyhow::Result<()> {
     let mut session = Session::default();

@@ -38,7 +38,8 @@ pub fn run(args: &RoundArgs, once: bool, html: Option<PathBuf>) -> Result<(), Ru
     let record = args.record.as_deref().map(name);
     let (mut session, inputs) = measure::prepare(args, record.as_deref())?;
     let outcome = block_on(async {
-        repeat(args, &mut session, Poller::new(&args.server, inputs, true)?, record, file.as_mut()).await
+        repeat(args, &mut session, Poller::new(&args.server, inputs, true).await?, record, file.as_mut())
+            .await
     });
     // Show the rounds so far, even if an error ended the loop.
     if !session.rounds().is_empty() {
@@ -67,7 +68,10 @@ async fn repeat(
             (Err(error), _) if first_contact => return Err(error),
             (Err(_), Ending::Quit) => return Ok(()),
             (Err(_), _) | (_, Ending::Lost) => {
-                output::note("vLLM restarted or went away in mid-measurement, so this round begins again.");
+                let engine = poller.engine();
+                output::note(format!(
+                    "This round begins again: {engine} restarted or went away in mid-measurement."
+                ));
                 GroupWait::after_loss(poller.servers(), args.server.window())
             }
             (Ok(mut fleet), ending) => {
@@ -98,7 +102,7 @@ async fn repeat(
 
 fn show(judged: &FleetRound, args: &RoundArgs, record: Option<&Path>, ending: Ending) -> anyhow::Result<()> {
     let saved = record.map(|path| format!("Saved as {}.", path.display()));
-    let prompt = (ending == Ending::Complete).then(|| rounds::prompt(judged.lead().next()).to_owned());
+    let prompt = (ending == Ending::Complete).then(|| rounds::prompt(judged.lead()));
     let closing = saved.into_iter().chain(prompt).map(Document::remark).collect();
     output::text(&report::fleet::diagnosis(judged, args.verbose).then(closing))
 }

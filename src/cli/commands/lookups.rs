@@ -2,18 +2,19 @@
 
 use clap::CommandFactory;
 
-use crate::cli::args::{Cli, OutputArgs};
+use crate::cli::args::{Cli, Engine, OutputArgs};
 use crate::cli::output;
 use crate::diagnose::cause::Cause;
-use crate::report;
+use crate::{engine, report};
 
 pub fn catalog(output: OutputArgs) -> anyhow::Result<()> {
     let (gpus, models) = (crate::catalog::gpus(), crate::catalog::models());
     output.print(|| report::lookups::catalog(&gpus, &models), || report::json::catalog(&gpus, &models))
 }
 
-pub fn explain(cause: Option<Cause>) -> anyhow::Result<()> {
-    output::text(&cause.map_or_else(report::lookups::causes, report::lookups::explanation))
+pub fn explain(cause: Option<Cause>, engine: Option<Engine>) -> anyhow::Result<()> {
+    let explanation = |cause| report::lookups::explanation(cause, engine.unwrap_or(engine::DEFAULT));
+    output::text(&cause.map_or_else(report::lookups::causes, explanation))
 }
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {

@@ -26,7 +26,7 @@ pub fn run(command: Command) -> Result<Exit, RunError> {
         Command::Trace(args) => trace::run(&args)?,
         Command::Demo(output) => demo::run(output)?,
         Command::Catalog(output) => lookups::catalog(output)?,
-        Command::Explain { cause } => lookups::explain(cause)?,
+        Command::Explain { cause, engine } => lookups::explain(cause, engine)?,
         Command::Completions { shell } => lookups::completions(shell)?,
         Command::Man => lookups::man()?,
     }

@@ -59,7 +59,7 @@ fn without_server(args: &PlanArgs, wishes: Wishes, [prompt, output]: [Tokens; 2]
         UserInputs::read(&args.round.hints, None)?.with_command(args.round.server.command.as_ref());
     if !inputs.has_command() {
         let model = args.round.hints.model.as_deref().context("with no server, give --model");
-        inputs = inputs.serving(model.map_err(RunError::Usage)?, engine::DEFAULT);
+        inputs = inputs.serving(model.map_err(RunError::Usage)?, args.engine.unwrap_or(engine::DEFAULT));
     }
     let observation = planned::observe(inputs.samples(Seconds::default()));
     let steps = StepModel::typical(&observation)

@@ -7,7 +7,8 @@ use crate::cli::exit::RunError;
 use crate::{report, trace};
 
 pub fn run(args: &TraceArgs) -> Result<(), RunError> {
-    let trace = trace::read(&args.file)?;
+    let mut trace = trace::read(&args.file)?;
+    trace.engine = args.engine.unwrap_or(trace.engine);
     let judged = match args.device {
         Some(id) => trace.devices.iter().find(|device| device.id == id),
         None => trace.slowest_gpu(),

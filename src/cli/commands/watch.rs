@@ -25,7 +25,9 @@ use crate::cli::inputs::UserInputs;
 use crate::cli::measure::past;
 use crate::cli::{feeds, output, runtime};
 use crate::report::watch::metrics;
+use crate::source::address::Address;
 use crate::source::live::{self, FeedTask};
+use crate::source::pace::POLL;
 use crate::source::recording;
 use crate::source::saved::{self, Saved};
 use crate::words::some_of;
@@ -71,13 +73,33 @@ async fn follow_and_serve(args: &WatchArgs, watcher: &RefCell<&mut Watcher>) -> 
     }
 }
 
+/// Waits until something listens on a default port, unless the user named the servers. `None` if the user quit.
+async fn await_servers(
+    args: &ServerArgs,
+    watcher: &RefCell<&mut Watcher>,
+    console: &mut Console,
+) -> anyhow::Result<Option<Vec<Address>>> {
+    loop {
+        if let Some(servers) = feeds::servers(args).await? {
+            return Ok(Some(servers));
+        }
+        watcher.borrow_mut().announce_waiting(console, &feeds::default_addresses(), "nothing listens there");
+        watcher.borrow_mut().draw();
+        tokio::select! {
+            () = tokio::time::sleep(POLL) => {}
+            () = console.quit() => return Ok(None),
+        }
+    }
+}
+
 /// Each feed keeps its own pace, so that one that hangs holds up no other.
 async fn follow_servers(
     args: &ServerArgs,
     watcher: &RefCell<&mut Watcher>,
     console: &mut Console,
 ) -> anyhow::Result<()> {
-    let mut feeds = feeds::all(args)?;
+    let Some(servers) = await_servers(args, watcher, console).await? else { return Ok(()) };
+    let mut feeds = feeds::all(&servers, args)?;
     let names: Vec<_> = feeds.iter().filter(|feed| feed.is_server()).map(|feed| feed.target()).collect();
     let whom = some_of(&names);
     console.status(&format!("Reading {whom}"));
@@ -108,7 +130,7 @@ async fn follow_servers(
             watcher.announce_watching(console, &whom);
         } else if servers.are_unreachable(names.len()) {
             let reason = servers.failure().to_owned();
-            anyhow::ensure!(!starting.is_empty(), "cannot read vLLM at {whom}: {reason}");
+            anyhow::ensure!(!starting.is_empty(), "cannot read the server at {whom}: {reason}");
             watcher.announce_waiting(console, &whom, &reason);
         }
         if drawn_at.is_none_or(|then| then.elapsed() >= REDRAW) {

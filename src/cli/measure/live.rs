@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -31,13 +31,22 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn new(args: &ServerArgs, inputs: UserInputs, interactive: bool) -> anyhow::Result<Self> {
-        let (feeds, console) = (feeds::all(args)?, Console::open(interactive)?);
+    pub async fn new(args: &ServerArgs, inputs: UserInputs, interactive: bool) -> anyhow::Result<Self> {
+        let servers = feeds::servers(args).await?.with_context(|| {
+            format!("nothing listens at {}. Start the server, or give --url", feeds::default_addresses())
+        })?;
+        let (feeds, console) = (feeds::all(&servers, args)?, Console::open(interactive)?);
         Ok(Self { console, feeds, inputs, duration: args.window(), last_scrapes: LastScrapes::new() })
     }
 
     pub fn servers(&self) -> impl Iterator<Item = String> {
         self.feeds.iter().filter(|feed| feed.is_server()).map(Feed::target)
+    }
+
+    /// The name of the servers' engine, if they all have the same.
+    pub fn engine(&self) -> &'static str {
+        let names = self.feeds.iter().filter_map(Feed::engine);
+        names.reduce(|one, other| if one == other { one } else { "the server" }).unwrap_or_default()
     }
 
     /// Measures once. The inner error says why no server was read, and a loop can go on after it.
@@ -64,7 +73,7 @@ impl Poller {
         let fleet;
         (self.last_scrapes, fleet) = measurement.finish(ending);
         let others = if count == 1 { String::new() } else { format!(" or the {} more", count - 1) };
-        Ok((fleet.map_err(|reason| anyhow!("cannot read vLLM at {first}{others}: {reason}")), ending))
+        Ok((fleet.map_err(|reason| anyhow!("cannot read the server at {first}{others}: {reason}")), ending))
     }
 
     /// Each feed keeps its own pace, so that one that hangs holds up no other.
@@ -113,10 +122,11 @@ impl Poller {
 
     /// Returns false if the user quit.
     pub async fn wait(&mut self, mut wait: GroupWait) -> bool {
+        let engine = self.engine();
         let awaited = self.feeds.iter_mut().filter(|feed| feed.is_server() && wait.includes(&feed.target()));
         let mut reads: FuturesUnordered<_> = awaited.map(|feed| feed.run(FeedTask::Scrape)).collect();
         while !wait.is_over() {
-            self.console.status(&rounds::waiting(&wait));
+            self.console.status(&rounds::waiting(&wait, engine));
             tokio::select! {
                 Some((feed, samples)) = reads.next() => {
                     samples.iter().for_each(|sample| wait.push(sample, &mut self.last_scrapes));

@@ -33,7 +33,7 @@ pub fn one_round(args: &RoundArgs) -> Result<(FleetRound, Ending), RunError> {
         }
         (_, Some(address)) => (block_on(past::from_prometheus(address, args, &inputs))?, Ending::Complete),
         _ => block_on(async {
-            let mut poller = Poller::new(&args.server, inputs, false)?;
+            let mut poller = Poller::new(&args.server, inputs, false).await?;
             let (fleet, ending) = poller.measure(args.record.as_deref(), false).await?;
             Ok((fleet?, ending))
         })?,

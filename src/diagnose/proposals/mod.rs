@@ -9,7 +9,7 @@ use super::candidate::{Candidate, Price};
 use super::evidence::Evidence;
 use crate::catalog::{Precision, WeightFormat};
 use crate::model::memory::UNIFIED_SHARE;
-use crate::serving::{Change, KvSize, KvType, Release, SMALLEST_TOKEN_BUDGET};
+use crate::serving::{Change, Counter, KvSize, KvType, Release, SMALLEST_TOKEN_BUDGET, Scheduling};
 use crate::units::Tokens;
 
 pub const NO_MORE_KV: &str =
@@ -83,6 +83,26 @@ pub fn more_memory(evidence: &Evidence) -> Option<Candidate> {
     };
     let candidate = Candidate::new(Change::KvSize(KvSize::Share(share)), Price::GpuMemory);
     taken.is_none_or(|taken| reachable > taken).then_some(candidate)
+}
+
+/// Proposes that admission keep less room for answers. Not where it already keeps too little, as preemptions show.
+pub fn smaller_reserve(evidence: &Evidence) -> Option<Candidate> {
+    /// The factor that SGLang's guide to tuning gives for clients that ask for far more tokens than they get.
+    const KEPT: f64 = 0.3;
+    let (present, was_enough) =
+        (evidence.setup.scheduling, evidence.total.counts[Counter::Preemptions] == Some(0.0));
+    let reservation = present.reservation.filter(|_| was_enough)?.times(KEPT);
+    let change = Change::Scheduling(Scheduling { reservation: Some(reservation), ..present });
+    Some(Candidate::new(change, Price::Preemptions))
+}
+
+/// Proposes that streams go on beside a prompt, where prompts have steps of their own.
+pub fn mixed_steps(evidence: &Evidence) -> Option<Candidate> {
+    let present = Some(evidence.setup.scheduling).filter(|present| present.prefills_first)?;
+    Some(Candidate::new(
+        Change::Scheduling(Scheduling { prefills_first: false, ..present }),
+        Price::LongPrompts,
+    ))
 }
 
 pub fn fp8_cache(evidence: &Evidence) -> Option<Candidate> {

@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
         hangs or is asleep. Its API server still answers, so a health check may pass.",
     fires: "A stall lasts 15 s. Or stalls of over 7.5 s add up to 15 s and 5% of the time. Or a sleeping \
         engine holds requests at the end.",
-    remedy: "Wake it with `POST {wake_path}`. For a hang, keep the log and a `py-spy dump` of the engine, \
+    remedy: "[[Wake it with `POST {wake_path}`. ]]For a hang, keep the log and a `py-spy dump` of the engine, \
         then restart. A first request can wait this long for kernels to compile.",
     scope: Scope::Engine,
     check,

@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
         fail for 30 s, or at the end. 4xx replies count from 25%, and rejections by a queue limit only while \
         there is no queue.",
     remedy: "Read {engine}'s log. A 4xx is usually a prompt over `{max_context}`, or a wrong model name or \
-        key. A queue limit counts running requests too, so set it above `{seats}`.",
+        key.[[ A queue limit counts {also_queued}, so set it above `{seats}`.]]",
     scope: Scope::Replica,
     check,
 };
@@ -37,7 +37,7 @@ const BROKEN: Failure = Failure {
             .max(of(activity, Counter::Errors))
     },
     least_share: NOTABLE_FAILURES,
-    what: "failed inside vLLM",
+    what: "failed inside {engine}",
     advice: "Read {engine}'s log for the error.",
 };
 const REFUSED: Failure = Failure {
@@ -51,7 +51,7 @@ const TURNED_AWAY: Failure = Failure {
     count: |activity| of(activity, Counter::Rejections),
     least_share: NOTABLE_FAILURES,
     what: "were turned away by a queue limit, although hardly any waited",
-    advice: "Raise {queue_limits}: they count running requests too.",
+    advice: "Raise {queue_limits}[[: they count {also_queued}]].",
 };
 
 /// A benchmark's client counts failures of every kind together.
@@ -132,7 +132,12 @@ impl Failure {
         let counts @ (failed, ended) = self.failed_and_ended(total);
         let held = windows.iter().filter(|window| (self.count)(window) > 0.0).count();
         self.is_common(counts).then(|| Finding {
-            evidence: format!("{} of {} requests {}.", count(failed), count(ended), self.what),
+            evidence: format!(
+                "{} of {} requests {}.",
+                count(failed),
+                count(ended),
+                evidence.spell(self.what)
+            ),
             threshold: fires_at(format!("{} of requests", percent(failed / ended)), self.least_share),
             windows: Windows { held, of: windows.len() },
             confidence: Confidence::High,

@@ -100,12 +100,14 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
 }
 
 fn advice(setup: &Setup) -> &'static str {
-    if setup.given_flags.is_none() {
+    if setup.given_flags.is_none() && !(setup.knows_flags && setup.launch.spelling().reports_flags) {
         "Look for {eager} in its arguments and for a CPU limit on its container. --server-log shows the first."
     } else if !setup.has_cuda_graphs {
-        "Take `{graph_mode}` out of {compilation}, so that CUDA graphs are on."
+        "[[Take `{graph_mode}` out of {compilation}, so that CUDA graphs are on|Read in {engine}'s log why CUDA graphs \
+         are off]]."
     } else if setup.lacks_async_scheduling {
-        "Upgrade {engine}: from {async_scheduling_since} it schedules the next step while the GPU runs this one."
+        "[[Upgrade {engine}: from {async_scheduling_since}|Remove {no_optimization}, so that]] it schedules the next \
+         step while the GPU runs this one."
     } else {
         "Give the engine a fast core of its own, or put a second server on this GPU."
     }

@@ -16,6 +16,7 @@ pub const RULE: Rule = Rule {
 const LOST: f64 = 0.25;
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
+    require!(!evidence.setup.checks_own_pool, "{} checks its idle pool itself", evidence.setup.engine());
     let empty: Vec<_> = evidence.windows.iter().filter(|window| window.kv_unowned.count() > 0.0).collect();
     require!(empty.len() >= RECURRING, "requests were in flight all the time");
     let is_held = |window: &&Activity| window.kv_unowned.mean() >= Some(LOST);
@@ -29,8 +30,9 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         confidence: Confidence::Medium,
         harm: lost,
         candidates: Vec::new(),
-        advice: "Restart vLLM to free it. If it leaks again, suspect a KV connector or a patched build."
-            .into(),
+        advice: evidence.spell(
+            "Restart {engine} to free it. If it leaks again, suspect a KV connector or a patched build.",
+        ),
         symptoms: &[],
     })
 }

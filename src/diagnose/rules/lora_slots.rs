@@ -1,11 +1,11 @@
-use super::{Evidence, Finding, NotFired, QueueReason, Rule, Scope};
+use super::{Confidence, Evidence, Finding, NotFired, QueueReason, Rule, Scope};
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::serving::Change;
 use crate::words::{count, counted};
 
 pub const RULE: Rule = Rule {
     title: "Queue for LoRA slots",
-    meaning: "A batch holds at most `{lora_slots}` adapters, by default one. Requests for other adapters \
+    meaning: "A batch holds at most `{lora_slots}` adapters, by default {default_lora_slots}. Requests for other adapters \
         wait.",
     fires: "In a quarter of the windows, more adapters are asked for than there are slots, and requests wait \
         for 5% of their latency with room in the batch and the KV cache.",
@@ -21,13 +21,23 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let queue = evidence.queue(QueueReason::Adapter);
     queue.require_harm("a LoRA slot")?;
 
+    let (wanted, reason, most) = if wanted > slots {
+        let reason =
+            format!("up to {} adapters are asked for, and a batch holds {}", count(wanted), count(slots));
+        (wanted, reason, Confidence::High)
+    } else {
+        // Only the adapters that run are counted, so the waiting requests may lack something else.
+        (
+            2.0 * slots,
+            format!("no slot is free, of the {} that a batch has for adapters", count(slots)),
+            Confidence::Medium,
+        )
+    };
     let candidate = Candidate::new(Change::LoraSlots(wanted), Price::KvCache)
-        .unmodelled("vLLM does not say how the requests are spread over the adapters");
-    let text = format!(
-        "{} waiting with seats and KV cache free: up to {} adapters are asked for, and a batch holds {}.",
-        counted(queue.waiting, "request"),
-        count(wanted),
-        count(slots),
-    );
-    Ok(queue.finding(text, vec![candidate], "Route each adapter's requests to a replica of their own."))
+        .unmodelled("{engine} does not say how the requests are spread over the adapters");
+    let text =
+        format!("{} waiting with seats and KV cache free: {reason}.", counted(queue.waiting, "request"));
+    let finding =
+        queue.finding(text, vec![candidate], "Route each adapter's requests to a replica of their own.");
+    Ok(Finding { confidence: finding.confidence.min(most), ..finding })
 }

@@ -14,10 +14,10 @@ pub const RULE: Rule = Rule {
     fires: "Caching is off, and `prefill-bound` fires or prefill takes a third of the time between tokens. \
         Or it is on, prefill takes a third of the latency, and there is a sign of eviction: the `--sessions` \
         fill two thirds of the cache while the mean prompt computes twice what the shortest do, or \
-        `{kv_metrics}` shows early eviction, or hits have halved while the cache turns over within 5 minutes. \
-        With either of the first two signs, a queue for seats or KV cache counts as its symptom.",
-    remedy: "Add `{prefix_caching}`, which is free. Against eviction, give the cache the GPU's unused memory, \
-        and host memory with `{kv_offload}`. Only then use `{kv_type} fp8`, which can cost accuracy. Route \
+        [[`{kv_metrics}` shows early eviction, or ]]hits have halved while the cache turns over within 5 minutes. \
+        With any sign but the last, a queue for seats or KV cache counts as its symptom.",
+    remedy: "{enable_caching} `{prefix_caching}`, which is free. Against eviction, give the cache the GPU's unused memory, \
+        and host memory with `{kv_offload}`. Only then use `{kv_type} {fp8_cache}`, which can cost accuracy. Route \
         each conversation to one replica.",
     scope: Scope::Engine,
     check,

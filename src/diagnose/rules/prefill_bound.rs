@@ -8,6 +8,7 @@ use crate::ceiling::time_shares::TimeUse;
 use crate::diagnose::proposals;
 use crate::observe::window::Activity;
 use crate::serving::Counter;
+use crate::units::Tokens;
 use crate::words::{count, counted, percent, rounded};
 
 pub const RULE: Rule = Rule {
@@ -17,8 +18,8 @@ pub const RULE: Rule = Rule {
     fires: "Prompts take half of the time, and half of the time between tokens. Or requests wait behind full \
         steps in a quarter of the windows. Or for a quarter of the time, prompts of 5 s or more delay the \
         others.",
-    remedy: "Cut a long prompt up with `{prefill_chunk}`, raise a small `{token_budget}`, or use \
-        `{quantization} fp8` on a GPU with fp8 units. Otherwise shorten the prompts, put their shared part \
+    remedy: "[[Cut a long prompt up with `{prefill_chunk}`|Let streams go on beside a long prompt with `{mixed_steps}`]], \
+        raise a small `{token_budget}`, or use `{quantization} fp8` on a GPU with fp8 units. Otherwise shorten the prompts, put their shared part \
         first, or add a replica.",
     scope: Scope::Engine,
     check,
@@ -39,12 +40,16 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 pub(super) fn queueing(evidence: &Evidence) -> Result<Finding, NotFired> {
     let queue = evidence.queue(QueueReason::Step);
     queue.require_harm("a place in a step")?;
-    let tokens = evidence.total.tokens_per_step().ok_or("the tokens per step are not known")?;
+    let own_steps = evidence.total.per(Counter::ComputedPromptTokens, Counter::PrefillSteps).map(Tokens);
+    let tokens = own_steps.or(evidence.total.tokens_per_step()).ok_or("the tokens per step are not known")?;
     // While the budget causes a queue every step is full, so the mean fill is about the share of time queued.
     let budget = evidence.setup.token_budget.ok_or("the token budget is not known")?.value;
     // Prompts come in lumps, so they leave more of the steps part empty than streams do.
-    let (fill, content) =
-        if prefill_leads(evidence) { (MOST_OF_THE_TIME, "prompts") } else { (FULL, "streams") };
+    let (fill, content) = if own_steps.is_some() || prefill_leads(evidence) {
+        (MOST_OF_THE_TIME, "prompts")
+    } else {
+        (FULL, "streams")
+    };
     require!(tokens / budget >= fill * queue.windows.share(), "the steps are not full");
     let (carried, budget) = (count(rounded(tokens.0, 2).min(budget.0)), count(budget.0));
     let text = format!(
@@ -80,6 +85,8 @@ pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFi
     let prompts = evidence.total.counts[Counter::FirstTokens].unwrap_or(0.0);
     let is_common = windows.share() >= PERSISTENT || (held >= RECURRING && held as f64 >= prompts / 2.0);
     require!(is_common, "prompts stall others in only {held} of {of} windows");
+    // Where prompts go first, a small budget causes no queue: it makes the streams wait for more steps.
+    let larger = evidence.setup.scheduling.prefills_first.then(|| proposals::larger_steps(evidence));
     let rate = evidence.total.computed_prompt_tokens().unwrap_or_default() / evidence.total.duration;
     Ok(Finding {
         evidence: format!(
@@ -92,7 +99,7 @@ pub(super) fn stalling(evidence: &Evidence, share: f64) -> Result<Finding, NotFi
         // If the GPU or the model was not read, a slow link or a slow GPU would look the same.
         confidence: Confidence::of(windows).min(evidence.trust_in_model().max(Confidence::Medium)),
         harm: stall,
-        candidates: proposals::faster_arithmetic(evidence).into_iter().collect(),
+        candidates: larger.into_iter().flatten().chain(proposals::faster_arithmetic(evidence)).collect(),
         advice: ADVICE.into(),
         symptoms: &[],
     })

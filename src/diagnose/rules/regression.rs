@@ -18,7 +18,7 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         confidence: Confidence::High,
         harm: 0.0,
         candidates: Vec::new(),
-        advice: "Undo what changed since then: a flag, vLLM's version, the model or the machine.".into(),
+        advice: evidence.spell("Undo what changed since then: a flag, {version}, the model or the machine."),
         symptoms: &[],
     })
 }

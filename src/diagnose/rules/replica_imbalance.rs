@@ -9,10 +9,14 @@ pub const RULE: Rule = Rule {
     fires: "In a quarter of the windows, requests wait at one engine for 5% of their latency, and clearly \
         emptier engines have room for half of them.",
     remedy: "Route by the fewest requests in flight. Look for sticky sessions, a pinned `{rank_header}`, or \
-        a few long connections through a layer 4 balancer.",
+        a few long connections through a layer 4 balancer.[[ Among the engines of one server, `{balancing}` does that.]]",
     scope: Scope::Engine,
     check,
 };
+
+const ADVICE: &str = "Route by the fewest requests in flight. Look for sticky sessions, a pinned rank or a few \
+    long-lived connections.";
+const WITHIN_A_SERVER: &str = "[[ Among the engines of one server, {balancing} routes so.]]";
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (engines, total) = (&evidence.observation.engines, evidence.total);
@@ -44,9 +48,8 @@ fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
         confidence: Confidence::of(windows),
         harm: delay,
         candidates: Vec::new(),
-        advice: "Route by the fewest requests in flight. Look for sticky sessions, a pinned rank or a few \
-            long-lived connections."
-            .into(),
+        advice: ADVICE.to_owned()
+            + &evidence.spell(if evidence.setup.data_parallel() > 1 { WITHIN_A_SERVER } else { "" }),
         symptoms: &[],
     })
 }

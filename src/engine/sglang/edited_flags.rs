@@ -8,7 +8,7 @@ use super::sources::SglangLaunch;
 use crate::engine::flags::Dialect;
 use crate::engine::flags::edited::Edited;
 use crate::engine::flags::sources::FlagSources;
-use crate::serving::{KvType, Scheduling};
+use crate::serving::{KvType, Reservation, Scheduling};
 use crate::units::{Bytes, Tokens};
 
 pub type Flags<'a> = Edited<'a, SglangLaunch>;
@@ -171,11 +171,16 @@ impl Flags<'_> {
     pub fn scheduling(self) -> Scheduling {
         let given =
             self.text(ScheduleConservativeness).and_then(|text| Flag::parse_number(&text)).unwrap_or(1.0);
-        let factor = if self.attention_groups() > 1.0 { CONSERVATIVENESS_OF_GROUPS } else { 1.0 };
         Scheduling {
             prefills_first: !self.is_on(EnableMixedChunk),
             requeues_last: true,
-            reservation: Some(defaults::reservation(given * factor)),
+            reservation: Some(self.reservation(given)),
         }
+    }
+
+    /// What admission would keep with this value of `--schedule-conservativeness`.
+    pub fn reservation(self, conservativeness: f64) -> Reservation {
+        let factor = if self.attention_groups() > 1.0 { CONSERVATIVENESS_OF_GROUPS } else { 1.0 };
+        defaults::reservation(conservativeness * factor)
     }
 }

@@ -12,22 +12,23 @@ use super::flag::Flag;
 use super::launch::SPELLING;
 use super::log::{self, StartupLog};
 use super::server_args::ServerArgs;
-use super::{bench, environment, metrics, profiler, roles, setup, stats};
+use super::{bench, environment, metrics, profiler, roles, setup, stats, unseen};
 use crate::catalog::{Gpu, Model};
 use crate::engine::flags::config_file::{self, ConfigFile};
-use crate::engine::flags::secrets;
+use crate::engine::flags::{Dialect, secrets};
 use crate::engine::planned;
 use crate::engine::startup_log::Essentials;
 use crate::secrets::environment::{EngineVariables, Variables};
 use crate::serving::{
     BenchmarkResult, Change, Config, Descendant, Endpoints, EngineBody, EngineKind, FileFlags, LogFilter,
     MetricNames, PlannedFlags, Profiling, RawSetup, Release, Role, Scrape, ServerCommand, ServerFacts, Setup,
-    Spelling, StatsLine, StepTokens, WithoutMetrics,
+    Spelling, StatsLine, StepTokens, Unseen, WithoutMetrics,
 };
 
 /// `/health` is never asked: it runs a request.
 const ENDPOINTS: Endpoints = Endpoints {
     default_port: 30000,
+    key_variable: Flag::KEY_VARIABLE,
     version: None,
     server_info: "server_info",
     // The schedulers answer it between two steps, and a step of prompts can take a second.
@@ -53,6 +54,10 @@ impl EngineKind for Sglang {
 
     fn endpoints(&self) -> Endpoints {
         ENDPOINTS
+    }
+
+    fn unseen(&self) -> &'static [Unseen] {
+        unseen::ALL
     }
 
     fn variables(&self) -> EngineVariables {

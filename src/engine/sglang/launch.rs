@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::edited_flags::Flags;
+use super::edited_flags::{FP8, Flags};
 use super::flag::Flag::{self, *};
 use super::flag::Generation;
 use super::metrics::NAMES;
@@ -19,23 +19,33 @@ use crate::units::{Bytes, Tokens};
 /// The words of 1.0.
 pub const SPELLING: Spelling = Spelling {
     engine: "SGLang",
+    version: "SGLang's version",
+    preempt: "retract",
+    admission: "SGLang also keeps room for the answers, by their `max_tokens`",
+    reserve: ScheduleConservativeness.name(),
+    reports_flags: true,
     server_info_path: "/server_info",
     wake_path: "",
     running_metric: "sglang:num_running_reqs",
     waiting_metric: "sglang:num_queue_reqs",
     model_label: NAMES.model_label,
+    total_only: r#"priority="""#,
     config_file: Config.name(),
     model: Model.name(),
     seats: MaxRunningRequests.name(),
     token_budget: ChunkedPrefillSize.name(),
     prefill_chunk: "",
+    mixed_steps: EnableMixedChunk.name(),
     max_context: ContextLength.name(),
     queue_limits: MaxQueuedRequests.name(),
+    also_queued: "",
     memory_share: MemFractionStatic.name(),
     kv_type: KvCacheDtype.name(),
+    fp8_cache: FP8,
     kv_offload: EnableHierarchicalCache.name(),
     kv_metrics: "",
     prefix_caching: DisableRadixCache.name(),
+    enable_caching: "Remove",
     prefix_retention: "",
     quantization: Quantization.name(),
     weight_offload: CpuOffloadGb.name(),
@@ -44,16 +54,20 @@ pub const SPELLING: Spelling = Spelling {
     optimization_level: "",
     no_optimization: DisableOverlapSchedule.name(),
     compilation: CudaGraphConfig.name(),
+    compiler: "--enable-torch-compile",
     graph_mode: "backend",
     tensor_parallel: TpSize.name(),
     data_parallel: DpSize.name(),
     api_servers: TokenizerWorkerNum.name(),
     api_servers_condition: "which does not go with an API key",
     lora_slots: MaxDeviceLoras.name(),
+    default_lora_slots: "eight",
     slow_quantizations: "`awq` or `gptq`",
     saved_percentiles: "",
+    saved_samples: "--output-details",
     async_scheduling_since: "",
     rank_header: "routed_dp_rank",
+    balancing: "--load-balance-method total_requests",
     dtype: Dtype.name(),
     largest_graph: CudaGraphMaxBsDecode.name(),
     pipeline_parallel: PpSize.name(),

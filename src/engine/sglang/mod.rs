@@ -18,5 +18,6 @@ mod sources;
 mod startup;
 mod stats;
 mod translate;
+mod unseen;
 
 pub use self::kind::Sglang;

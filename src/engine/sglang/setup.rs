@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::defaults::{self, NEWEST, OLDEST};
 use super::edited_flags::{Flags, kv_type};
 use super::flag::Flag::{self, *};
+use super::flag::Generation;
 use super::log::StartupLog;
 use super::server_args::ServerArgs;
 use super::sources::SglangLaunch;
 use crate::engine::flags::sources::FlagSources;
-use crate::serving::{KvSize, RawSetup, Scrape, Setup, Unjudged, UnreadFlags, hub_id, is_folder};
+use crate::serving::{KvSize, RawSetup, Scrape, Setup, SlowKernel, Unjudged, UnreadFlags, hub_id, is_folder};
 use crate::units::{Bytes, Known, Origin, Tokens};
 
 /// Builds the setup of one server with this many engines.
@@ -50,6 +51,8 @@ fn stated(launch: &Arc<SglangLaunch>, engines: usize) -> Setup {
         .or(Origin::Log.of(log.max_context))
         .or_else(|| launch.positive(ContextLength, Tokens)),
         lacks_async_scheduling: is_on(DisableOverlapSchedule),
+        times_first_tokens_late: !shown.is_recent && launch.likely_generation() == Generation::V0,
+        checks_own_pool: true,
         api_servers: launch.positive(TokenizerWorkerNum, whole).or(by_default(launch, 1)),
         lora_slots: (slots.or(Origin::Metrics.of(shown.adapter_slots.map(whole))))
             .or(by_default(launch, defaults::LORA_SLOTS))
@@ -61,6 +64,7 @@ fn stated(launch: &Arc<SglangLaunch>, engines: usize) -> Setup {
         expert_parallel: launch.positive(EpSize, whole).is_some_and(|size| size.value > 1),
         dtype: launch.text(Dtype).map(|dtype| dtype.value),
         quantization: launch.text(Quantization).filter(|method| method.value != "unquant"),
+        slow_kernel: slow_kernel(launch),
         weights_per_gpu: shown
             .weights_per_gpu
             .or(reported(ServerArgs::weights_per_gpu))
@@ -121,6 +125,14 @@ fn with_derived(setup: Setup, launch: &SglangLaunch) -> Setup {
     };
     setup.kv_offload = Flags::of(&setup, launch).kv_offload();
     setup
+}
+
+/// Left to itself, the server runs these two formats with Marlin.
+fn slow_kernel(launch: &SglangLaunch) -> SlowKernel {
+    let method = launch.text(Quantization).map(|method| method.value);
+    let is_ruled_out =
+        matches!(method.as_deref(), Some("awq" | "gptq")) && launch.was_given(Quantization) != Some(false);
+    SlowKernel { method, is_ruled_out, is_logged: false }
 }
 
 fn kv_size(flags: Flags) -> KvSize {

@@ -6,7 +6,9 @@ use super::flag::Flag::{self, *};
 use super::flag::Generation;
 use super::startup;
 use crate::catalog::WeightFormat;
-use crate::serving::{Change, Edit, FlagValue, KvSize, KvType, SMALLEST_TOKEN_BUDGET, ServerFacts};
+use crate::serving::{
+    Change, Edit, FlagValue, KvSize, KvType, SMALLEST_TOKEN_BUDGET, Scheduling, ServerFacts,
+};
 use crate::units::Tokens;
 
 const SPECULATION_FLAGS: [Flag; 5] = [
@@ -75,6 +77,7 @@ fn own_edits(flags: Flags, change: Change) -> Vec<Edit> {
         Change::CudaGraphs(false) => flags.set(flags.generation().eager_flag(), FlagValue::On),
         Change::LargestGraph(Some(batch)) => return capturing(flags, batch),
         Change::LargestGraph(None) => return remove_all(&GRAPH_SIZE_FLAGS),
+        Change::Scheduling(wanted) => return scheduling(flags, wanted),
         Change::ApiServers(count) => flags.set(TokenizerWorkerNum, count),
         Change::LoraSlots(slots) => flags.set(flags.generation().lora_flag(), slots),
         // Its prompts are cut by the token budget alone, and its steps have no other limit.
@@ -82,13 +85,24 @@ fn own_edits(flags: Flags, change: Change) -> Vec<Edit> {
         | Change::StepCapacity(_)
         | Change::KvSize(_)
         | Change::KvType(KvType::Bits4)
-        | Change::Scheduling(_)
         | Change::TensorParallel(_)
         | Change::ContextParallel(_)
         | Change::DataParallel(_)
         | Change::ExpertParallel(_) => return Vec::new(),
     };
     vec![edit]
+}
+
+fn scheduling(flags: Flags, wanted: Scheduling) -> Vec<Edit> {
+    let present = flags.scheduling();
+    let mixing = (wanted.prefills_first != present.prefills_first).then(|| match wanted.prefills_first {
+        true => flags.remove(EnableMixedChunk),
+        false => flags.set(EnableMixedChunk, FlagValue::On),
+    });
+    let usual = flags.reservation(1.0).first_share;
+    let value = wanted.reservation.map(|wanted| (wanted.first_share / usual * 100.0).round() / 100.0);
+    let reserve = value.filter(|value| *value > 0.0 && wanted.reservation != present.reservation);
+    mixing.into_iter().chain(reserve.map(|value| flags.set(ScheduleConservativeness, value))).collect()
 }
 
 /// The edits with which a batch of this size has a CUDA graph. Empty where it has one, or where that is not known.

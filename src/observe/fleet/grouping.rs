@@ -61,9 +61,10 @@ impl KnownSettings {
         let budget = setup.token_budget.filter(|budget| budget.origin != Origin::Inferred);
         let speculates = counts[Counter::OutputTokens].map(|_| counts[Counter::DraftTokens].is_some());
         Self(vec![
+            ("their engine", Some(Name(flags.engine.into()))),
             (flags.seats, Some(Seats { cap, least: most_running(engines).max(cap.unwrap_or(0.0)) })),
             ("GPU", deployment.gpu_name.clone().map(Name)),
-            ("vLLM's version", setup.release_name.clone().map(Name)),
+            (flags.version, setup.release_name.clone().map(Name)),
             ("the name that they serve", setup.served_name.clone().map(Name)),
             (flags.data_parallel, Some(Number(setup.engines as f64))),
             (flags.tensor_parallel, setup.tensor_parallel.map(|size| Number(size.value.into()))),

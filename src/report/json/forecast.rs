@@ -70,7 +70,7 @@ pub struct ForecastJson {
     assumptions: Option<Vec<String>>,
     /// Why there is no forecast.
     unknown_because: Option<String>,
-    /// Only from `forecast`: why vLLM may not start with the flags, or would not act on them.
+    /// Only from `forecast`: why the server may not start with the flags, or would not act on them.
     #[serde(skip_serializing_if = "Option::is_none")]
     obstacle: Option<Option<String>>,
 }

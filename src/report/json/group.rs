@@ -115,7 +115,7 @@ struct TargetJson {
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 struct TraceCaptureJson {
-    /// The arguments, or before vLLM 0.13 the variable, that the server needs.
+    /// The arguments or the variable that the server needs.
     start_with: String,
     /// Traces the running server.
     command: Option<String>,
@@ -205,7 +205,7 @@ fn cause(found: &FoundCause) -> CauseJson {
     }
 }
 
-/// The changes to vLLM's arguments that mend one cause.
+/// The changes to the server's arguments that mend one cause.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "fix"))]
 struct FixJson {

@@ -159,7 +159,9 @@ pub fn measured(observation: &Observation) -> MeasuredJson {
 pub struct ServerJson {
     /// The model's name.
     model: Option<String>,
-    /// vLLM's version.
+    /// `vLLM` or `SGLang`.
+    engine: &'static str,
+    /// The engine's version.
     version: Option<String>,
     /// The catalog's or the driver's name for the GPU.
     gpu: Option<String>,
@@ -213,6 +215,7 @@ pub fn server(observation: &Observation) -> ServerJson {
     let (setup, deployment) = (&observation.setup, &observation.deployment);
     ServerJson {
         model: setup.model.clone(),
+        engine: setup.engine(),
         version: setup.release_name.clone(),
         gpu: deployment.gpu_name.clone(),
         gpu_count: deployment.gpu_count,

@@ -6,7 +6,7 @@ use crate::observe::figure::FigureValue;
 use crate::observe::quantile::Quantile;
 use crate::units::Seconds;
 
-/// A number, or for a percentile the bucket of vLLM's histogram that holds it and an estimate.
+/// A number, or for a percentile the bucket of the engine's histogram that holds it and an estimate.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "reading"))]
 #[serde(untagged)]

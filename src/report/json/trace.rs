@@ -8,7 +8,7 @@ use crate::report::trace::finding;
 use crate::trace::bound::TraceBound;
 use crate::trace::class::KernelClass;
 use crate::trace::resource::Resource;
-use crate::trace::summary::{IdleCause, Profiler, Trace, TracedGpu, Vendor};
+use crate::trace::summary::{IdleCause, Profiler, Trace, TracedGpu};
 use crate::units::{Bytes, Seconds};
 
 /// The length of `top_kernels` and `top_idle`.
@@ -33,9 +33,9 @@ pub fn trace(trace: &Trace, judged: &TracedGpu) -> Value {
     json!(TraceJson {
         schema: SCHEMA,
         profiler: trace.profiler,
-        verdict: verdict(judged, trace.vendor),
+        verdict: verdict(judged, trace),
         verdict_device: trace.devices.iter().take_while(|gpu| gpu.id != judged.id).count(),
-        devices: trace.devices.iter().enumerate().map(|(at, gpu)| device(at, gpu, trace.vendor)).collect(),
+        devices: trace.devices.iter().enumerate().map(|(at, gpu)| device(at, gpu, trace)).collect(),
     })
 }
 
@@ -126,7 +126,7 @@ struct LongGapJson {
     name: Option<String>,
 }
 
-fn device(index: usize, gpu: &TracedGpu, vendor: Vendor) -> DeviceJson {
+fn device(index: usize, gpu: &TracedGpu, trace: &Trace) -> DeviceJson {
     let kernels = gpu.kernels.iter().take(MOST_ENTRIES).map(|kernel| KernelJson {
         name: kernel.name.clone(),
         class: kernel.class,
@@ -153,7 +153,7 @@ fn device(index: usize, gpu: &TracedGpu, vendor: Vendor) -> DeviceJson {
         exposed_peer_transfers_s: gpu.with_peers,
         exposed_host_copies_s: gpu.with_host,
         host_copies_bytes: gpu.host_bytes,
-        verdict: verdict(gpu, vendor),
+        verdict: verdict(gpu, trace),
         time_by_class_s: Keyed(gpu.time_by_class()),
         time_by_resource_s: Keyed(gpu.time_by_resource()),
         top_kernels: kernels.collect(),
@@ -192,7 +192,7 @@ enum BoundJson {
     ComputeOrMemory,
 }
 
-fn verdict(gpu: &TracedGpu, vendor: Vendor) -> Option<VerdictJson> {
+fn verdict(gpu: &TracedGpu, trace: &Trace) -> Option<VerdictJson> {
     let bound = gpu.verdict()?;
     Some(VerdictJson {
         bound: match bound {
@@ -206,8 +206,8 @@ fn verdict(gpu: &TracedGpu, vendor: Vendor) -> Option<VerdictJson> {
         },
         estimated: bound.is_estimate(),
         evidence: finding::evidence(gpu, bound),
-        advice: finding::advice(gpu, bound),
+        advice: finding::advice(gpu, bound, trace.engine.spelling()),
         caveat: finding::caveat(bound),
-        kernel_command: finding::inspection(gpu, vendor).map(|(_, command)| command.to_string()),
+        kernel_command: finding::inspection(gpu, trace).map(|(_, command)| command.to_string()),
     })
 }

@@ -1,27 +1,26 @@
 //! What limits a traced GPU, in words: the evidence, what to do, and what a trace cannot tell.
 
 use super::wording::{class_name, clipped, time};
-use crate::engine;
 use crate::report::document::{Document, Row, Tone};
 use crate::serving::{Profiling, ShellCommand, Spelling};
 use crate::trace::advice::TraceAdvice;
 use crate::trace::bound::TraceBound;
 use crate::trace::class::KernelClass;
 use crate::trace::resource::Resource;
-use crate::trace::summary::{IdleCause, IdleTime, ResourceTime, TracedGpu, Vendor};
+use crate::trace::summary::{IdleCause, IdleTime, ResourceTime, Trace, TracedGpu, Vendor};
 use crate::words::{count, gib, percent, rounded};
 
 /// Empty where the trace allows no verdict.
-pub fn document(gpu: &TracedGpu, vendor: Vendor) -> Document {
+pub fn document(gpu: &TracedGpu, trace: &Trace) -> Document {
     let Some(bound) = gpu.verdict() else { return Document::default() };
     let (tone, aside) = match bound {
         TraceBound::Kernels(largest) if largest.resource == Resource::Undecided => (Tone::Plain, ""),
         TraceBound::Kernels(_) => (Tone::Advice, "estimated: a trace has no hardware counters"),
         _ => (Tone::Bad, ""),
     };
-    let (instruction, command) = inspection(gpu, vendor).unzip();
+    let (instruction, command) = inspection(gpu, trace).unzip();
     let rows = [
-        Some(Row::new("Do", advice(gpu, bound))),
+        Some(Row::new("Do", advice(gpu, bound, trace.engine.spelling()))),
         caveat(bound).map(|caveat| Row::new("Caveat", caveat)),
         instruction.map(|instruction| Row::new("Go deeper", instruction)),
     ];
@@ -107,11 +106,10 @@ fn kernel_evidence(gpu: &TracedGpu, largest: &ResourceTime) -> String {
     }
 }
 
-pub fn advice(gpu: &TracedGpu, bound: TraceBound) -> String {
+pub fn advice(gpu: &TracedGpu, bound: TraceBound, spelling: Spelling) -> String {
     use TraceAdvice::*;
-    let spelling = engine::DEFAULT.spelling();
     let Spelling { engine, eager, memory_share, tensor_parallel, weight_offload, .. } = spelling;
-    let Spelling { quantization, kv_type, compilation, optimization_level, .. } = spelling;
+    let Spelling { quantization, kv_type, fp8_cache, .. } = spelling;
     match TraceAdvice::of(gpu, bound) {
         FindOtherGpuUser => "The GPU waits for another stream, GPU or process. See what else uses it.".into(),
         FindUntracedWork => {
@@ -150,7 +148,7 @@ pub fn advice(gpu: &TracedGpu, bound: TraceBound) -> String {
              units, `{quantization} fp8` is faster, at some cost in quality."
         ),
         SmallerKvReads => format!(
-            "Shorten the contexts. With a 16-bit cache, `{kv_type} fp8` halves its reads, at some cost in \
+            "Shorten the contexts. With a 16-bit cache, `{kv_type} {fp8_cache}` halves its reads, at some cost in \
              quality."
         ),
         ShareWeightReads => format!(
@@ -161,10 +159,13 @@ pub fn advice(gpu: &TracedGpu, bound: TraceBound) -> String {
             "Ask for fewer log-probabilities, penalties and top-p cuts: each passes over the whole vocabulary."
                 .into()
         }
-        EnableCompiler => format!("Let the compiler fuse these kernels. If {engine} has `{eager}`, drop it."),
-        CheckCompiler => format!(
-            "Check that `{compilation}` or `{optimization_level}` has not turned off the compiler, which \
-             fuses these kernels."
+        EnableCompiler => spelling.fill(
+            "Let the compiler fuse these kernels. [[Try `{compiler}`, which takes a longer start|If {engine} has \
+             `{eager}`, drop it]].",
+        ),
+        CheckCompiler => spelling.fill(
+            "[[Try `{compiler}`, which turns on|Check that `{compilation}` or `{optimization_level}` has not turned \
+             off]] the compiler, which fuses these kernels.",
         ),
     }
 }
@@ -184,13 +185,13 @@ pub fn caveat(bound: TraceBound) -> Option<&'static str> {
 ///
 /// The name is untrusted, so only its leading identifier is used. That needs no quoting, for a shell or a
 /// regular expression, and still matches.
-pub fn inspection(gpu: &TracedGpu, vendor: Vendor) -> Option<(String, ShellCommand)> {
+pub fn inspection(gpu: &TracedGpu, trace: &Trace) -> Option<(String, ShellCommand)> {
     /// The longest kernel name that fits on one line with its flag.
     const LONGEST: usize = 54;
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || *c == '_';
     let name: String = gpu.kernel_to_inspect()?.name.chars().take_while(is_plain).take(LONGEST).collect();
-    let Profiling { start_path, serve_command, short_run_command, .. } = engine::DEFAULT.profiling();
-    let (instruction, command) = match vendor {
+    let Profiling { start_path, serve_command, short_run_command, .. } = trace.engine.profiling();
+    let (instruction, command) = match trace.vendor {
         Vendor::Nvidia => (
             format!("On a spare GPU, set MODEL, run this, send load and POST {start_path}."),
             format!(

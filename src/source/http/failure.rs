@@ -27,18 +27,23 @@ pub struct ReadFailure {
     pub may_pass: bool,
     /// The status with which the request was refused.
     pub status: Option<StatusCode>,
+    pub has_no_listener: bool,
 }
 
 impl ReadFailure {
     /// A failure that waiting may mend.
     pub fn for_now(reason: String) -> Self {
-        Self { reason, may_pass: true, status: None }
+        Self { may_pass: true, ..reason.into() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status == Some(StatusCode::NOT_FOUND)
     }
 }
 
 impl From<String> for ReadFailure {
     fn from(reason: String) -> Self {
-        Self { reason, may_pass: false, status: None }
+        Self { reason, may_pass: false, status: None, has_no_listener: false }
     }
 }
 
@@ -84,7 +89,8 @@ impl HttpFailure {
 
     pub fn explain(self, peer: Peer, path: &str) -> ReadFailure {
         let status = if let Self::Refused(status) = self { Some(status) } else { None };
-        ReadFailure { may_pass: self.may_pass(), status, reason: self.reason(peer, path) }
+        let has_no_listener = matches!(&self, Self::Transport(error) if has_no_listener(error));
+        ReadFailure { may_pass: self.may_pass(), status, has_no_listener, reason: self.reason(peer, path) }
     }
 
     /// No answer came, or a gateway has none yet. A name that does not resolve counts, as a pod's has no address at first.
@@ -154,11 +160,18 @@ fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)
     })
 }
 
+fn root(error: &reqwest::Error) -> Option<&(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |error| (*error).source()).last()
+}
+
+fn has_no_listener(error: &reqwest::Error) -> bool {
+    let root = root(error).and_then(|root| root.downcast_ref::<std::io::Error>());
+    root.is_some_and(|root| root.kind() == ErrorKind::ConnectionRefused)
+}
+
 fn transport(error: &reqwest::Error) -> String {
-    let root = std::iter::successors(error.source(), |error| (*error).source()).last();
-    let kind = root.and_then(|root| root.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
-    let cause = root.map_or_else(|| "the request failed".into(), ToString::to_string);
-    if kind == Some(ErrorKind::ConnectionRefused) {
+    let cause = root(error).map_or_else(|| "the request failed".into(), ToString::to_string);
+    if has_no_listener(error) {
         "nothing listens there. Start it, or check the address and the port".into()
     } else if cause.contains("UnknownIssuer") {
         "its certificate is from an unknown authority. Give that authority's with --ca-cert".into()

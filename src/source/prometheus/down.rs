@@ -51,11 +51,12 @@ pub fn why_no_series(selector: &Selector, ever_up: &[StoredSeries]) -> String {
     let names: BTreeSet<_> = down.iter().map(|series| ScrapeTarget::of(series).short_name()).collect();
     let named = some_of(&Vec::from_iter(names.iter().map(String::as_str)));
     let (is, it) = if names.len() == 1 { ("is", "it") } else { ("are", "them") };
-    let none = format!("no vLLM series match {selector} in that window");
+    let none = format!("no series of {} match {selector} in that window", engine::any_name());
     if ever_up.is_empty() {
         format!("{none}. Check --selector, --at and --duration")
     } else if down.is_empty() {
-        let precondition = engine::DEFAULT.metric_names().precondition;
+        let precondition =
+            Vec::from_iter(engine::metric_names().map(|names| names.precondition)).join(", or ");
         format!("{none}, although its targets are up. Check --selector, and that {precondition}")
     } else if down.len() == ever_up.len() {
         format!(
@@ -63,7 +64,7 @@ pub fn why_no_series(selector: &Selector, ever_up: &[StoredSeries]) -> String {
         )
     } else {
         format!(
-            "{none}, and {named} {is} down. If that is vLLM, start it, or see why on Prometheus's Targets page"
+            "{none}, and {named} {is} down. If that is the server, start it, or see why on Prometheus's Targets page"
         )
     }
 }

@@ -157,7 +157,7 @@ fn a_first_contact_that_waiting_would_not_mend_ends_it() {
     let (locked, other) =
         (answering(|| Reply::Status(401)), answering(|| Reply::Body("go_threads 4\n".into())));
     profile(&format!("watch --url {locked}")).could_not_measure("--api-key");
-    profile(&format!("watch --url {other}")).could_not_measure("cannot read vLLM");
+    profile(&format!("watch --url {other}")).could_not_measure("cannot read the server");
     profile(&format!("watch --prometheus {locked}")).could_not_measure("--header");
     profile(&format!("watch --prometheus {other}")).could_not_measure("Check --prometheus");
 

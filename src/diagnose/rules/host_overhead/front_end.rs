@@ -17,6 +17,7 @@ const STEPS_UNDER_WAY: f64 = 2.0;
 pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (server, host) = (evidence.whole_server(), evidence.observation.host);
     require!(server.total.counts[Counter::Completions] >= Some(RECURRING as f64), "few requests ended");
+    require!(!evidence.setup.times_first_tokens_late, "this version does not time the API server");
     let (wait, share) = outside_scheduler(server.total).ok_or("the requests were not timed")?;
     require!(share >= PERSISTENT && wait >= NOTICEABLE, "the API server takes little time");
 
@@ -58,7 +59,15 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 /// A mean request's time outside the scheduler, and its share of the latency. All inputs cover the same requests.
 fn outside_scheduler(activity: &Activity) -> Option<(Seconds, f64)> {
     let life = Seconds(activity.per(Counter::CompletionSeconds, Counter::Completions)?);
-    let wait = activity.time_outside_engine()? - activity.step_time()? * STEPS_UNDER_WAY;
+    let (outside, step) = match activity.time_outside_engine() {
+        Some(outside) => (outside, activity.step_time()?),
+        // Prompts have steps of their own there, which may be far longer than the mean gap between tokens.
+        None => {
+            let prefill = Seconds(activity.per(Counter::PrefillSeconds, Counter::Prefills)?);
+            (activity.time_before_scheduler()?, activity.step_time()?.max(prefill))
+        }
+    };
+    let wait = outside - step * STEPS_UNDER_WAY;
     Some((wait, wait / life))
 }
 

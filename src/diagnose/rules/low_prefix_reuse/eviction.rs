@@ -65,8 +65,8 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
             }
             (true, Some(_)) => "Spread the conversations over more replicas, and keep each on one.",
             (false, _) => {
-                "This model's sliding-window or recurrent blocks are recycled first. Try a {engine} that has \
-                 {prefix_retention}, or a tier in host memory with {kv_offload}."
+                "This model's sliding-window or recurrent blocks are recycled first. Try [[a {engine} that has \
+                 {prefix_retention}, or ]]a tier in host memory with {kv_offload}."
             }
         }),
         symptoms: if explains_queues { QUEUES } else { &[] },

@@ -1,6 +1,7 @@
 //! Detects a very long prefill. A prompt is counted only when it ends, so it shows as unexplained KV cache growth.
 
 use crate::diagnose::candidate::{Candidate, Price};
+use crate::diagnose::proposals;
 use crate::diagnose::rules::{
     Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, RECURRING, Windows, fires_at,
 };
@@ -25,7 +26,9 @@ struct LongPrefill<'a> {
 pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let pool = evidence.setup.kv_pool.ok_or("the size of the KV cache is not known")?.value;
     let budget = evidence.setup.token_budget_or_smallest();
-    let no_prompt_ends = |window: &Activity| window.counts[Counter::PromptTokens] == Some(0.0);
+    let no_prompt_ends = |window: &Activity| {
+        window.counts[Counter::Prefills].or(window.counts[Counter::PromptTokens]) == Some(0.0)
+    };
     let prefills: Vec<_> =
         (evidence.windows.chunk_by(|one, next| no_prompt_ends(one) && no_prompt_ends(next)))
             .filter_map(|windows| LongPrefill::of(windows, pool))
@@ -42,6 +45,7 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
 
     let harm = match during.step_time().filter(|step| *step >= STALLED) {
         Some(step) => format!("the streams beside it get a token every {}", duration(step)),
+        None if are_stopped(&during) => "the streams beside it get no token".into(),
         None => format!("{} waiting behind it", counted(during.waiting.mean().unwrap_or(0.0), "request")),
     };
     let held = prefills.iter().map(|prefill| prefill.windows.len()).sum();
@@ -77,16 +81,29 @@ fn holds_others_up(evidence: &Evidence, windows: &[Activity]) -> bool {
     let queued =
         windows.iter().filter(|window| evidence.queue_reason(window) == Some(QueueReason::Step)).count();
     let total = Activity::total(windows);
-    queued * 2 > windows.len() || (total.running.mean() > Some(1.0) && total.step_time() >= Some(STALLED))
+    queued * 2 > windows.len()
+        || are_stopped(&total)
+        || (total.running.mean() > Some(1.0) && total.step_time() >= Some(STALLED))
+}
+
+/// Whether other requests run, and all steps were the prompt's own.
+fn are_stopped(during: &Activity) -> bool {
+    during.running.mean() > Some(1.0)
+        && during.counts[Counter::PrefillSteps] > Some(0.0)
+        && during.counts[Counter::OutputTokens] == Some(0.0)
 }
 
 /// Proposes chunks of at most half a step, to leave room for others. With recurrent state, at least a block.
 fn smaller_pieces(evidence: &Evidence, budget: Tokens) -> Option<Candidate> {
+    const UNMODELLED: &str = "it shortens the others' wait, and their lengths do not show until they end";
+    if let Some(mixed) = proposals::mixed_steps(evidence) {
+        // A stream then gets one token for each chunk.
+        let smaller = (budget > PIECE * 2.0).then_some(Change::TokenBudget(PIECE * 2.0));
+        return Some(smaller.into_iter().fold(mixed, Candidate::and).unmodelled(UNMODELLED));
+    }
     let setup = evidence.setup;
     let smallest = setup.launch.smallest_prefill_chunk(evidence.server).unwrap_or_default();
     let piece = Tokens(PIECE.min(budget / 2.0).max(smallest).0.floor());
-    (piece < budget && setup.prefill_chunk.is_none_or(|present| present.value > piece)).then(|| {
-        Candidate::new(Change::PrefillChunk(piece), Price::LongPrompts)
-            .unmodelled("it shortens the others' wait, and their lengths do not show until they end")
-    })
+    (piece < budget && setup.prefill_chunk.is_none_or(|present| present.value > piece))
+        .then(|| Candidate::new(Change::PrefillChunk(piece), Price::LongPrompts).unmodelled(UNMODELLED))
 }

@@ -143,7 +143,7 @@ impl Suspect {
             Self::PastGraphs { .. } => "Raise {largest_graph}, or lower {seats} or the number of drafts.",
             Self::Float32 => "Set {dtype} to a 16-bit type.",
             Self::Eager => {
-                "Turn CUDA graphs on: remove {eager}, or take `{graph_mode}` out of {compilation}."
+                "Turn CUDA graphs on: remove {eager}[[, or take `{graph_mode}` out of {compilation}]]."
             }
             Self::Gguf => "Serve an AWQ, GPTQ or FP8 checkpoint of this model in place of the GGUF file.",
             Self::AcrossNodes => {

@@ -2,6 +2,7 @@
 
 use super::Reading;
 use super::names::Meaning;
+use super::scheduler::Scheduler;
 use crate::engine::series::add_bucket;
 use crate::serving::Counter::*;
 use crate::serving::{Counter, Counters, FrontEnd, Scrape};
@@ -17,7 +18,7 @@ const INFERENCE_PATHS: [&str; 6] =
     ["/v1/", "/generate", "/encode", "/api/", "/invocations", "/vertex_generate"];
 
 /// Adds the front end's series to the first engine of `scrape`.
-pub fn add(scrape: &mut Scrape, readings: &[&Reading], counts_steps: bool) -> Result<(), String> {
+pub fn add(scrape: &mut Scrape, readings: &[&Reading], schedulers: &[Scheduler]) -> Result<(), String> {
     let Some(first) = scrape.engines.values_mut().next() else { return Ok(()) };
     let (mut counters, mut aborted, mut open) = (Counters::default(), 0.0, 0.0);
     for reading in readings {
@@ -46,7 +47,7 @@ pub fn add(scrape: &mut Scrape, readings: &[&Reading], counts_steps: bool) -> Re
     let has_histograms = counters[FirstTokens].is_some() || counters[Finished].is_none();
     let from_zero = FROM_ZERO.into_iter().chain(OF_HISTOGRAMS.into_iter().filter(|_| has_histograms));
     from_zero.for_each(|counter| counters.add(counter, 0.0, true));
-    if !counts_steps {
+    if !schedulers.iter().any(Scheduler::counts_steps) {
         count_at_the_end(&mut first.counters, &counters);
     }
     counters.set(PrefixHits, None);
@@ -55,8 +56,9 @@ pub fn add(scrape: &mut Scrape, readings: &[&Reading], counts_steps: bool) -> Re
     // Before 1.0 a streamed reply is open only until it begins.
     let streaming = counters[FirstTokens]
         .zip(counters[Completions])
+        .filter(|_| !schedulers.iter().any(Scheduler::is_recent))
         .map_or(0.0, |(began, ended)| began - ended - aborted);
-    scrape.front_end = Some(FrontEnd { open_requests: streaming.max(open) });
+    scrape.front_end = Some(FrontEnd { unanswered: open, streaming });
     Ok(())
 }
 

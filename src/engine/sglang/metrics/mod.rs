@@ -88,6 +88,6 @@ fn scrape_of(readings: &[Reading]) -> Result<Scrape, String> {
         ..Scrape::default()
     };
     (scrape.settings, scrape.late_settings) = settings::labels(&schedulers, &of_schedulers);
-    front_end::add(&mut scrape, &of_front_end, schedulers.iter().any(Scheduler::counts_steps))?;
+    front_end::add(&mut scrape, &of_front_end, &schedulers)?;
     Ok(scrape)
 }
