@@ -6,8 +6,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// These are `profile`'s own options too.
-const OWN_OPTIONS: [&str; 6] =
-    ["--model", "--max-num-seqs", "--tensor-parallel-size", "--quantization", "--dtype", "--kv-cache-dtype"];
+const OWN_OPTIONS: [&str; 7] = [
+    "--model",
+    "--max-num-seqs",
+    "--tensor-parallel-size",
+    "--quantization",
+    "--dtype",
+    "--kv-cache-dtype",
+    "--device",
+];
 
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
@@ -58,15 +65,29 @@ fn a_folder_imports_only_those_before_it_in_the_table() {
     }
 }
 
+/// The flags that an engine's folder lists.
+fn flags_of(engine: &str) -> Vec<String> {
+    let listing = read(format!("src/engine/{engine}/flag.rs"));
+    let flags = listing.split('"').filter(|word| word.starts_with("--") && !OWN_OPTIONS.contains(word));
+    flags.map(String::from).collect()
+}
+
 #[test]
-fn only_vllms_folder_spells_its_flags_and_metrics() {
-    let listing = read("src/engine/vllm/flag.rs");
-    let flags: Vec<_> =
-        listing.split('"').filter(|word| word.starts_with("--") && !OWN_OPTIONS.contains(word)).collect();
-    assert!(flags.len() > 40, "{flags:?}");
-    for (path, code) in sources(Path::new("src")) {
-        let is_allowed = path.starts_with("src/engine/vllm") || path == Path::new("src/engine/mod.rs");
-        let spelled = flags.iter().chain(&["vllm:"]).find(|word| code.contains(**word));
-        assert!(is_allowed || spelled.is_none(), "{path:?} spells {spelled:?}");
+fn only_an_engines_folder_spells_its_flags_and_metrics() {
+    const ENGINES: [&str; 2] = ["vllm", "sglang"];
+    let own_words = ENGINES.map(|engine| [flags_of(engine), vec![format!("{engine}:")]].concat());
+    assert!(own_words.iter().all(|words| words.len() > 40), "{own_words:?}");
+    for (path, code) in
+        sources(Path::new("src")).into_iter().filter(|(path, _)| path != Path::new("src/engine/mod.rs"))
+    {
+        let place = ENGINES.iter().position(|engine| path.starts_with(format!("src/engine/{engine}")));
+        // Both engines have some flags, and one's may begin as the other's does.
+        let is_foreign = |word: &&String| place.is_none_or(|own| !own_words[own].contains(word));
+        let is_spelled = |word: &&String| {
+            let goes_on = |next: char| !word.ends_with(':') && (next == '-' || next.is_ascii_alphabetic());
+            code.split(word.as_str()).skip(1).any(|rest| !rest.starts_with(goes_on))
+        };
+        let spelled: Vec<_> = own_words.iter().flatten().filter(is_foreign).filter(is_spelled).collect();
+        assert!(spelled.is_empty(), "{path:?} spells {spelled:?}");
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod findings;
 mod flags;
 mod servers;
+mod sglang;
 
 use std::io::Write;
 use std::path::Path;
@@ -31,6 +32,7 @@ pub const HARNESSES: &[(&str, Harness)] = &[
     ("secrets", flags::secrets),
     ("server", servers::server),
     ("server-info", flags::server_info),
+    ("sglang", sglang::setup),
     ("spans", servers::spans),
     ("trace", files::trace),
     ("typed-command", flags::typed_command),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::{as_file, print, sections};
-use crate::engine::vllm::metrics;
+use crate::engine::KINDS;
 use crate::observe::benchmark;
 use crate::observe::fleet::{Fleet, Observer};
 use crate::observe::{self, saved::Apart};
@@ -24,8 +24,9 @@ use crate::units::Seconds;
 const SECONDS: u32 = 12;
 
 pub fn scrape(input: &[u8]) {
-    for scrape in metrics::parse(&String::from_utf8_lossy(input)).unwrap_or_default().values() {
-        assert!(!scrape.follows_restart_of(scrape), "{scrape:?}");
+    let text = String::from_utf8_lossy(input);
+    for scrape in KINDS.iter().flat_map(|kind| kind.parse_scrape(&text).unwrap_or_default().into_values()) {
+        assert!(!scrape.follows_restart_of(&scrape), "{scrape:?}");
     }
 }
 

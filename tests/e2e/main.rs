@@ -36,6 +36,7 @@ mod scrapes;
 mod secrets;
 mod servers;
 mod settings;
+mod sglang;
 mod signatures;
 mod spellings;
 mod support;

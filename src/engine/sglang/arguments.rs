@@ -100,3 +100,42 @@ impl Dialect for Flag {
         Some(digits.parse::<f64>().ok()? * scale).filter(|number| number.is_finite() && *number >= 0.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::flags::secrets::redact_command;
+
+    fn words(line: &str) -> Vec<String> {
+        shlex::split(line).unwrap()
+    }
+
+    #[test]
+    fn each_way_to_start_a_server_is_read() {
+        for start in [
+            "sglang serve M",
+            "/v/bin/python3 -m sglang.launch_server --model M",
+            "python /v/bin/sglang serve --model-path=M",
+        ] {
+            let read = Arguments::from_command(&words(&format!(
+                "{start} --tp 2 --enable-metrics --context-length 8Ki"
+            )))
+            .unwrap();
+            let numbers = [Flag::TpSize, Flag::ContextLength].map(|flag| read.number(flag));
+            assert_eq!((read.model(), numbers), (Some("M"), [Some(2.0), Some(8192.0)]), "{start}");
+        }
+        for other in
+            ["python -m sglang_router.launch_router", "python -m sglang.bench_serving", "sglang version"]
+        {
+            assert!(Arguments::from_command(&words(other)).is_none(), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_key_is_hidden_under_any_abbreviation() {
+        for flag in ["--api-key ", "--api-k ", "--admin-api-key=", "--admin ", "--ssl-keyfile-pass "] {
+            let redacted = redact_command::<Flag>(words(&format!("sglang serve M {flag}hidden"))).join(" ");
+            assert!(!redacted.contains("hidden"), "{redacted}");
+        }
+    }
+}

@@ -93,3 +93,41 @@ fn settings(detail: &str) -> Option<ServerArgs> {
     ServerArgs::of_reply(&format!("{{{detail}"))
         .or_else(|| ServerArgs::of_value(&python::listing(detail).fields.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::sglang::Sglang;
+    use crate::engine::sglang::flag::Flag;
+    use crate::serving::EngineKind;
+
+    #[test]
+    fn the_start_of_either_version_is_read_without_its_key() {
+        for settings in [
+            "ServerArgs(model_path='Org/M', api_key='hidden', tp_size=2, disaggregation_mode='null')",
+            "{'model_path': 'Org/M', 'api_key': 'hidden', 'tp_size': 2, 'disaggregation_mode': 'null'}",
+        ] {
+            let mut filter = Sglang.log_filter();
+            for line in [
+                &format!("server_args={settings}"),
+                "Load weight end. elapsed=9.1 s, type=Qwen3ForCausalLM, avail mem=50.10 GB, mem usage=14.00 GB.",
+                "KV Cache is allocated. #tokens: 9000, K size: 2.00 GB, V size: 2.00 GB",
+                "max_total_num_tokens=9000, max_running_requests=48, context_len=4096, available_gpu_mem=9.00 GB",
+            ] {
+                filter.push(&format!("[2026-01-02 03:04:05 TP0] {line}"));
+            }
+            let essentials = filter.finish();
+            assert!(!essentials.contains("hidden"), "{essentials}");
+            let log = parse(&essentials);
+            assert_eq!(
+                (log.pool, log.seats, log.max_context),
+                (Some(Tokens(9000.0)), Some(48.0), Some(Tokens(4096.0)))
+            );
+            assert_eq!(
+                [log.weights_per_gpu, log.pool_per_gpu],
+                [14.0, 4.0].map(|size| Some(Bytes::GIB * size))
+            );
+            assert_eq!(log.settings.unwrap().flags().number(Flag::TpSize), Some(2.0));
+        }
+    }
+}

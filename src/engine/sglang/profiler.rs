@@ -25,3 +25,15 @@ pub fn annotated_step(range: &str) -> Option<StepTokens> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_is_of_prompts_or_of_decoding() {
+        assert_eq!(annotated_step("step[DECODE bs=30]"), Some(StepTokens { prompt: 0, output: 30 }));
+        assert_eq!(annotated_step("step[EXTEND bs=2 toks=900]"), Some(StepTokens { prompt: 900, output: 0 }));
+        assert_eq!(annotated_step("step[IDLE bs=0]"), None);
+    }
+}

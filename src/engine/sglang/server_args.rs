@@ -196,3 +196,41 @@ fn known_flags(line: &str) -> String {
         syntax::split::<Flag>(&words, 0).into_iter().filter_map(|argument| Flag::named(&argument.name));
     known.map(Flag::name).collect::<Vec<_>>().join(" ")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn args(more: &str) -> ServerArgs {
+        ServerArgs::of_reply(&format!(r#"{{"model_path": "Org/M", {more}}}"#)).unwrap()
+    }
+
+    #[test]
+    fn only_listed_fields_and_the_names_of_flags_are_kept() {
+        let read = args(
+            r#""api_key": "hidden", "some_new_field": "hidden", "quantization": {"key": "hidden"}, "tp_size": 2,
+               "launch_command": "sglang serve --api-key hidden --tp 2 --model-path http://me:hidden@host/m",
+               "internal_states": [{"effective_max_running_requests_per_dp": 8, "admin_api_key": "hidden"}]"#,
+        );
+        assert!(!read.to_json().contains("hidden"), "{read:?}");
+        assert_eq!([TpSize, PageSize].map(|flag| read.was_given(flag)), [Some(true), Some(false)]);
+        assert_eq!(read.seats(), Some(8.0));
+        assert_eq!(ServerArgs::of_reply(&read.to_json()), Some(read));
+    }
+
+    #[test]
+    fn values_that_the_server_scaled_for_its_groups_are_the_flags_again() {
+        for groups in [r#""attn_dp_size": 4"#, r#""dp_size": 4, "enable_dp_attention": true"#] {
+            let flags =
+                args(&format!(r#"{groups}, "chunked_prefill_size": 2048, "schedule_conservativeness": 0.3"#))
+                    .flags();
+            let values = [ChunkedPrefillSize, ScheduleConservativeness].map(|flag| flags.number(flag));
+            assert_eq!((values, flags.engines()), ([Some(8192.0), Some(1.0)], 4));
+        }
+    }
+
+    #[test]
+    fn another_programs_reply_is_not_kept() {
+        assert_eq!(ServerArgs::of_reply(r#"{"headers": {"authorization": "Bearer x"}}"#), None);
+    }
+}

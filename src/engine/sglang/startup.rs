@@ -2,6 +2,8 @@
 
 mod constraints;
 mod memory;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use self::memory::{kv_size, largest_pool};

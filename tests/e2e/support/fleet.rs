@@ -23,6 +23,12 @@ impl Fleet {
         self
     }
 
+    pub fn with_scrapes(mut self, target: &str, body: impl Fn(f64) -> String) -> Self {
+        let line = |t: u32| json!({ "t": t, "source": "metrics", "target": target, "body": body(t.into()) });
+        self.0.extend((0..=30).map(line));
+        self
+    }
+
     pub fn failing(mut self, target: &str, seconds: impl IntoIterator<Item = u32>) -> Self {
         let line = |t| json!({ "t": t, "source": "metrics", "target": target, "error": "refused" });
         self.0.extend(seconds.into_iter().map(line));

@@ -5,6 +5,7 @@ pub mod recording;
 pub mod sandbox;
 pub mod scene;
 pub mod server;
+pub mod sglang;
 pub mod story;
 pub mod terminal;
 pub mod vllm;

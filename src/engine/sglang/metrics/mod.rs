@@ -91,3 +91,6 @@ fn scrape_of(readings: &[Reading]) -> Result<Scrape, String> {
     front_end::add(&mut scrape, &of_front_end, &schedulers)?;
     Ok(scrape)
 }
+
+#[cfg(test)]
+mod tests;

@@ -21,7 +21,6 @@ pub const ALL: &[Constraint] = &[
     the_host_tier_is_larger,
     the_seats_are_reached,
     workers_need_no_key,
-    mixed_steps_have_chunks_and_no_drafts,
 ];
 
 fn the_gpus_divide_the_heads(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
@@ -131,15 +130,5 @@ fn workers_need_no_key(_: ServerFacts, flags: Flags) -> Option<Obstacle> {
     let has_key = flags.launch.operator.command.iter().flatten().any(|word| word.starts_with("--api-key"));
     Refused.unless(flags.number(TokenizerWorkerNum) <= Some(1.0) || !has_key, || {
         format!("{} does not go with an API key", TokenizerWorkerNum.name())
-    })
-}
-
-/// With most ways to speculate, the server turns mixed steps off again.
-fn mixed_steps_have_chunks_and_no_drafts(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
-    let is_unchunked = flags.text(ChunkedPrefillSize).is_some() && flags.number(ChunkedPrefillSize).is_none();
-    let has_drafts = flags.text(SpeculativeAlgorithm).is_some()
-        || server.drafts > 0.0 && !flags.moves(SpeculativeAlgorithm);
-    Futile.unless(!flags.is_on(EnableMixedChunk) || !(is_unchunked || has_drafts), || {
-        format!("{} needs chunked prefill, and no speculation", EnableMixedChunk.name())
     })
 }
