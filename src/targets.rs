@@ -10,6 +10,7 @@ use crate::observe::figure::{Figure, FigureValue};
 use crate::observe::quantile::{Quantile, QuantileBounds};
 use crate::observe::traffic::TrafficPattern;
 use crate::serving::Latency;
+use crate::units::Seconds;
 use crate::words;
 
 const EXAMPLES: &str =
@@ -58,6 +59,13 @@ pub struct TargetResult {
 }
 
 impl Target {
+    /// A limit on a mean latency, rounded up to whole milliseconds.
+    pub fn of_mean(latency: Latency, most: Seconds) -> Self {
+        let milliseconds = (most.0 * 1e3).ceil();
+        let text = format!("{}.mean<{milliseconds}ms", latency.name());
+        Self { subject: Figure::Mean(latency), limit: milliseconds / 1e3, text }
+    }
+
     /// Parses a comma-separated list of targets. A comma before a digit belongs to a number.
     pub fn list(typed: &str) -> Result<Vec<Self>, String> {
         let mut targets = Vec::<String>::new();

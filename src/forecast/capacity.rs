@@ -1,5 +1,6 @@
 //! The most traffic that a server holds within its targets.
 
+use super::boundary::{Boundary, Strides};
 use super::ensemble::{Member, members};
 use super::error::{capacity_error, model_error};
 use super::forecaster::Forecaster;
@@ -14,8 +15,8 @@ use crate::units::Seconds;
 
 /// The search ends at this many times the measured traffic.
 const MOST_GROWTH: f64 = 1e5;
-/// A search is exact to this factor, which is well under the model's error.
-const PRECISION: f64 = 1.02;
+/// The precision is well under the model's error. Strides stop growing, as a run far past saturation is slow.
+const STRIDES: Strides = Strides { first: 1.2, longest: 4.0, precision: 1.02 };
 /// With this many requests in flight on an engine, they hardly ever meet.
 const LONE: f64 = 0.05;
 /// Conversations have outgrown the cache when it has lost this share of the hits that they could have.
@@ -157,30 +158,15 @@ impl<'a> Search<'a> {
         start: f64,
         fault: fn(&Self, &Prediction) -> Option<Fault>,
     ) -> (f64, Option<Fault>) {
-        let least = self.least();
-        let (mut fine, mut faulty) = (None, None);
-        let (mut next, mut step) = (start.max(least), 1.2_f64);
-        loop {
-            match fault(self, &self.under(next)) {
-                None => fine = Some(next),
-                Some(found) => faulty = Some((next, found)),
-            }
-            next = match (fine, &faulty) {
-                (Some(low), Some((high, _))) if high / low > PRECISION => (low * high).sqrt(),
-                (Some(low), None) if low < MOST_GROWTH => low * step,
-                (None, Some((high, _))) if *high > least => (high / step).max(least),
-                _ => break,
-            };
-            // Steps stop growing at a factor of four, as a run far past saturation is slow.
-            step = step.powi(2).min(4.0);
-        }
+        let Boundary { fine, faulty } =
+            STRIDES.search(start, [self.least(), MOST_GROWTH], |growth| fault(self, &self.under(growth)));
         (fine.map_or(0.0, |growth| self.in_whole_users(growth)), faulty.map(|(_, found)| found))
     }
 
     /// Rounds down, but not past a number that is within the search's precision.
     fn in_whole_users(&self, growth: f64) -> f64 {
         match self.workload.demand {
-            Demand::Users(count) => (growth * count * PRECISION.sqrt()).floor() / count,
+            Demand::Users(count) => (growth * count * STRIDES.precision.sqrt()).floor() / count,
             Demand::Arrivals { .. } => growth,
         }
     }

@@ -1,5 +1,6 @@
 //! How much more of this traffic a server can take.
 
+use super::boundary::{Boundary, Strides};
 use super::error::model_error;
 use super::forecaster::Forecaster;
 use super::range::Range;
@@ -10,10 +11,10 @@ use crate::observe::figure::Figure;
 use crate::serving::{Demand, Edit, Latency, Workload};
 use crate::targets::Target;
 
-/// The traffic is doubled at most this often. The model is not trusted further from the measurement.
-const MOST_DOUBLINGS: u32 = 6;
-/// These narrow a doubling to 4%, which is less than the model's error.
-const HALVINGS: u32 = 4;
+/// The model is not trusted further from the measurement.
+const MOST_GROWTH: f64 = 64.0;
+/// The precision is less than the model's error.
+const STRIDES: Strides = Strides { first: 2.0, longest: 2.0, precision: 1.05 };
 /// Many runs are needed, and each only has to tell on which side of a limit it is.
 const TRIAL: Trial = Trial { seed: 0, requests: 512 };
 
@@ -63,29 +64,13 @@ impl Forecaster<'_> {
     fn search(&self, scenario: &Scenario, reading: &Workload) -> Option<(f64, HeadroomEnd, f64)> {
         let factors = self.likeliest_factors(scenario);
         let under = |growth: f64| self.simulate(scenario, &reading.times(growth), factors, TRIAL);
-        let mut fine = (1.0, Some(under(1.0)).filter(|state| self.fault(scenario, state).is_none())?);
-        let mut faulty = None;
-        for _ in 0..MOST_DOUBLINGS {
-            let next = (2.0 * fine.0, under(2.0 * fine.0));
-            if let Some(end) = self.fault(scenario, &next.1) {
-                faulty = Some((next, end));
-                break;
-            }
-            fine = next;
-        }
-        let Some(((mut high, doubled), mut end)) = faulty else {
-            return Some((fine.0, HeadroomEnd::Unseen, 0.0));
+        let Boundary { fine, faulty } =
+            STRIDES.search(1.0, [1.0, MOST_GROWTH], |growth| self.fault(scenario, &under(growth)));
+        let (low, Some((high, end))) = (fine?, faulty) else {
+            return Some((fine?, HeadroomEnd::Unseen, 0.0));
         };
-        let (mut low, before) = fine;
-        for _ in 0..HALVINGS {
-            let middle = (low * high).sqrt();
-            match self.fault(scenario, &under(middle)) {
-                Some(sooner) => (high, end) = (middle, sooner),
-                None => low = middle,
-            }
-        }
         let growth = (low * high).sqrt();
-        let error = self.error(scenario, reading, growth, &end, [&before, &doubled]);
+        let error = self.error(scenario, reading, growth, &end, under);
         Some((growth, end, error))
     }
 
@@ -99,14 +84,14 @@ impl Forecaster<'_> {
         missed.map(HeadroomEnd::Missed).or(state.queue().map(HeadroomEnd::Queue))
     }
 
-    /// The relative error of `growth`. `around` are two states on either side of it, a doubling apart.
+    /// The relative error of `growth`. `under` simulates any growth.
     fn error(
         &self,
         scenario: &Scenario,
         reading: &Workload,
         growth: f64,
         end: &HeadroomEnd,
-        around: [&Prediction; 2],
+        under: impl Fn(f64) -> Prediction,
     ) -> f64 {
         let errors = self.model.traffic.errors;
         let of_lengths = errors.fresh.hypot(errors.output);
@@ -123,8 +108,9 @@ impl Forecaster<'_> {
             HeadroomEnd::Queue(Bound::KvCache | Bound::TokenBudget) => of_lengths,
             // A latency that hardly rises with the traffic says little of where it meets its target.
             HeadroomEnd::Missed(Target { subject, .. }) => {
+                let around = [0.0, 1.0].map(|more| under((growth.log2().floor() + more).exp2()));
                 let [before, after] =
-                    around.map(|state| self.anchor().read(*subject, state).unwrap_or(f64::NAN));
+                    around.map(|state| self.anchor().read(*subject, &state).unwrap_or(f64::NAN));
                 (model_error(*subject, growth, scenario.settings) / (after / before).log2())
                     .abs()
                     .min(std::f64::consts::LN_2)

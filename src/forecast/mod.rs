@@ -1,6 +1,7 @@
 //! What the measured server would deliver with other flags, GPUs or traffic: ranges around `model::predict`.
 
 mod anchor;
+mod boundary;
 pub mod capacity;
 mod ensemble;
 mod error;

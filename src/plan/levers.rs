@@ -1,7 +1,7 @@
 //! The changes of flags that a plan tries on each kind of replica.
 
 use crate::catalog::WeightFormat;
-use crate::diagnose::candidate::{Candidate, Price};
+use crate::diagnose::candidate::{Benefit, Candidate, Price};
 use crate::observe::figure::Figure;
 use crate::serving::{
     Change, KvSize, KvType, Latency, SMALLEST_TOKEN_BUDGET, Scheduling, ServerFacts, Workload,
@@ -27,7 +27,10 @@ pub fn free(server: ServerFacts, gpus: u32, workload: &Workload) -> Vec<Candidat
     let seats = Candidate::new(Change::Seats(Some(AMPLE_SEATS)), Price::TokenLatency)
         .and(Change::LargestGraph(Some(AMPLE_SEATS)));
     let budget = setup.token_budget.map(|budget| Known { value: budget.value.0, origin: budget.origin });
-    let withholds_memory = matches!(setup.kv_size, KvSize::Share(share) if share < USUAL_MEMORY_SHARE);
+    let larger_pool = match setup.kv_size {
+        KvSize::Share(share) if share < USUAL_MEMORY_SHARE => Some(KvSize::Share(USUAL_MEMORY_SHARE)),
+        _ => setup.launch.largest_static_pool(server),
+    };
     let host_cache =
         (server.gpu_memory.filter(|_| workload.has_conversations() && !server.has_unified_memory))
             .map(|memory| Bytes::GIB * (memory * f64::from(gpus) * HOST_CACHE / Bytes::GIB).round())
@@ -36,8 +39,8 @@ pub fn free(server: ServerFacts, gpus: u32, workload: &Workload) -> Vec<Candidat
         is_set_under(budget, SMALLEST_TOKEN_BUDGET.0)
             .then(|| Candidate::new(Change::TokenBudget(SMALLEST_TOKEN_BUDGET), Price::TokenLatency)),
         is_set_under(setup.seats, AMPLE_SEATS).then_some(seats),
-        (withholds_memory && !server.has_unified_memory)
-            .then(|| Candidate::new(Change::KvSize(KvSize::Share(USUAL_MEMORY_SHARE)), Price::GpuMemory)),
+        (larger_pool.filter(|_| !server.has_unified_memory))
+            .map(|size| Candidate::new(Change::KvSize(size), Price::GpuMemory)),
         (!setup.has_cuda_graphs).then(|| Candidate::new(Change::CudaGraphs(true), Price::SlowerStart)),
         host_cache.map(|size| Candidate::new(Change::KvOffload(Some(size)), Price::HostMemory)),
     ];
@@ -64,10 +67,14 @@ pub fn smaller_step(server: ServerFacts, targets: &[Target]) -> Option<Candidate
     let seats = seats
         .is_none_or(|seats| seats.value > SMALL_TOKEN_BUDGET.0)
         .then_some(Change::Seats(Some(AMPLE_SEATS)));
-    let budget = Candidate::new(Change::TokenBudget(SMALL_TOKEN_BUDGET), Price::LongPrompts);
     // Where prompts go first, streams wait for all of their steps, however small those are.
     let scheduling = server.setup.scheduling;
     let sharing = Change::Scheduling(Scheduling { prefills_first: false, ..scheduling });
-    let others = seats.into_iter().chain(scheduling.prefills_first.then_some(sharing));
-    (is_larger && targets.iter().any(limits_gaps)).then(|| others.fold(budget, Candidate::and))
+    let first = is_larger.then_some(Change::TokenBudget(SMALL_TOKEN_BUDGET));
+    let changes: Vec<_> = first.into_iter().chain(scheduling.prefills_first.then_some(sharing)).collect();
+    (!changes.is_empty() && targets.iter().any(limits_gaps)).then(|| Candidate {
+        changes: changes.into_iter().chain(seats).collect(),
+        price: Price::LongPrompts,
+        benefit: Benefit::Forecast,
+    })
 }

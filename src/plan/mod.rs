@@ -14,6 +14,7 @@ use crate::observe::Observation;
 use crate::observe::figure::Figure;
 use crate::serving::{Latency, Workload};
 use crate::targets::Target;
+use crate::units::Seconds;
 
 /// The latency that is shown where no target names one.
 const USUAL_FIGURE: Figure = Figure::Mean(Latency::EndToEnd);
@@ -104,7 +105,7 @@ fn most_slowdown(forecaster: &Forecaster, targets: &[Target]) -> Option<Target> 
         .measured
         .mean(Latency::EndToEnd)
         .filter(|_| !targets.iter().any(limits_speed))?;
-    format!("e2e.mean<{:.0}ms", (MOST_SLOWDOWN * today.value * 1e3).ceil()).parse().ok()
+    Some(Target::of_mean(Latency::EndToEnd, Seconds(MOST_SLOWDOWN * today.value)))
 }
 
 /// `figure` from a light load to a little past both the `capacity` and today's traffic.

@@ -76,9 +76,13 @@ impl Flags<'_> {
         Some((self.number(MaxRunningRequests)? / self.attention_groups()).floor().max(1.0))
     }
 
+    pub fn chunks_prompts(self) -> bool {
+        self.text(ChunkedPrefillSize).is_none() || self.number(ChunkedPrefillSize).is_some()
+    }
+
     /// The most prompt tokens in one engine's step. `None` where the GPU decides, and was not read.
     pub fn token_budget(self, memory: Option<Bytes>) -> Option<Tokens> {
-        if self.text(ChunkedPrefillSize).is_some() && self.number(ChunkedPrefillSize).is_none() {
+        if !self.chunks_prompts() {
             return Some(self.number(MaxPrefillTokens).map_or(PREFILL_TOKENS, Tokens));
         }
         let chunk = self
@@ -172,7 +176,7 @@ impl Flags<'_> {
         let given =
             self.text(ScheduleConservativeness).and_then(|text| Flag::parse_number(&text)).unwrap_or(1.0);
         Scheduling {
-            prefills_first: !self.is_on(EnableMixedChunk),
+            prefills_first: !(self.is_on(EnableMixedChunk) && self.chunks_prompts()),
             requeues_last: true,
             reservation: Some(self.reservation(given)),
         }

@@ -77,6 +77,21 @@ pub const SPELLING: Spelling = Spelling {
 /// The flags whose values the metrics show.
 const VISIBLE: [Flag; 2] = [MaxRunningRequests, ContextLength];
 
+/// Takes back what the server chose for its own GPU, so that it chooses again.
+fn unresolving(flags: Flags) -> Vec<Edit> {
+    let resolved = [ChunkedPrefillSize, MemFractionStatic, flags.generation().graph_flag()];
+    resolved.into_iter().filter(|flag| !flags.is_set(*flag)).map(|flag| flags.remove(flag)).collect()
+}
+
+impl SglangLaunch {
+    /// Gives `ask` the flags that `server` would run with after `edits`, on its own GPU or another.
+    fn with_flags<T>(&self, server: ServerFacts, edits: &[Edit], ask: impl FnOnce(Flags) -> T) -> T {
+        let flags = Flags::of(server.setup, self);
+        let unset = if server.is_running { Vec::new() } else { unresolving(flags) };
+        ask(flags.with(&[&unset, edits].concat()))
+    }
+}
+
 impl Launch for SglangLaunch {
     fn spelling(&self) -> Spelling {
         let own = self.likely_generation();
@@ -91,10 +106,7 @@ impl Launch for SglangLaunch {
 
     fn default_limits(&self, setup: &Setup, _: &str, memory: Bytes) -> Option<DefaultLimits> {
         let flags = Some(Flags::of(setup, self)).filter(|_| self.knows_flags())?;
-        // What the server resolved for its own GPU is left to it again.
-        let resolved = [ChunkedPrefillSize, MemFractionStatic, flags.generation().graph_flag()];
-        let unset: Vec<_> =
-            resolved.into_iter().filter(|flag| !flags.is_set(*flag)).map(|flag| flags.remove(flag)).collect();
+        let unset = unresolving(flags);
         let flags = flags.with(&unset);
         Some(DefaultLimits {
             seats: translate::default_seats(flags),
@@ -113,15 +125,15 @@ impl Launch for SglangLaunch {
     }
 
     fn changes(&self, server: ServerFacts, edit: &Edit, among: &[Edit]) -> Result<Vec<Change>, String> {
-        translate::to_changes(server, Flags::of(server.setup, self).with(among), edit)
+        self.with_flags(server, among, |flags| translate::to_changes(server, flags, edit))
     }
 
     fn obstacle(&self, server: ServerFacts, edits: &[Edit]) -> Option<Obstacle> {
-        startup::obstacle(server, Flags::of(server.setup, self).with(edits))
+        self.with_flags(server, edits, |flags| startup::obstacle(server, flags))
     }
 
     fn largest_static_pool(&self, server: ServerFacts) -> Option<KvSize> {
-        startup::largest_pool(server, Flags::of(server.setup, self))
+        self.with_flags(server, &[], |flags| startup::largest_pool(server, flags))
     }
 
     fn smallest_prefill_chunk(&self, _: ServerFacts) -> Option<Tokens> {

@@ -46,6 +46,8 @@ fn own_edits(flags: Flags, change: Change) -> Vec<Edit> {
     let edit = match change {
         Change::Seats(seats) => set_or_remove(MaxRunningRequests, seats.map(of_all_groups)),
         Change::TokenBudget(tokens) => flags.set(ChunkedPrefillSize, of_all_groups(tokens.0)),
+        Change::Scheduling(wanted) if wanted.prefills_first => return remove_all(&[EnableMixedChunk]),
+        Change::Scheduling(_) => flags.set(EnableMixedChunk, FlagValue::On),
         Change::MaxContext(most) => set_or_remove(ContextLength, most.map(|tokens| tokens.0.to_string())),
         Change::KvSize(KvSize::Static(share)) => {
             let is_new = flags.setup.memory_share.is_none_or(|present| present.value != share);
@@ -158,7 +160,7 @@ pub fn to_changes(server: ServerFacts, flags: Flags, edit: &Edit) -> Result<Vec<
     let budget = Change::TokenBudget(flags.token_budget(memory).unwrap_or(SMALLEST_TOKEN_BUDGET));
     let mut changes = match flag {
         MaxRunningRequests => vec![seats, largest_graph],
-        ChunkedPrefillSize => vec![budget],
+        ChunkedPrefillSize => vec![budget, Change::Scheduling(flags.scheduling())],
         ContextLength => vec![Change::MaxContext(flags.number(flag).map(Tokens))],
         MemFractionStatic | MaxTotalTokens => vec![Change::KvSize(startup::kv_size(server, flags)?)],
         KvCacheDtype => {

@@ -14,6 +14,7 @@ pub const ALL: &[Constraint] = &[
     the_groups_divide_the_gpus,
     other_hosts_keep_their_ranks,
     a_chunk_is_whole_pages,
+    steps_can_be_mixed,
     the_model_has_the_context,
     the_method_suits_the_checkpoint,
     fp8_has_a_kernel,
@@ -59,6 +60,17 @@ fn a_chunk_is_whole_pages(server: ServerFacts, flags: Flags) -> Option<Obstacle>
     Refused.unless(chunk.0 % page == 0.0, || {
         format!("{} must be a multiple of the page size, {page}", ChunkedPrefillSize.name())
     })
+}
+
+fn steps_can_be_mixed(_: ServerFacts, flags: Flags) -> Option<Obstacle> {
+    let name = flags.is_on(EnableMixedChunk).then_some(EnableMixedChunk.name())?;
+    Futile.unless(flags.chunks_prompts(), || format!("{name} needs a {}", ChunkedPrefillSize.name())).or_else(
+        || {
+            Unsure.unless(flags.text(SpeculativeAlgorithm).is_none(), || {
+                format!("most kinds of speculation turn {name} off")
+            })
+        },
+    )
 }
 
 fn the_model_has_the_context(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
