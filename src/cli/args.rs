@@ -1,7 +1,7 @@
 //! The command line.
 
 mod moment;
-mod server_command;
+pub mod server_command;
 
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -106,7 +106,7 @@ pub struct ServerArgs {
     /// How long to measure, from 5s to 24h [default: 30s; 5m of a log; with --prometheus 5m or more]
     #[arg(long, env = "PROFILE_DURATION", value_parser = duration, help_heading = SERVER)]
     pub duration: Option<Seconds>,
-    /// The key that the server was started with; SGLANG_API_KEY is read too
+    /// The key that the server was started with
     #[arg(long, env = "VLLM_API_KEY", hide_env_values = true, value_name = "KEY", help_heading = SERVER)]
     pub api_key: Option<String>,
     /// A header for a gateway, as 'Name: value'; repeatable

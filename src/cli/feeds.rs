@@ -6,7 +6,6 @@ use anyhow::anyhow;
 
 use super::args::{ServerArgs, StoredArgs};
 use super::exit::RunError;
-use crate::engine;
 use crate::observe::gpu::dcgm;
 use crate::source::access::Credentials;
 use crate::source::address::Address;
@@ -39,8 +38,7 @@ pub fn default_addresses() -> String {
 /// The feeds of `servers`, then those of the exporters.
 pub fn all(servers: &[Address], args: &ServerArgs) -> anyhow::Result<Vec<Feed>> {
     let (clients, window) = (Clients::new(args.ca_cert.as_deref())?, args.window());
-    let credentials =
-        Credentials { api_key: args.api_key.clone().or_else(exported_key), headers: args.header.clone() };
+    let credentials = Credentials { api_key: args.api_key.clone(), headers: args.header.clone() };
     let server = |address| {
         let http = Http::new(&clients, address, Peer::Server, &credentials);
         Feed::server(http, window, !args.gpu_url.is_empty())
@@ -53,11 +51,6 @@ pub fn all(servers: &[Address], args: &ServerArgs) -> anyhow::Result<Vec<Feed>> 
         Feed::exporter(Http::new(&clients, address, Peer::Exporter, &credentials), window)
     };
     Ok(servers.iter().map(server).chain(args.gpu_url.iter().map(exporter)).collect())
-}
-
-/// The key under any of the names that a restart command gives it.
-fn exported_key() -> Option<String> {
-    engine::KINDS.iter().find_map(|kind| std::env::var(kind.endpoints().key_variable).ok())
 }
 
 pub fn prometheus(address: &Address, stored: &StoredArgs, args: &ServerArgs) -> anyhow::Result<Prometheus> {

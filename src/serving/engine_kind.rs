@@ -82,8 +82,6 @@ pub trait EngineKind: Sync {
 #[derive(Clone, Copy)]
 pub struct Endpoints {
     pub default_port: u16,
-    /// The shell variable that stands for its API key.
-    pub key_variable: &'static str,
     /// `None` where the version is among the settings.
     pub version: Option<&'static str>,
     /// The path that returns the settings in force. It may have a query.

@@ -86,7 +86,10 @@ fn past_header<'a>(input: impl Read + 'a) -> anyhow::Result<Box<dyn BufRead + 'a
 pub(super) fn first_line(input: impl BufRead) -> anyhow::Result<Vec<u8>> {
     let mut line = Vec::new();
     input.take(4096).read_until(b'\n', &mut line).context("it is damaged at its start")?;
-    ensure!(!line.is_empty(), "it is empty. Make a recording with `profile diagnose --record FILE`");
+    ensure!(
+        !line.is_empty(),
+        "it is empty. Save a log with its stderr (2>&1), or make a recording with `profile diagnose --record FILE`"
+    );
     Ok(line)
 }
 

@@ -101,6 +101,10 @@ fn is_json_document(head: &str) -> bool {
 }
 
 impl UnreadText {
+    pub fn head(&self) -> &str {
+        &self.head
+    }
+
     /// Fails, with what the text seems to be, unless it has an engine's stats lines.
     pub fn read_as_log(self, wanted: Wanted) -> anyhow::Result<Excerpt> {
         let excerpt = excerpt::read(self.whole, &self.deadline, wanted)?;

@@ -73,7 +73,7 @@ fn a_login_page_a_closed_door_or_no_engine_metrics() {
     // All that vLLM exports under --disable-log-stats.
     body("process_open_fds 9\nhttp_request_duration_highr_seconds_count 0\n".into())
         .could_not_measure("start it without --disable-log-stats");
-    body(String::new()).could_not_measure("no vLLM metrics");
+    body(String::new()).could_not_measure("no metrics of vLLM or SGLang");
     first_contact(|| Reply::Status(401)).could_not_measure("--api-key");
     first_contact(|| Reply::Status(429)).could_not_measure("rate limit");
     first_contact(|| Reply::Status(404)).could_not_measure("404");

@@ -169,7 +169,7 @@ fn a_result_with_too_little_says_what_to_add() {
         diagnose(result(changes), "").could_not_measure(reason);
     }
     diagnose(&result(json!({}))[..300], "").could_not_measure("cut off at line");
-    diagnose("=== Serving Benchmark Result ===\n", "").could_not_measure("vllm bench serve --save-result");
+    diagnose("=== Serving Benchmark Result ===\n", "").could_not_measure("save its result as JSON");
     sandbox().run("diagnose --from rig/all-failed.json.gz").could_not_measure("no request of this benchmark");
 }
 
@@ -185,7 +185,7 @@ fn a_result_is_the_same_however_it_was_saved_or_passed() {
     let input = File::open(sandbox.path("result.json")).unwrap();
     assert_eq!(Run::of(sandbox.command("diagnose --from - --format json").stdin(input)).stdout, expected);
     assert_says(sandbox.run("compare - -").exits(2).stderr, "only one file can be standard input");
-    assert_says(sandbox.run("watch --from result.json").exits(3).stderr, "Give it to `profile diagnose`");
+    assert_says(sandbox.run("watch --from result.json").exits(3).stderr, "result to `profile diagnose`");
 }
 
 #[test]

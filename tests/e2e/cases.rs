@@ -46,9 +46,9 @@ fn cases_of(folder: &str) -> impl Iterator<Item = Case> + use<> {
     cases_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))
 }
 
-/// With those that were built to fool the rules.
+/// With those that were built to fool the rules, and SGLang's.
 fn cases() -> impl Iterator<Item = Case> {
-    cases_of("tests/cases").chain(cases_of("tests/rig/cases"))
+    ["tests/cases", "tests/rig/cases", "tests/rig/cases/sglang"].into_iter().flat_map(cases_of)
 }
 
 impl Case {

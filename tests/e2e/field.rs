@@ -87,10 +87,10 @@ fn each_log_gives_its_model_and_its_layout() {
 }
 
 #[test]
-fn sglang_is_refused_by_name() {
+fn sglang_is_recognized() {
     for (_, scrape) in scrapes(&["sglang"], ".prom") {
-        Sandbox::with(&Recording::of_scrapes([scrape]))
-            .run("diagnose --from run.jsonl")
-            .could_not_measure("SGLang");
+        let report =
+            Sandbox::with(&Recording::of_scrapes([scrape])).run("diagnose --from run.jsonl --format json");
+        assert_eq!(report.success().json()["server"]["engine"], "SGLang");
     }
 }

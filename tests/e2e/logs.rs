@@ -90,6 +90,17 @@ fn the_flags_come_from_a_command_where_the_start_is_missing() {
 }
 
 #[test]
+fn a_command_that_was_pasted_with_the_lines_gives_the_flags() {
+    let command = format!("$ vllm serve {MODEL} \\\n  --max-num-seqs 16 --api-key pasted-secret");
+    let paste = format!("It is slow.\n```\n{command}\n```\n{}", lines(CAPPED, 0..30));
+    let report = diagnose(&paste, "--gpu h100");
+    assert_eq!(report["fix"]["flags"][0]["from"], "16");
+    assert!(!report.to_string().contains("pasted-secret"));
+    let typed = format!("--gpu h100 --command 'vllm serve {MODEL} --max-num-seqs 16 --port 9000'");
+    assert_says(&diagnose(&paste, &typed)["fix"]["command"], "--port 9000");
+}
+
+#[test]
 fn any_collector_editor_or_packing_gives_the_same_report() {
     let clean = whole(CAPPED);
     let essentials = |log: &[u8]| {

@@ -23,7 +23,7 @@ fn replay(contents: impl AsRef<[u8]>) -> Run {
 fn a_file_with_nothing_to_judge_is_refused_with_the_reason() {
     profile("diagnose --from absent.jsonl").could_not_measure("absent.jsonl");
     replay("").could_not_measure("it is empty");
-    replay("vllm:num_requests_running 3\n").could_not_measure("not a recording");
+    replay("Dear all,\n").could_not_measure("not a recording");
     replay([0xff; 10_000]).could_not_measure("not a recording");
     replay(HEADER).could_not_measure("no scrape");
     replay(&fs::read(case("seq-limit")).unwrap()[..20]).could_not_measure("damaged");
@@ -91,7 +91,9 @@ fn a_small_file_that_unpacks_without_end_is_refused() {
     bomb((0..2).map(|t| sample(t, "nvml", "a", 1 << 20)).collect()).could_not_measure("no scrape of");
     bomb((0..11_000).map(|t| sample(t, "metrics", &t.to_string(), 1)).collect())
         .could_not_measure("10000 targets");
-    Sandbox::new().run_capped("diagnose --from /dev/zero").could_not_measure("not a recording");
+    Sandbox::new()
+        .run_capped("diagnose --from /dev/zero")
+        .could_not_measure("hold no line of a server's log");
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn settings_behind_a_key_are_asked_for_and_read_with_it() {
         || Sandbox::new().command(&format!("diagnose -u {} --duration 5s --format json", server.address()));
     let without = Run::of(command().current_dir("/")).success().json();
     assert_says(&without["notes"], "(/server_info answers 401 Unauthorized). Give --api-key");
-    let with = Run::of(command().current_dir("/").env("SGLANG_API_KEY", "a key")).success().json();
+    let with = Run::of(command().current_dir("/").args(["--api-key", "a key"])).success().json();
     assert_eq!(with["server"]["version"], "1.0.1");
 }
 

@@ -150,7 +150,7 @@ fn a_restart_in_mid_measurement_begins_the_round_again() {
     let (mut terminal, server) = start(CAPPED, &sandbox, "--record run.jsonl");
     terminal.wait_for("16 running");
     server.restart(MENDED);
-    terminal.wait_for("this round begins again");
+    terminal.wait_for("This round begins again");
     let [round] = rounds(&terminal.finish()).try_into().unwrap();
     assert!(!round.contains("concurrency-limit"), "{round}");
     assert_eq!(sandbox.read("run.jsonl.old"), "an earlier loop");

@@ -136,7 +136,7 @@ fn what_cannot_be_watched_is_refused() {
     ] {
         profile(&format!("watch --from cases/idle.jsonl.zst {flags}")).exits(2);
     }
-    profile("watch --from cases/cases.toml").could_not_measure("not a recording");
+    profile("watch --from cases/cases.toml").could_not_measure("it is no recording");
     let silent = told(&[(3, [None])]);
     silent.run("watch --from run.jsonl").could_not_measure("nothing listens there");
     silent.run("watch --from run.jsonl --capture-dir run.jsonl/in").could_not_measure("cannot write to");

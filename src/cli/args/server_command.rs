@@ -33,6 +33,23 @@ pub fn parse(typed: &str) -> Result<TypedCommand, String> {
     Ok(TypedCommand { words, had_prefix: start > 0 })
 }
 
+/// The command that was pasted into `text` on rows of its own, if there is exactly one. `text` may be cut off.
+pub fn pasted_in(text: &str) -> Option<TypedCommand> {
+    let rows: Vec<_> = text
+        .lines()
+        .map(|row| row.trim_start_matches(['>', '$', '`', ' ', '\t']).trim_end_matches(['`', ' ']))
+        .collect();
+    let starts_server = |row: &str| {
+        let words = row.split_whitespace().skip_while(|word| word.contains('='));
+        engine::read_command(&words.map(String::from).collect::<Vec<_>>()).is_some()
+    };
+    let mut starts = (0..rows.len()).filter(|at| starts_server(rows[*at]));
+    let rows = &rows[starts.next().filter(|_| starts.next().is_none())?..];
+    let last = rows.windows(2).position(|pair| !pair[0].ends_with('\\') && !pair[1].starts_with("--"))?;
+    // What stood before it, or in the shell's environment, is not known.
+    parse(&rows[..=last].join("\n")).ok().map(|command| TypedCommand { had_prefix: true, ..command })
+}
+
 /// The words of a script, with `;` between its commands. A line that is indented or starts with a flag continues the
 /// one before it even without a backslash, as in YAML.
 fn split(script: &str) -> Option<Vec<String>> {
@@ -88,6 +105,25 @@ mod tests {
             ("vllm serve m --max-num-seqs 8; echo done", false),
         ] {
             assert_eq!(parse(typed), Ok(TypedCommand { words: own.to_vec(), had_prefix }), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_pasted_command_counts_only_if_it_is_whole_alone_and_on_its_own_rows() {
+        let words = |text| pasted_in(text).map(|command| command.words.join(" "));
+        for text in [
+            "I run:\n```\n$ A=1 vllm serve m \\\n  --max-num-seqs 8\n```\n",
+            "> `vllm serve m --max-num-seqs 8`\n> It is slow.",
+            "vllm serve m\n--max-num-seqs 8\nINFO a line",
+        ] {
+            assert_eq!(words(text).as_deref(), Some("vllm serve m --max-num-seqs 8"), "{text}");
+        }
+        for text in [
+            "I run vllm serve m and it is slow\nINFO a line",
+            "vllm serve m\nand then\nvllm serve m --enforce-eager\nINFO a line",
+            "vllm serve m \\\n  --max-num-seqs 1",
+        ] {
+            assert_eq!(words(text), None, "{text}");
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, bail, ensure};
 
 use super::past::{from_recording, name_of};
-use crate::cli::args::Moment;
+use crate::cli::args::{Moment, server_command};
 use crate::cli::inputs::UserInputs;
 use crate::cli::output;
 use crate::observe::fleet::Fleet;
@@ -86,12 +86,18 @@ fn from_scrapes(replies: Vec<scrapes::Reply>, apart: Apart, inputs: &UserInputs)
 fn from_log(text: UnreadText, period: Period, inputs: &UserInputs) -> anyhow::Result<Fleet> {
     let wanted =
         Wanted { length: period.duration.unwrap_or(LOG_STRETCH), end: period.end.map(|end| end.in_log) };
+    let pasted = server_command::pasted_in(text.head());
     let excerpt = text.read_as_log(wanted)?;
     if excerpt.is_followed {
         let seconds = CAUGHT_UP.as_secs();
         output::note(format!(
             "The log has not ended, but brought no old lines for {seconds} s. What came so far is used."
         ));
+    }
+    let mut inputs = inputs.clone();
+    if pasted.is_some() && !excerpt.has_start && !inputs.has_command() {
+        output::note("The flags are those of the command among the log's lines. --command gives others.");
+        inputs = inputs.with_command(pasted.as_ref());
     }
     let described: Vec<_> = inputs.samples(Seconds::default()).collect();
     observe::log::observe(&excerpt, wanted.length, period.duration.is_none(), &described)

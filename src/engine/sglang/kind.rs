@@ -15,7 +15,7 @@ use super::server_args::ServerArgs;
 use super::{bench, environment, metrics, profiler, roles, setup, stats, unseen};
 use crate::catalog::{Gpu, Model};
 use crate::engine::flags::config_file::{self, ConfigFile};
-use crate::engine::flags::{Dialect, secrets};
+use crate::engine::flags::secrets;
 use crate::engine::planned;
 use crate::engine::startup_log::Essentials;
 use crate::secrets::environment::{EngineVariables, Variables};
@@ -28,7 +28,6 @@ use crate::serving::{
 /// `/health` is never asked: it runs a request.
 const ENDPOINTS: Endpoints = Endpoints {
     default_port: 30000,
-    key_variable: Flag::KEY_VARIABLE,
     version: None,
     server_info: "server_info",
     // The schedulers answer it between two steps, and a step of prompts can take a second.

@@ -46,8 +46,6 @@ fn own_edits(flags: Flags, change: Change) -> Vec<Edit> {
     let edit = match change {
         Change::Seats(seats) => set_or_remove(MaxRunningRequests, seats.map(of_all_groups)),
         Change::TokenBudget(tokens) => flags.set(ChunkedPrefillSize, of_all_groups(tokens.0)),
-        Change::Scheduling(wanted) if wanted.prefills_first => return remove_all(&[EnableMixedChunk]),
-        Change::Scheduling(_) => flags.set(EnableMixedChunk, FlagValue::On),
         Change::MaxContext(most) => set_or_remove(ContextLength, most.map(|tokens| tokens.0.to_string())),
         Change::KvSize(KvSize::Static(share)) => {
             let is_new = flags.setup.memory_share.is_none_or(|present| present.value != share);

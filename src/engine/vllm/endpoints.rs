@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::flag::Flag;
-use crate::engine::flags::Dialect;
 use crate::serving::Endpoints;
 
 pub const ENDPOINTS: Endpoints = Endpoints {
     default_port: 8000,
-    key_variable: Flag::KEY_VARIABLE,
     version: Some("version"),
     // Releases before 0.11 ignore the query, and answer with the text form.
     server_info: "server_info?config_format=json",

@@ -141,6 +141,9 @@ fn counts(
     for Interval { report, weight, .. } in reports {
         let seconds = duration.0 * weight / weights;
         output += report.output.0 * seconds;
+        if let Cadence::Steps(steps) = report.cadence {
+            add(Steps, Some(steps * seconds / report.usual_period().0));
+        }
         prompt_tokens(report, seconds, recent).into_iter().for_each(|(counter, tokens)| add(counter, tokens));
     }
     for line in lines {
@@ -152,6 +155,7 @@ fn counts(
             Stats::Prefill { computed, cached, .. } => {
                 add(PromptTokens, Some((computed + cached).0));
                 add(ComputedPromptTokens, Some(computed.0));
+                add(PrefillSteps, Some(1.0));
             }
             Stats::Drafts { drafted, accepted } => drafts = Some((drafted.0, accepted.0)),
             Stats::Preemptions(count) => add(Preemptions, Some(count)),

@@ -160,6 +160,7 @@ pub struct ServerJson {
     /// The model's name.
     model: Option<String>,
     /// `vLLM` or `SGLang`.
+    #[cfg_attr(test, schemars(extend("optional" = true)))]
     engine: &'static str,
     /// The engine's version.
     version: Option<String>,

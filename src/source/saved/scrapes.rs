@@ -27,7 +27,8 @@ pub fn are_in(head: &str) -> bool {
 
 /// The first and the last reply in `text`, or its only one.
 pub fn parse(text: &str) -> anyhow::Result<Vec<Reply>> {
-    let replies = split(text);
+    let text = text.replace('\r', "\n");
+    let replies = split(&text);
     let last = replies.last().filter(|_| replies.len() > 1);
     replies.first().into_iter().chain(last).map(|reply| parse_one(reply)).collect()
 }

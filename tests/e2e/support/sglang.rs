@@ -87,8 +87,8 @@ impl Sglang {
         let mut info = json!({
             "version": self.version, "model_path": MODEL, "dtype": "auto", "kv_cache_dtype": "auto",
             "tp_size": self.groups * self.ranks, "mem_fraction_static": 0.87, "page_size": 1,
-            "max_running_requests": (self.seats < 2048.0).then_some(self.seats * groups),
-            "chunked_prefill_size": 8192.0 / groups, "disaggregation_mode": "null",
+            "max_running_requests": (self.seats < 2048.0).then_some((self.seats * groups) as u32),
+            "chunked_prefill_size": 8192 / self.groups, "disaggregation_mode": "null",
             "max_total_num_tokens": self.pool_tokens,
             "internal_states": [{ "effective_max_running_requests_per_dp": self.seats, "api_key": key }],
             "api_key": key, "admin_api_key": admin, "ssl_keyfile_password": tls,

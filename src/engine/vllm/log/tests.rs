@@ -173,7 +173,7 @@ fn a_flag_that_rules_out_marlin_is_noticed_until_the_next_start() {
     assert!(read(&forcing("awq_marlin", "awq")).forced_slow_kernel);
     assert!(read(&forcing("gptq_marlin", "gptq")).forced_slow_kernel);
     assert!(!read(&forcing("gptq_bitblas", "gptq")).forced_slow_kernel);
-    assert!(!read(&(forcing("awq_marlin", "awq") + START)).forced_slow_kernel);
+    assert!(!read(&(forcing("awq_marlin", "awq") + &START.replace("03:04:", "03:09:"))).forced_slow_kernel);
 }
 
 fn facts(log: &StartupLog) -> impl PartialEq + std::fmt::Debug + use<> {
