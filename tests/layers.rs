@@ -82,10 +82,7 @@ fn only_an_engines_folder_spells_its_flags_and_metrics() {
     {
         let place = ENGINES.iter().position(|engine| path.starts_with(format!("src/engine/{engine}")));
         // Both engines have some flags, and one's may begin as the other's does.
-        let is_foreign = |word: &&String| match place {
-            Some(own) => !own_words[own].contains(word),
-            None => !(path.starts_with("src/engine") && own_words.iter().all(|words| words.contains(word))),
-        };
+        let is_foreign = |word: &&String| place.is_none_or(|own| !own_words[own].contains(word));
         let is_spelled = |word: &&String| {
             let goes_on = |next: char| !word.ends_with(':') && (next == '-' || next.is_ascii_alphabetic());
             code.split(word.as_str()).skip(1).any(|rest| !rest.starts_with(goes_on))

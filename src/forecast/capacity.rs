@@ -189,12 +189,12 @@ impl<'a> Search<'a> {
         let forecaster = self.forecaster;
         // More traffic can only improve throughput and cost.
         let is_missed = |target: &&Target| {
-            let read = |state| forecaster.anchor().read(target.subject, state);
-            target.subject.latency().and(read(state)).is_some_and(|value| {
-                let change = read(&forecaster.model.present).map_or(1.0, |now| value / now);
-                let error = forecaster.error_of(target.subject, change, self.scenario);
-                !target.is_met_by(value * (error * self.member.of_the_model).exp())
-            })
+            target.subject.latency().and(forecaster.anchor().read(target.subject, state)).is_some_and(
+                |value| {
+                    let error = forecaster.error_of(target.subject, self.scenario, state);
+                    !target.is_met_by(value * (error * self.member.of_the_model).exp())
+                },
+            )
         };
         // An overloaded server has no steady latency to miss a target by.
         let missed = if state.is_overloaded { None } else { forecaster.targets.iter().find(is_missed) };

@@ -17,7 +17,15 @@ pub fn model_error(figure: Figure, change: f64, settings: usize) -> f64 {
     near.hypot(per_distance * change.ln()).hypot(per_setting * (settings as f64).sqrt())
 }
 
-/// The same for a capacity at which an engine delivers `change` times what it was measured to. Near saturation, costs of
+/// A further error for a model with experts, where the batch changes by the factor `change`. Their kernels are tuned
+/// batch by batch and routers differ in skew, so one batch's time says less of another's than in a dense model.
+pub fn experts_error(change: f64) -> f64 {
+    /// Nine in ten of 155 published runs of two such models are within 0.12, of which the other errors cover 0.05.
+    const PER_DISTANCE: f64 = 0.11;
+    PER_DISTANCE * change.ln().abs()
+}
+
+/// The same as `model_error` for a capacity at which an engine delivers `change` times what it was measured to. Near saturation, costs of
 /// the host show that a lighter load hides.
 pub fn capacity_error(workload: &Workload, change: f64) -> f64 {
     /// A third of a throughput's, as the draws of a capacity already carry the error of each latency.

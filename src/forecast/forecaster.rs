@@ -2,7 +2,7 @@
 
 use super::anchor::{Anchor, uncorrected};
 use super::ensemble::members;
-use super::error::model_error;
+use super::error::{experts_error, model_error};
 use super::outcome::Forecast;
 use super::range::Range;
 use super::scenario::{NoForecast, Question, Scenario, require};
@@ -147,10 +147,9 @@ impl<'a> Forecaster<'a> {
         let rivals: Vec<_> = self.rivals().map(|rival| (rival.likeliest(&scenario), rival)).collect();
         let range = |figure| {
             let mid = anchor.read(figure, &state).filter(|_| !is_unbounded(figure, &state))?;
-            let change = anchor.read(figure, present).map_or(1.0, |now| mid / now);
             let others = others.iter().filter_map(|other| anchor.read(figure, other));
             let chance = if figure == Figure::Throughput { self.chance_in_throughput(&state) } else { 0.0 };
-            let error = self.error_of(figure, change, &scenario).hypot(chance);
+            let error = self.error_of(figure, &scenario, &state).hypot(chance);
             let of_rivals = rivals.iter().filter_map(|(state, rival)| rival.anchor().read(figure, state));
             let range = of_rivals.fold(Range::spanning(mid, others), Range::reaching);
             // What the simulation cannot explain of the present server may not last.
@@ -257,11 +256,19 @@ impl<'a> Forecaster<'a> {
         self.simulate(scenario, &self.model.traffic.likeliest, self.likeliest_factors(scenario), MAIN_TRIAL)
     }
 
-    /// The relative error of `figure` that no member of the ensemble carries, where `scenario` changes it by that factor.
-    pub(super) fn error_of(&self, figure: Figure, change: f64, scenario: &Scenario) -> f64 {
+    /// The relative error of `figure` that no member of the ensemble carries, where `scenario` leads to `state`.
+    pub(super) fn error_of(&self, figure: Figure, scenario: &Scenario, state: &Prediction) -> f64 {
+        let (present, read) = (&self.model.present, |state| self.anchor().read(figure, state));
+        let change = read(state).zip(read(present)).map_or(1.0, |(then, now)| then / now);
+        let batch = |state: &Prediction| state.batch_per_engine().max(1.0);
+        let depends_on_steps = figure.latency().is_some() || !state.serves_all_arrivals;
+        let of_experts = match scenario.config.model.has_experts() && depends_on_steps {
+            true => experts_error(batch(state) / batch(present)),
+            false => 0.0,
+        };
         let grows_with_lengths = figure.latency().is_some_and(Latency::includes_queue);
         let of_lengths = if grows_with_lengths { self.model.traffic.errors.scale } else { 0.0 };
-        model_error(figure, change, scenario.settings).hypot(of_lengths)
+        model_error(figure, change, scenario.settings).hypot(of_lengths).hypot(of_experts)
     }
 
     /// How much the tokens of the next measurement vary by chance, where they are whatever arrives.
