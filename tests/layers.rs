@@ -5,8 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// These are `profile`'s own options too.
-const OWN_OPTIONS: [&str; 7] = [
+/// `profile` or the engines' benchmarks have these options too.
+const SHARED_OPTIONS: [&str; 8] = [
+    "--served-model-name",
     "--model",
     "--max-num-seqs",
     "--tensor-parallel-size",
@@ -68,7 +69,7 @@ fn a_folder_imports_only_those_before_it_in_the_table() {
 /// The flags that an engine's folder lists.
 fn flags_of(engine: &str) -> Vec<String> {
     let listing = read(format!("src/engine/{engine}/flag.rs"));
-    let flags = listing.split('"').filter(|word| word.starts_with("--") && !OWN_OPTIONS.contains(word));
+    let flags = listing.split('"').filter(|word| word.starts_with("--") && !SHARED_OPTIONS.contains(word));
     flags.map(String::from).collect()
 }
 

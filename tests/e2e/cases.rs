@@ -147,7 +147,7 @@ fn thirty_seconds_are_enough() {
 #[test]
 fn the_endpoints_alone_are_enough() {
     for case in cases().filter(|case| case.remote) {
-        let remote = Recording::open(&case.file()).only(&["metrics", "version", "models"]);
+        let remote = Recording::open(&case.file()).only(&["metrics", "version", "models", "server_info"]);
         case.assert_answers(&remote);
         case.assert_answers(&remote.first_seconds(30.0));
     }

@@ -1,6 +1,7 @@
 //! SGLang from each source, and through each command.
 
 mod causes;
+mod forecasts;
 
 use std::fs;
 use std::time::Instant;

@@ -83,7 +83,7 @@ fn stated(launch: &Arc<SglangLaunch>, engines: usize) -> Setup {
             .map(|share| chosen(launch, MemFractionStatic, share)),
         prefix_caching: (launch.given(|given| given.switch(DisableRadixCache).map(|is_off| !is_off)))
             .or(by_default(launch, true))
-            .or(Origin::Metrics.of(shown.has_hits.then_some(true))),
+            .or(Origin::Metrics.of(shown.has_cache)),
         unjudged: (is_on(IsEmbedding).then_some(Unjudged::Pooling))
             .or(is_split.then_some(Unjudged::SplitPrefill))
             .or((stages > 1).then_some(Unjudged::PipelineParallel)),

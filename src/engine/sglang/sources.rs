@@ -12,7 +12,7 @@ use crate::engine::flags::config_file::ConfigFile;
 use crate::engine::flags::secrets::redact_command;
 use crate::engine::flags::sources::{FlagSources, Given};
 use crate::secrets::redact_line;
-use crate::serving::{Mismatch, RawSetup, Release, Scrape, ServedModel, Setup, Version, hub_id};
+use crate::serving::{FlagValue, Mismatch, RawSetup, Release, Scrape, ServedModel, Setup, Version, hub_id};
 use crate::stats::NOISE_FLOOR;
 use crate::units::{Known, Origin};
 
@@ -127,6 +127,9 @@ impl FlagSources for SglangLaunch {
         let number = match flag {
             Flag::KvCacheDtype => return setup.kv_type_name.as_ref().map(|name| name.value.clone()),
             _ if self.text(flag).is_some() => return None,
+            Flag::DisableRadixCache => {
+                return setup.prefix_caching.filter(|on| !on.value).map(|_| FlagValue::On.to_string());
+            }
             Flag::MaxRunningRequests => setup.seats?.value * groups,
             Flag::ChunkedPrefillSize => setup.token_budget?.value.0 * groups,
             Flag::MemFractionStatic => setup.memory_share?.value,

@@ -97,6 +97,17 @@ fn a_cache_that_is_off_is_turned_on() {
 }
 
 #[test]
+fn metrics_alone_show_a_cache_that_keeps_nothing() {
+    let long = Sglang { prompt_tokens: 4000.0, output_tokens: 50.0, step_seconds: 0.07, ..HEALTHY };
+    let keeping = |tokens| {
+        let series = r#"sglang:kv_evictable_tokens{engine_type="unified",pp_rank="0",tp_rank="0"}"#;
+        long.recording().only(&["metrics"]).with_series(series, move |_| tokens)
+    };
+    assert_eq!(flags(&found(&keeping(0.0), "low-prefix-reuse")), ["--disable-radix-cache"]);
+    assert_ne!(diagnose(&keeping(150_000.0))["cause"]["id"], "low-prefix-reuse");
+}
+
+#[test]
 fn full_adapter_slots_are_not_taken_for_a_full_cache() {
     let waiting = Sglang { clients: 200.0, admitted: 80.0, step_seconds: 0.024, ..HEALTHY };
     let recording = (waiting.started_with("--enable-lora", json!({})))

@@ -53,6 +53,8 @@ pub enum Level {
     /// The use of one of the pools, exactly.
     PoolUsage,
     UsedTokens,
+    /// The tokens that only the prefix cache holds.
+    EvictableTokens,
     PoolTokens,
     PoolGib,
     WeightsGib,
@@ -80,6 +82,7 @@ const KNOWN: &[(&str, Meaning)] = &[
     ("swa_token_usage", Gauge(Level::PoolUsage)),
     ("mamba_usage", Gauge(Level::PoolUsage)),
     ("num_used_tokens", Gauge(Level::UsedTokens)),
+    ("kv_evictable_tokens", Gauge(Level::EvictableTokens)),
     ("max_total_num_tokens", Gauge(Level::PoolTokens)),
     ("kv_cache_memory_usage_gb", Gauge(Level::PoolGib)),
     ("weight_memory_usage_gb", Gauge(Level::WeightsGib)),

@@ -17,6 +17,9 @@ const FROM_ZERO: [Counter; 6] = [
     Counter::Verifications,
 ];
 
+/// The tokens in the largest page that an attention backend asks for.
+const LARGEST_PAGE: f64 = 256.0;
+
 /// The series of an engine's lowest rank, which is the one that has them all.
 #[derive(Default)]
 pub struct Scheduler {
@@ -97,6 +100,18 @@ impl Scheduler {
 
     pub fn has_hits(&self) -> bool {
         self.attempted.on_gpu > 0.0
+    }
+
+    /// Whether the requests that ended have left no token in a pool with room for them, as with no prefix cache.
+    pub fn keeps_nothing(&self) -> bool {
+        // A cache is emptied only for a full pool, and keeps nothing of a request shorter than a page.
+        let has_served = || {
+            let (used, pool) = (self.level(Level::UsedTokens)?, self.level(Level::PoolTokens)?);
+            let prompt = ratio(self.attempted.computed, self.counters[Counter::Prefills]?)?;
+            let page = self.level(Level::PageTokens).unwrap_or(LARGEST_PAGE);
+            Some(self.attempted.computed > pool && used < pool / 2.0 && prompt > 2.0 * page)
+        };
+        self.level(Level::EvictableTokens) == Some(0.0) && has_served() == Some(true)
     }
 
     pub fn scrape(&self) -> EngineScrape {

@@ -39,8 +39,8 @@ pub struct Shown {
     /// It has counted prompts, and has done so with the series that came with 1.0.
     pub has_prompts: bool,
     pub is_recent: bool,
-    /// Some prompt tokens were found in the cache, so it is on.
-    pub has_hits: bool,
+    /// Whether the prefix cache is on, where its hits or its emptiness tell.
+    pub has_cache: Option<bool>,
 }
 
 /// The settings that never change while a server runs, and those that may appear late.
@@ -63,6 +63,7 @@ pub(super) fn labels(engines: &[Scheduler], readings: &[&Reading]) -> (Option<Se
         ("prompts", engines.iter().any(Scheduler::counts_steps)),
         ("recent", engines.iter().any(Scheduler::is_recent)),
         ("hits", engines.iter().any(Scheduler::has_hits)),
+        ("uncached", engines.iter().all(Scheduler::keeps_nothing)),
     ];
     let figures = (LEVELS.into_iter().map(|(name, of)| (name, level(of))))
         .chain([
@@ -94,7 +95,7 @@ impl Shown {
             is_half_of_split: figure("split").is_some(),
             has_prompts: figure("prompts").is_some(),
             is_recent: figure("recent").is_some(),
-            has_hits: figure("hits").is_some(),
+            has_cache: figure("hits").map(|_| true).or(figure("uncached").map(|_| false)),
         }
     }
 }
