@@ -68,6 +68,16 @@ pub fn kv_size(server: ServerFacts, flags: Flags) -> Result<KvSize, String> {
     }
 }
 
+/// Where no GPU was read, its memory follows from the share of it that the weights and the pool take.
+fn with_implied_memory(server: ServerFacts) -> ServerFacts {
+    let setup = server.setup;
+    let implied = || match setup.kv_size {
+        KvSize::Static(share) => Some((setup.weights_per_gpu? + setup.kv_pool_bytes?) / share),
+        _ => None,
+    };
+    ServerFacts { gpu_memory: server.gpu_memory.or_else(implied), ..server }
+}
+
 /// The largest share with which steps are sure of their memory: SGLang's own, or more where the ledger allows it.
 fn safe_share(server: ServerFacts, flags: Flags) -> Option<f64> {
     let (memory, model) = (server.gpu_memory?, served(server, flags));
@@ -83,6 +93,7 @@ fn safe_share(server: ServerFacts, flags: Flags) -> Option<f64> {
 
 /// The pool with all the memory that a flag now withholds from it. `None` where none is withheld.
 pub fn largest_pool(server: ServerFacts, flags: Flags) -> Option<KvSize> {
+    let server = with_implied_memory(server);
     let present = flags.static_share(server.gpu_memory)?;
     if flags.setup.kv_size == KvSize::Blocks {
         return Some(KvSize::Static(present));
@@ -106,6 +117,7 @@ fn the_weights_leave_a_pool(server: ServerFacts, flags: Flags) -> Option<Obstacl
 }
 
 fn the_rest_is_enough(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
+    let server = with_implied_memory(server);
     let (memory, name) = (server.gpu_memory?, MemFractionStatic.name());
     let spare = |flags: Flags| Some(safe_share(server, flags)? - flags.static_share(Some(memory))?);
     // What the running server has got by with is enough too.
