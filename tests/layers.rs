@@ -77,13 +77,18 @@ fn flags_of(engine: &str) -> Vec<String> {
 fn only_an_engines_folder_spells_its_flags_and_metrics() {
     const ENGINES: [&str; 2] = ["vllm", "sglang"];
     let own_words = ENGINES.map(|engine| [flags_of(engine), vec![format!("{engine}:")]].concat());
+    let aliases = ENGINES.map(|engine| read(format!("src/engine/{engine}/arguments.rs")));
     assert!(own_words.iter().all(|words| words.len() > 40), "{own_words:?}");
     for (path, code) in
         sources(Path::new("src")).into_iter().filter(|(path, _)| path != Path::new("src/engine/mod.rs"))
     {
         let place = ENGINES.iter().position(|engine| path.starts_with(format!("src/engine/{engine}")));
-        // Both engines have some flags, and one's may begin as the other's does.
-        let is_foreign = |word: &&String| place.is_none_or(|own| !own_words[own].contains(word));
+        // Both engines have some flags, one's may be an alias in the other, or begin as the other's does.
+        let is_foreign = |word: &&String| {
+            place.is_none_or(|own| {
+                !own_words[own].contains(word) && !aliases[own].contains(&format!("{word:?}"))
+            })
+        };
         let is_spelled = |word: &&String| {
             let goes_on = |next: char| !word.ends_with(':') && (next == '-' || next.is_ascii_alphabetic());
             code.split(word.as_str()).skip(1).any(|rest| !rest.starts_with(goes_on))

@@ -57,6 +57,23 @@ impl WeightFormat {
         })
     }
 
+    /// The format that a checkpoint's name gives, as `Qwen3-14B-AWQ` does.
+    pub fn in_name(model: &str) -> Option<Self> {
+        let name = model.trim_end_matches('/').rsplit('/').next()?.to_lowercase();
+        let words: Vec<_> = name.split(['-', '_', '.']).collect();
+        let has = |any: &[&str]| any.iter().any(|word| words.contains(word));
+        match () {
+            () if has(&["w8a8"]) && !has(&["fp8"]) => Some(Self::Int8),
+            () if has(&["int8", "8bit", "w8a16"]) => {
+                Some(Self::IntWeightOnly { bits: 8, group: Some(128), zero_points: false })
+            }
+            () => words.iter().rev().find_map(|word| match *word {
+                "int4" | "4bit" | "w4a16" => Self::named("gptq"),
+                word => Self::named(word),
+            }),
+        }
+    }
+
     /// Whether both formats store the same type of number, whatever their groups and however they are multiplied.
     pub(super) fn is_variant_of(self, other: Self) -> bool {
         match (self, other) {

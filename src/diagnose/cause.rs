@@ -137,8 +137,8 @@ impl Cause {
         matches!(self, Self::EngineStalled | Self::FailingRequests | Self::KvLeak | Self::PrefillBound)
     }
 
-    /// Whether this source can show the cause. Totals have no course over time, and a log's lines no errors, GPUs or
-    /// idle seconds.
+    /// Whether this source can show the cause. Totals have no course over time, and a log's lines no GPUs or idle
+    /// seconds.
     pub fn shows_in(self, basis: Basis) -> bool {
         use Cause::*;
         let in_totals = self.is_shortfall()
@@ -150,7 +150,7 @@ impl Cause {
             Basis::Metrics => true,
             Basis::Benchmark => in_totals,
             Basis::Saved(_) => in_totals || matches!(self, WeightsOverflow | KvPressure),
-            Basis::Log(_) => !matches!(self, FailingRequests | GpuThrottled | KvLeak | LoraSlots | IdleGaps),
+            Basis::Log(_) => !matches!(self, GpuThrottled | KvLeak | LoraSlots | IdleGaps),
         }
     }
 

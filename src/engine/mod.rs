@@ -18,7 +18,9 @@ use std::collections::BTreeMap;
 
 use crate::exposition;
 use crate::sample::{ReadError, Sample, server_name, servers_at};
-use crate::serving::{BenchmarkResult, EngineKind, MetricNames, Release, Scrape, ServerCommand, StatsLine};
+use crate::serving::{
+    BenchmarkResult, EngineKind, MetricNames, Release, Scrape, ServerCommand, Spelling, StatsLine,
+};
 
 /// Every kind of engine that can be read.
 pub const KINDS: [&dyn EngineKind; 2] = [&vllm::Vllm, &sglang::Sglang];
@@ -61,6 +63,26 @@ pub fn place_of_command(words: &[String]) -> Option<usize> {
 /// The kind that the user named, in any case.
 pub fn named(name: &str) -> Option<&'static dyn EngineKind> {
     KINDS.into_iter().find(|kind| kind.spelling().engine.eq_ignore_ascii_case(name))
+}
+
+/// The flag of `own` for the setting that only another kind of engine calls `flag`.
+pub fn own_name_of(flag: &str, own: Spelling) -> Option<&'static str> {
+    let settings = |it: Spelling| {
+        [
+            it.seats,
+            it.token_budget,
+            it.max_context,
+            it.memory_share,
+            it.kv_offload,
+            it.eager,
+            it.largest_graph,
+        ]
+    };
+    let place = KINDS
+        .iter()
+        .filter(|kind| kind.spelling().engine != own.engine)
+        .find_map(|kind| settings(kind.spelling()).iter().position(|other| *other == flag))?;
+    Some(settings(own)[place])
 }
 
 /// For a message about a server of any kind: `vLLM or SGLang`.

@@ -17,10 +17,10 @@ pub fn model_error(figure: Figure, change: f64, settings: usize) -> f64 {
     near.hypot(per_distance * change.ln()).hypot(per_setting * (settings as f64).sqrt())
 }
 
-/// A further error for a model with experts, where the batch changes by the factor `change`. Their kernels are tuned
-/// batch by batch and routers differ in skew, so one batch's time says less of another's than in a dense model.
+/// A further error where GPUs share a model's experts, and the batch changes by the factor `change`. The kernels for experts
+/// and for the links are chosen batch by batch, and all GPUs wait for the busiest. On one GPU, the other errors suffice.
 pub fn experts_error(change: f64) -> f64 {
-    /// Nine in ten of 155 published runs of two such models are within 0.12, of which the other errors cover 0.05.
+    /// Nine in ten of 133 published runs of two such models are within 0.12, of which the other errors cover 0.05.
     const PER_DISTANCE: f64 = 0.11;
     PER_DISTANCE * change.ln().abs()
 }

@@ -76,7 +76,10 @@ impl<'a> Forecaster<'a> {
         let hides_limit = traffic.kind == TrafficPattern::Overload && model.present.queue().is_none();
         require(
             !hides_limit,
-            "it was overloaded by a limit that was not read. Give its flags with --command",
+            match observation.setup.knows_flags {
+                true => "the simulation does not show its overload",
+                false => "it was overloaded by a limit that was not read. Give its flags with --command",
+            },
         )?;
         let forecaster = Self { observation, steps, targets, model };
         require(
@@ -262,7 +265,9 @@ impl<'a> Forecaster<'a> {
         let change = read(state).zip(read(present)).map_or(1.0, |(then, now)| then / now);
         let batch = |state: &Prediction| state.batch_per_engine().max(1.0);
         let depends_on_steps = figure.latency().is_some() || !state.serves_all_arrivals;
-        let of_experts = match scenario.config.model.has_experts() && depends_on_steps {
+        let config = &scenario.config;
+        let shares_experts = config.model.has_experts() && config.parallelism().expert_gpus() > 1.0;
+        let of_experts = match shares_experts && depends_on_steps {
             true => experts_error(batch(state) / batch(present)),
             false => 0.0,
         };

@@ -4,8 +4,9 @@ use super::forecaster::Forecaster;
 use super::outcome::Forecast;
 use super::scenario::{NoForecast, Question};
 use crate::calibrate::StepModel;
+use crate::engine;
 use crate::observe::Observation;
-use crate::serving::{Obstacle, Severity};
+use crate::serving::{Edit, Obstacle, Severity};
 use crate::targets::Target;
 
 /// The answer of `profile forecast`.
@@ -30,7 +31,11 @@ impl WhatIf {
         let setup = &observation.setup;
         question.edits = setup.launch.parse_edits(setup, words);
         question.edits.retain(|edit| edit.from != edit.to || setup.given_flags.is_none());
-        let obstacle = question.server(observation).obstacle(&question.edits);
+        let foreign = question.edits.iter().find_map(|Edit { flag, .. }| {
+            let own = engine::own_name_of(flag, setup.launch.spelling())?;
+            Some(Severity::Refused.because(format!("{flag} is another engine's flag. Give {own}")))
+        });
+        let obstacle = foreign.or_else(|| question.server(observation).obstacle(&question.edits));
         let forecast = match &obstacle {
             Some(obstacle) if obstacle.forbids() => Err(NoForecast::Forbidden(obstacle.clone())),
             Some(Obstacle { severity: Severity::Futile, reason, .. }) => {

@@ -23,6 +23,8 @@ pub struct LogStretch {
     /// The same for the whole log, where that is longer.
     pub whole: Option<[LogTime; 2]>,
     pub lines: usize,
+    /// An engine died while it had requests.
+    pub ends_in_crash: bool,
 }
 
 /// The time that saved metrics cover. They hold no clock.

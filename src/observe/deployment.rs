@@ -158,7 +158,13 @@ fn identify_model(
     let own = evidence.found.model(name).or_else(|| Origin::Catalog.of(catalog::model_named(name)).map(Ok));
     let listed = Origin::Typed.of(hints.model.as_deref().and_then(catalog::model_named));
     let is_sure = evidence.found.config.is_some() || setup.is_model_certain;
-    match (listed.map(Ok).or_else(|| evidence.given.model(name)), own) {
+    // What is typed for a quantized build that is not known is mostly the model that it was made from.
+    let format = WeightFormat::in_name(name).filter(|_| own.is_none());
+    let as_named = |model: Known<Model>| match format {
+        Some(format) => Known { value: model.value.quantized(format), ..model },
+        None => model,
+    };
+    match (listed.map(Ok).or_else(|| evidence.given.model(name)).map(|typed| typed.map(as_named)), own) {
         (Some(Ok(typed)), Some(Ok(own))) if is_sure && !may_be_served_as(&own.value, &typed.value) => {
             (Ok(own), Some(HintConflict::Model))
         }

@@ -17,6 +17,9 @@ const SHARED: [(Counter, Counter); 7] = [
     (SecondsPerOutputToken, OutputTokens),
 ];
 
+/// The two sides count up to a token a request differently, and an answer has some hundred.
+const MISCOUNT: f64 = 1.01;
+
 /// What one engine counted in a window.
 pub struct Counted<'a> {
     pub counts: Counters,
@@ -26,10 +29,15 @@ pub struct Counted<'a> {
 
 /// Completes the counts of `engines`, which are all of one server's.
 pub fn complete(engines: &mut [Counted], duration: Seconds) {
-    let sum = |part: fn(&Counted) -> Counters| {
-        engines.iter().fold(Counters::default(), |sum, it| sum.plus(&part(it)))
-    };
-    let (total, lifetime, count) = (sum(|it| it.counts), sum(|it| it.now.counters), engines.len() as f64);
+    let (lifetime, count) = (sum_of(engines, |it| it.now.counters), engines.len() as f64);
+    // Requests can have ended with more tokens than their engines counted only if those leave some out.
+    let sees_all = lifetime[Prefills] >= lifetime[Finished];
+    let mixes_steps =
+        sees_all && lifetime[FinishedOutputTokens] > lifetime[OutputTokens].map(|tokens| tokens * MISCOUNT);
+    if mixes_steps {
+        engines.iter_mut().for_each(add_mixed_steps);
+    }
+    let total = sum_of(engines, |it| it.counts);
     for engine in &mut *engines {
         for (counter, by) in SHARED {
             let share = engine.counts[by]
@@ -45,6 +53,20 @@ pub fn complete(engines: &mut [Counted], duration: Seconds) {
         remove_padding(&mut engine.counts, engine.now);
     }
     add_gap_seconds(engines, time_per_token(&total), &lifetime, duration);
+}
+
+fn sum_of(engines: &[Counted], part: fn(&Counted) -> Counters) -> Counters {
+    engines.iter().fold(Counters::default(), |sum, it| sum.plus(&part(it)))
+}
+
+/// Where streams go on in the steps of prompts, an engine counts neither those steps nor their tokens as decoding.
+fn add_mixed_steps(Counted { counts, now, .. }: &mut Counted) {
+    let by_steps = later_tokens(counts).zip(counts[Steps]).and_then(|(tokens, steps)| ratio(tokens, steps));
+    let streams = by_steps.or(now.running.map(|running| running - 1.0)).filter(|streams| *streams > 0.0);
+    if let Some((streams, steps)) = streams.zip(counts[PrefillSteps]) {
+        counts.add(OutputTokens, streams * steps, true);
+        counts.add(Steps, steps, true);
+    }
 }
 
 /// Whether all that an engine ran was health checks. Each has a prompt of one token, and the front end does not time it.

@@ -48,7 +48,7 @@ pub fn complete(
     let peak = most_running(engines);
     let plateau = (engines.iter().filter(|engine| !has_unfinished_prompt(engine, setup)))
         .filter_map(|engine| plateau(engine, basis))
-        .find(|plateau| *plateau == peak);
+        .find(|plateau| *plateau == peak && !may_be_reserve(setup, peak));
     let is_flat = plateau.is_some();
     // If no flag sets the cap, a default applies, so a plateau below every default is not the seat cap.
     let has_default_cap = setup.knows_flags
@@ -84,6 +84,13 @@ fn plateau(engine: &ActivitySeries, basis: Basis) -> Option<f64> {
         }
     }
     (queued >= basis.fewest_readings() && flat >= FLAT * queued).then_some(peak)
+}
+
+/// Whether admission's reserve for answers could fill the pool at this `level`, which nobody would type as a cap.
+fn may_be_reserve(setup: &Setup, level: f64) -> bool {
+    let fills_half = (setup.scheduling.reservation.zip(setup.kv_pool))
+        .is_some_and(|(rule, pool)| rule.longest_answer * (level + 1.0) >= pool.value / 2.0);
+    fills_half && level > 4.0 && level % 4.0 != 0.0 && level % 5.0 != 0.0
 }
 
 /// Whether a long prefill is under way, which keeps the running requests as flat as a cap would. It shows as the KV

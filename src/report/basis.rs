@@ -3,7 +3,9 @@
 use crate::observe::deployment::Unidentified;
 use crate::observe::{Basis, DataProblem, LogStretch, Observation, SavedPeriod};
 use crate::serving::Counter;
-use crate::words::{counted, round_duration};
+use crate::stats::NOTABLE_WAIT;
+use crate::units::Seconds;
+use crate::words::{counted, duration, percent, round_duration};
 
 /// The end of the title: the source, unless it is a server's metrics, and the time that it covers.
 pub fn title(observation: &Observation) -> Vec<String> {
@@ -32,14 +34,15 @@ pub fn notes(observation: &Observation) -> Vec<String> {
     match observation.basis {
         Basis::Log(stretch) => vec![lines(stretch)],
         Basis::Saved(_) if observation.data_problem() == Some(DataProblem::Idle) => Vec::new(),
-        Basis::Saved(period) => {
-            [Some(saved(period, observation)), moment(observation)].into_iter().flatten().collect()
-        }
+        Basis::Saved(period) => [Some(saved(period, observation)), moment(observation), queue(observation)]
+            .into_iter()
+            .flatten()
+            .collect(),
         Basis::Metrics | Basis::Benchmark => Vec::new(),
     }
 }
 
-fn lines(LogStretch { times, whole, lines }: LogStretch) -> String {
+fn lines(LogStretch { times, whole, lines, .. }: LogStretch) -> String {
     let lines = counted(lines as f64, "line");
     let Some([first, last]) = times else {
         return format!("Judged {lines} with no timestamps, taken to come at the default interval.");
@@ -79,11 +82,25 @@ fn moment(observation: &Observation) -> Option<String> {
     })
 }
 
+/// The counters hold a wait that the gauges of one moment may miss.
+fn queue(observation: &Observation) -> Option<String> {
+    let total = &observation.server.total;
+    let mean = |seconds| total.per(seconds, Counter::Completions).map(Seconds);
+    let (wait, life) = (mean(Counter::QueueSeconds)?, mean(Counter::CompletionSeconds)?);
+    let (seats, share) = (observation.setup.launch.spelling().seats, percent(wait / life));
+    (wait / life >= NOTABLE_WAIT).then(|| {
+        format!(
+            "A mean request waited {} in the queue, {share} of its time. That is most often for {seats} or for KV cache.",
+            duration(wait)
+        )
+    })
+}
+
 /// Why totals name no cause.
 pub fn totals_only(basis: Basis) -> &'static str {
     match basis {
         Basis::Benchmark => {
-            "A benchmark result does not show the queue, the KV cache, preemptions or the GPU, so most causes can \
+            "A benchmark result does not show the queue, the KV cache or the GPU, so most causes can \
              be neither named nor ruled out. To find one, run `profile diagnose` on the server during the \
              benchmark."
         }

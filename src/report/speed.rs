@@ -9,9 +9,13 @@ use crate::observe::deployment::Unidentified;
 use crate::units::{Seconds, TokensPerSecond};
 use crate::words::{count, rate, rounded};
 
-/// `None` where no request's speed shows.
+/// `None` where no request ran.
 pub fn row(observation: &Observation, diagnosis: &Diagnosis) -> Option<Row> {
-    Some(Row::of("Speed", parts(observation, diagnosis)?))
+    let is_hidden = observation.basis.is_log() && observation.server.total.has_traffic();
+    let hidden = || {
+        is_hidden.then(|| ["-".into(), "the requests are too short or few for these lines to time".into()])
+    };
+    Some(Row::of("Speed", parts(observation, diagnosis).or_else(hidden)?))
 }
 
 pub fn parts(observation: &Observation, diagnosis: &Diagnosis) -> Option<[String; 2]> {

@@ -45,6 +45,11 @@ pub trait EngineKind: Sync {
     /// `None` if these words do not start a server of this kind.
     fn read_command(&self, words: &[String]) -> Option<ServerCommand>;
 
+    /// The command that a container runs before its arguments, if `image` is this engine's and has one.
+    fn entry_point(&self, _image: &str) -> Option<&'static [&'static str]> {
+        None
+    }
+
     /// Redacts the secrets in a command line, or in a list of flags. Redacting twice changes nothing. A variable of
     /// `environment` is used as a placeholder only if it holds that same secret.
     fn redact_command(&self, words: Vec<String>, environment: &Variables) -> Vec<String>;

@@ -42,6 +42,8 @@ pub enum Stats {
     /// What speculation did in a mean step.
     Speculation(Speculation),
     Preemptions(f64),
+    /// The engine died of an error.
+    Crash,
 }
 
 /// The periodic line: the throughput since the last one, and the gauges now.

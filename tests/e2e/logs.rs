@@ -250,6 +250,57 @@ fn a_lone_request_is_told_whether_its_speed_is_normal() {
 }
 
 #[test]
+fn slow_steps_name_what_the_command_shows() {
+    let slow = lines(Vllm { step_seconds: 0.2, ..LONE }, 0..40);
+    for (flags, suspect) in [
+        ("--quantization bitsandbytes", "bitsandbytes"),
+        ("--quantization awq", "may rule out the Marlin kernel"),
+        ("-tp 16", "spans nodes"),
+        ("--cpu-offload-gb 10", "offloaded to CPU memory"),
+    ] {
+        let cause =
+            &diagnose(&slow, &format!("--gpu h100 --command 'vllm serve Qwen/Qwen3-32B {flags}'"))["cause"];
+        assert_eq!(cause["id"], "slow-steps", "{flags}");
+        assert_says(&cause["evidence"], suspect);
+    }
+}
+
+#[test]
+fn a_builds_name_gives_the_format_of_the_model_that_was_typed() {
+    let floor = |served| {
+        let flags = format!("--gpu h100 --model {MODEL} --command 'vllm serve {served}'");
+        diagnose(lines(LONE, 0..40), &flags)["ceiling"]["itl_floor_s"].as_f64().unwrap()
+    };
+    let [plain, fp8, awq] = ["Org/M", "Org/M-FP8-dynamic", "Org/M-Instruct-AWQ"].map(floor);
+    assert!(awq < 0.7 * fp8 && fp8 < 0.6 * plain, "{plain} {fp8} {awq}");
+}
+
+#[test]
+fn streams_that_starve_while_the_cache_grows_wait_for_a_long_prompt() {
+    let cause = |growth: f64| {
+        let starved = |turn: u32| {
+            let usage = format!("usage: {:.1}%", 3.0 + growth * f64::from(turn));
+            let line = line(Vllm { clients: 2.0, step_seconds: 6.0, ..LONE }, 0, turn * 10);
+            regex_lite::Regex::new("usage: [0-9.]+%").unwrap().replace(&line, usage).into_owned()
+        };
+        let log: String = (0..4).map(starved).collect();
+        diagnose(log, &format!("--gpu h100 --command 'vllm serve {MODEL}'"))["cause"]["id"].clone()
+    };
+    assert_eq!([cause(5.0), cause(0.0)], ["prefill-bound", "slow-steps"]);
+}
+
+#[test]
+fn an_engine_that_dies_under_load_fails_the_check() {
+    let crash =
+        |second| format!("ERROR {} [core.py:710] EngineCore encountered a fatal error.\n", stamp(second));
+    let check = |log: String| run(log, "check --from server.log --gpu h100 --format json");
+    let report = check(whole(MENDED) + &crash(295)).exits(1).json();
+    assert_eq!(report["cause"]["id"], "failing-requests");
+    check(whole(MENDED) + &lines(IDLE, 300..400) + &crash(395)).success();
+    check(crash(0)).could_not_measure("lines on throughput");
+}
+
+#[test]
 fn a_request_that_began_just_before_a_line_is_not_called_slow() {
     let began = Vllm { step_seconds: 0.5, prompt_tokens: 4000.0, ..LONE };
     let log =

@@ -2,8 +2,10 @@
 
 mod causes;
 mod forecasts;
+mod logs;
 
 use std::fs;
+use std::path::Path;
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -128,6 +130,8 @@ fn each_command_takes_a_recording() {
     let forecast =
         sandbox.run(&format!("forecast --from run.jsonl --format json -- {SEATS} 128")).success().json();
     assert!(forecast["output_tokens_per_s"]["low"].as_f64() > Some(2.0 * CAPPED.throughput()), "{forecast}");
+    let foreign = sandbox.run("forecast --from run.jsonl -- --max-num-seqs 64").exits(2);
+    assert_says(foreign.stderr, "another engine's flag. Give --max-running-requests");
     let refused = sandbox.run("forecast --from run.jsonl -- --disable-cuda-graph").exits(2);
     assert_says(refused.stderr, "SGLang would not start: --disable-cuda-graph is a flag of 0.5");
 }
@@ -222,6 +226,26 @@ fn result(server: Sglang) -> Value {
         "total_output_tokens": tokens, "total_output_tokens_retokenized": tokens, "mean_e2e_latency_ms": life,
         "mean_ttft_ms": life - gap * (server.output_tokens - 1.0), "mean_tpot_ms": gap, "mean_itl_ms": gap,
     })
+}
+
+fn rig_case(name: &str) -> Recording {
+    Recording::open(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/rig/cases/sglang/{name}.jsonl.zst")),
+    )
+}
+
+#[test]
+fn tokens_beside_a_prompt_are_counted() {
+    let measured = &diagnose(&rig_case("mixed-steps"))["measured"];
+    let [running, between_tokens] =
+        ["running_mean", "itl_mean_s"].map(|name| measured[name].as_f64().unwrap());
+    assert_near(&measured["output_tokens_per_s"], running / between_tokens, 0.05);
+}
+
+#[test]
+fn unstreamed_answers_decide_no_percentile_between_tokens() {
+    let exit = |case| Sandbox::with(&rig_case(case)).run("check --from run.jsonl --slo 'itl.p99<1s'").code;
+    assert_eq!(["seat-limit.64", "mixed-steps"].map(exit), [Some(3), Some(0)]);
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn its_secrets_reach_no_report_and_no_error() {
     }
     for (command, reason) in [
         (secrets, "it starts no server"),
-        ("docker run -e HF_TOKEN=hunter2 vllm/vllm-openai --model m", "a container's arguments"),
+        ("docker run -e HF_TOKEN=hunter2 my/image --model m", "a container's arguments"),
         ("vllm serve m --api-key 'hunter2", "a quote in it is not closed"),
         ("vllm serve m --api-key hunter2 --max-num-seqs $N", "--max-num-seqs has a shell variable"),
     ] {

@@ -13,8 +13,11 @@ pub struct TypedCommand {
 
 /// The error repeats no value, since one may be a key.
 pub fn parse(typed: &str) -> Result<TypedCommand, String> {
-    let all = split(typed).ok_or("a quote in it is not closed")?;
-    let start = (0..all.len()).find(|start| engine::read_command(&all[*start..]).is_some()).ok_or(
+    let mut all = split(typed).ok_or("a quote in it is not closed")?;
+    if start_in(&all).is_none() {
+        all = all.into_iter().flat_map(with_entry_point).collect();
+    }
+    let start = start_in(&all).ok_or(
         "it starts no server. Write 'vllm serve MODEL FLAGS' or 'sglang serve MODEL FLAGS', in quotes, also for a \
          container's arguments",
     )?;
@@ -33,19 +36,34 @@ pub fn parse(typed: &str) -> Result<TypedCommand, String> {
     Ok(TypedCommand { words, had_prefix: start > 0 })
 }
 
+fn start_in(words: &[String]) -> Option<usize> {
+    (0..words.len()).find(|start| engine::read_command(&words[*start..]).is_some())
+}
+
+/// `word`, and after an engine's image the command that it runs.
+fn with_entry_point(word: String) -> Vec<String> {
+    let entry_point = engine::KINDS.iter().find_map(|kind| kind.entry_point(&word)).unwrap_or_default();
+    [word].into_iter().chain(entry_point.iter().map(ToString::to_string)).collect()
+}
+
 /// The command that was pasted into `text` on rows of its own, if there is exactly one. `text` may be cut off.
 pub fn pasted_in(text: &str) -> Option<TypedCommand> {
     let rows: Vec<_> = text
         .lines()
         .map(|row| row.trim_start_matches(['>', '$', '`', ' ', '\t']).trim_end_matches(['`', ' ']))
         .collect();
+    let is_runner = |program: &str| ["docker", "podman", "uv"].contains(&program);
     let starts_server = |row: &str| {
-        let words = row.split_whitespace().skip_while(|word| word.contains('='));
-        engine::read_command(&words.map(String::from).collect::<Vec<_>>()).is_some()
+        let words = row.split_whitespace().skip_while(|word| word.contains('=') || *word == "sudo");
+        let words: Vec<_> = words.map(String::from).collect();
+        engine::read_command(&words).is_some()
+            || matches!(&words[..], [_, run, ..] if run == "run" && is_runner(&words[0]))
     };
-    let mut starts = (0..rows.len()).filter(|at| starts_server(rows[*at]));
+    let goes_on = |pair: &[&str]| pair[0].ends_with('\\') || pair[1].starts_with("--");
+    let mut starts =
+        (0..rows.len()).filter(|at| starts_server(rows[*at]) && (*at == 0 || !rows[at - 1].ends_with('\\')));
     let rows = &rows[starts.next().filter(|_| starts.next().is_none())?..];
-    let last = rows.windows(2).position(|pair| !pair[0].ends_with('\\') && !pair[1].starts_with("--"))?;
+    let last = rows.windows(2).position(|pair| !goes_on(pair))?;
     // What stood before it, or in the shell's environment, is not known.
     parse(&rows[..=last].join("\n")).ok().map(|command| TypedCommand { had_prefix: true, ..command })
 }
@@ -115,6 +133,7 @@ mod tests {
             "I run:\n```\n$ A=1 vllm serve m \\\n  --max-num-seqs 8\n```\n",
             "> `vllm serve m --max-num-seqs 8`\n> It is slow.",
             "vllm serve m\n--max-num-seqs 8\nINFO a line",
+            "sudo docker run --gpus all \\\n  vllm/vllm-openai:v0.11.0 m \\\n  --max-num-seqs 8\nINFO a line",
         ] {
             assert_eq!(words(text).as_deref(), Some("vllm serve m --max-num-seqs 8"), "{text}");
         }

@@ -105,6 +105,11 @@ pub fn filling(evidence: &Evidence, base: Candidate) -> Vec<Candidate> {
     let more = (demand > seats).then(|| most_seats(evidence, base.clone(), seats_wanted(evidence))).flatten();
     let batch = more.as_ref().map_or(seats, |(_, seats)| *seats).min(demand).min(fitting(evidence, &base));
     let seated = more.map(|(base, seats)| with_seats(&base, seats));
+    let outgrows_graphs =
+        seated.is_none() && evidence.setup.largest_graph.is_some_and(|largest| largest < batch);
+    let graphs = outgrows_graphs
+        .then(|| Change::LargestGraph(Some(seats.min((batch * SEAT_MARGIN / 8.0).ceil() * 8.0))));
+    let base = graphs.into_iter().fold(base, Candidate::and);
     let budgeted = with_budget(evidence, seated.as_ref().unwrap_or(&base), batch);
     [Some(base), seated, budgeted].into_iter().flatten().collect()
 }

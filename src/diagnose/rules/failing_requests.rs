@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
     meaning: "Clients get errors. Failures are fast, so every other figure can look healthy.",
     fires: "At least three requests and 5% fail, in the fleet or in one replica that stands out. Or most \
         fail for 30 s, or at the end. 4xx replies count from 25%, and rejections by a queue limit only while \
-        there is no queue.",
+        there is no queue. In a log, an engine dies while it has requests.",
     remedy: "Read {engine}'s log. A 4xx is usually a prompt over `{max_context}`, or a wrong model name or \
         key.[[ A queue limit counts {also_queued}, so set it above `{seats}`.]]",
     scope: Scope::Replica,
@@ -67,14 +67,35 @@ fn of(activity: &Activity, counter: Counter) -> f64 {
 }
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
-    if evidence.observation.basis == Basis::Benchmark {
-        return UNANSWERED.check(evidence).ok_or_else(|| "few or no failures are on record".into());
+    match evidence.observation.basis {
+        Basis::Benchmark => {
+            return UNANSWERED.check(evidence).ok_or_else(|| "few or no failures are on record".into());
+        }
+        Basis::Log(stretch) => {
+            return stretch.ends_in_crash.then(|| crash(evidence)).ok_or_else(|| "no engine died".into());
+        }
+        Basis::Metrics | Basis::Saved(_) => {}
     }
     let delay = evidence.whole_server().queue_delay().max(evidence.queue_delay());
     let turned_away = Some(TURNED_AWAY).filter(|_| delay < NOTABLE_WAIT);
     let mut failures = [Some(BROKEN), turned_away, Some(REFUSED)].into_iter().flatten();
     let found = failures.find_map(|failure| failure.check(evidence));
     found.or_else(|| outage(&evidence.whole_server())).ok_or_else(|| "hardly any request failed".into())
+}
+
+fn crash(evidence: &Evidence) -> Finding {
+    Finding {
+        evidence: "An engine died of an error right after these lines, and its requests failed.".into(),
+        threshold: "any fatal error under load".into(),
+        windows: Windows { held: 1, of: evidence.windows.len() },
+        confidence: Confidence::High,
+        harm: 1.0,
+        candidates: Vec::new(),
+        advice: evidence.spell(
+            "Read the error after those lines. If the GPU ran out of memory, lower {memory_share} or {token_budget}.",
+        ),
+        symptoms: &[],
+    }
 }
 
 /// Finds the latest stretch in which most requests failed, if it was long or is still going on. Over a long measurement

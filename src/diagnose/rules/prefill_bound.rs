@@ -1,4 +1,4 @@
-mod long_prompt;
+pub(super) mod long_prompt;
 
 use super::{
     Confidence, Evidence, Finding, NotFired, PERSISTENT, QueueReason, RECURRING, Rule, Scope, Windows,

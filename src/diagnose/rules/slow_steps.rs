@@ -1,6 +1,7 @@
 pub(in crate::diagnose) mod suspects;
 
 use self::suspects::Suspect;
+use super::prefill_bound::long_prompt;
 use super::{Cause, Confidence, Evidence, Finding, NotFired, RECURRING, Rule, Scope, Windows};
 use crate::ceiling::pace::{Pace, Standing, Timing};
 use crate::observe::window::Activity;
@@ -13,7 +14,7 @@ pub const RULE: Rule = Rule {
     title: "The steps are too slow",
     meaning: "A token or a prompt takes far longer than on a well-run server with this GPU, model and load. The \
         usual causes are a batch, drafts included, past the largest CUDA graph, eager mode, float32, offloaded \
-        weights, GGUF, LoRA, and tensor parallelism across nodes.",
+        weights, GGUF or bitsandbytes, LoRA, and tensor parallelism across nodes.",
     fires: "Most tokens, or the prompts, take 3 times as long as expected, or 4 times with over 8 requests in a \
         step. With a usual cause in evidence, twice as long is enough. An unread GPU or model is taken to be the \
         slowest that it can be.",
@@ -130,14 +131,18 @@ fn least_standing(evidence: &Evidence, pace: Pace, suspects: &[Suspect]) -> Stan
 fn has_unfinished_prefill(evidence: &Evidence) -> bool {
     let unexplained = || {
         let (load, counts) = (evidence.load?, &evidence.total.counts);
-        let pool = evidence.setup.kv_pool.map_or(load.requests.context * load.capacity?, |pool| pool.value);
+        let by_load = load
+            .capacity
+            .filter(|_| !evidence.observation.basis.is_log())
+            .map(|count| load.requests.context * count);
+        let pool = evidence.setup.kv_pool.map(|pool| pool.value).or(by_load)?;
         let usage = |window: Option<&Activity>| window?.kv_usage.mean();
         let growth = pool * (usage(evidence.windows.last())? - usage(evidence.windows.first())?);
         let counted = Tokens(counts[Counter::OutputTokens]? + counts[Counter::PromptTokens]?);
         // The cache grows by whole blocks, which can be twice its tokens, or one for each request.
         Some(growth > counted * 2.0 + evidence.setup.kv_block.unwrap_or(Tokens(16.0)) * load.running)
     };
-    unexplained().unwrap_or(false)
+    unexplained().unwrap_or(false) || long_prompt::check(evidence).is_ok()
 }
 
 fn beside_well_run(timing: Timing, pace: Pace) -> String {

@@ -19,16 +19,19 @@ pub const RULE: Rule = Rule {
     check,
 };
 
+/// How many times as long a token takes as without drafts.
+pub(super) fn slowdown(evidence: &Evidence, factors: &Factors) -> Option<f64> {
+    let (model, load) = evidence.model.zip(evidence.load)?;
+    let speed = |requests: Requests| at_batch(&model.config, &requests, load.batch, Some(factors)).throughput;
+    Some(speed(load.requests.without_speculation()) / speed(load.requests))
+}
+
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let accepted =
         evidence.total.per(Counter::AcceptedTokens, Counter::DraftTokens).ok_or("no token was drafted")?;
     let (model, load) =
         evidence.model.zip(evidence.load).ok_or("the step model does not cover this server")?;
-    let slowdown = |factors: &Factors| {
-        let speed =
-            |requests: Requests| at_batch(&model.config, &requests, load.batch, Some(factors)).throughput;
-        speed(load.requests.without_speculation()) / speed(load.requests)
-    };
+    let slowdown = |factors: &Factors| slowdown(evidence, factors).unwrap_or(1.0);
     let (likely, (fall, _)) = (slowdown(&model.factors.mean), model.factors.spread_of(slowdown, 1.0));
     require!(likely >= 1.0, "drafts save about {} of a token's time", percent(1.0 - likely));
     require!(likely > 1.0 + NOISE_FLOOR && likely - fall > 1.0, "drafts cost about what they save");

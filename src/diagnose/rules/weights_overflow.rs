@@ -1,4 +1,6 @@
-use super::{Cause, Confidence, Evidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure};
+use super::{
+    Cause, Confidence, Evidence, Finding, NotFired, Rule, Scope, kv_backlog, kv_pressure, slow_steps,
+};
 use crate::catalog::Parallelism;
 use crate::diagnose::candidate::{Candidate, Price};
 use crate::diagnose::proposals::{admission, fp8_cache, fp8_weights};
@@ -24,6 +26,8 @@ const ADVICE: &str = "Serve a smaller or 4-bit checkpoint, or spread the model o
 
 fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     if let Some(offloaded) = evidence.setup.offloaded_weights {
+        let is_named = evidence.observation.basis.is_log() && slow_steps::has_suspect(evidence).is_some();
+        require!(!is_named, "slow-steps names the offloading");
         return Ok(offloading(evidence, offloaded));
     }
     let symptom = kv_pressure::check(evidence).or_else(|_| kv_backlog::check(evidence));

@@ -116,11 +116,12 @@ impl Saved {
         Ok(BenchmarkResult {
             kind: 0,
             model: model.as_deref().map(redact_line),
-            settings,
+            // The backend names an API, and settings that the server gave say more.
             other_engine: self
                 .text("backend")
-                .filter(|name| lists(format.other_engines, name))
+                .filter(|name| lists(format.other_engines, name) && settings.is_none())
                 .map(String::from),
+            settings,
             schedule: self.schedule(completed, completed + failed.unwrap_or(0.0))?,
             duration: Seconds(duration),
             completed,

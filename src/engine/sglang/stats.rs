@@ -7,7 +7,8 @@ use crate::units::{Tokens, TokensPerSecond, ratio};
 const DECODE: &str = "Decode batch";
 const PREFILL: &str = "Prefill batch";
 const RETRACTED: &str = "#retracted_reqs:";
-pub const MARKERS: &[&str] = &[DECODE, PREFILL, RETRACTED];
+const CRASH: &str = "Scheduler hit an exception";
+pub const MARKERS: &[&str] = &[DECODE, PREFILL, RETRACTED, CRASH];
 
 /// The default of `--decode-log-interval`.
 const STEPS_PER_REPORT: f64 = 40.0;
@@ -28,6 +29,8 @@ pub fn parse(line: &str) -> Option<StatsLine> {
             began: count("#new-seq:")?,
             found: gauges(line, &fields)?,
         }
+    } else if fields.has(CRASH) {
+        Stats::Crash
     } else {
         Stats::Preemptions(fields.number(RETRACTED, ",")?)
     };

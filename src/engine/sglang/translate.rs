@@ -116,6 +116,17 @@ fn capturing(flags: Flags, batch: f64) -> Vec<Edit> {
     if follows_seats || !flags.has_graphs() || present >= Some(batch) || flags.launch.generation().is_none() {
         return Vec::new();
     }
+    // The config overrides every other flag.
+    let mut config = flags.object(CudaGraphConfig);
+    if let Some(decode) = config
+        .get_mut("decode")
+        .and_then(|decode| decode.as_object_mut())
+        .filter(|it| it.contains_key("max_bs") || it.contains_key("bs"))
+    {
+        decode.remove("bs");
+        decode.insert("max_bs".into(), (batch as u64).into());
+        return vec![flags.set(CudaGraphConfig, config)];
+    }
     let lists = [CudaGraphBsDecode, CudaGraphBs].into_iter().filter(|flag| flags.is_set(*flag));
     lists.map(|flag| flags.remove(flag)).chain([flags.set(flags.generation().graph_flag(), batch)]).collect()
 }
@@ -194,6 +205,7 @@ pub fn to_changes(server: ServerFacts, flags: Flags, edit: &Edit) -> Result<Vec<
         }
         DisablePrefillCudaGraph if flags.has_graphs() != flags.setup.has_cuda_graphs => Vec::new(),
         CudaGraphMaxBs | CudaGraphMaxBsDecode | CudaGraphBs | CudaGraphBsDecode => vec![largest_graph],
+        CudaGraphConfig => vec![Change::CudaGraphs(flags.has_graphs()), largest_graph],
         EnableMixedChunk | ScheduleConservativeness => vec![Change::Scheduling(flags.scheduling())],
         SpeculativeAlgorithm if value.is_none() && flags.is_set(MaxRunningRequests) => {
             vec![Change::NoSpeculation]

@@ -64,6 +64,11 @@ impl EngineKind for Vllm {
         })
     }
 
+    fn entry_point(&self, image: &str) -> Option<&'static [&'static str]> {
+        let name = image.rsplit_once("vllm/")?.1.split([':', '@']).next()?;
+        name.starts_with("vllm-openai").then_some(&["vllm", "serve"])
+    }
+
     fn redact_command(&self, words: Vec<String>, environment: &Variables) -> Vec<String> {
         secrets::redact_command_beside::<Flag>(words, environment)
     }

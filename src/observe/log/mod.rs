@@ -4,6 +4,7 @@
 //! lines ─► stretch (which of them) ─► windows ─► token_time (which of those tell it) ─► scrapes
 //! ```
 
+mod prefills;
 mod scrapes;
 mod stretch;
 mod token_time;
@@ -72,6 +73,7 @@ fn observe_last(excerpt: &Excerpt, length: Seconds, described: &[Sample]) -> Res
         times: on_the_clock(judged),
         whole: excerpt.span.filter(is_longer).and_then(on_the_clock),
         lines: stretches.iter().map(|(_, stretch)| stretch.reports()).sum(),
+        ends_in_crash: stretches.iter().any(|(_, stretch)| stretch.ends_in_crash),
     }));
     for (name, stretch) in &stretches {
         let target = if name.is_empty() { NAME } else { name };

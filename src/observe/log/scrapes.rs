@@ -152,14 +152,17 @@ fn counts(
                 add(Finished, finished);
                 add(Preemptions, preemptions);
             }
-            Stats::Prefill { computed, cached, .. } => {
+            Stats::Prefill { computed, cached, began, .. } => {
+                // Under a steady load as many requests end as begin.
+                add(Finished, Some(began));
+                add(Prefills, Some(began));
                 add(PromptTokens, Some((computed + cached).0));
                 add(ComputedPromptTokens, Some(computed.0));
                 add(PrefillSteps, Some(1.0));
             }
             Stats::Drafts { drafted, accepted } => drafts = Some((drafted.0, accepted.0)),
             Stats::Preemptions(count) => add(Preemptions, Some(count)),
-            Stats::PrefixHits(_) | Stats::Speculation(_) => {}
+            Stats::PrefixHits(_) | Stats::Speculation(_) | Stats::Crash => {}
         }
     }
     let by_step = |step: Speculation| {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::prefills;
 use super::windows::{self, LATE, Line, LogWindow};
 use crate::engine::{self, KINDS};
 use crate::serving::{Cadence, Engines, RawSetup, Release, Report, Scrape, Stats, StatsLine};
@@ -24,6 +25,8 @@ pub struct Stretch<'a> {
     /// The server was idle before the first window.
     pub follows_idle: bool,
     pub engines: u32,
+    /// An engine died while it had requests.
+    pub ends_in_crash: bool,
 }
 
 impl<'a> Stretch<'a> {
@@ -36,6 +39,8 @@ impl<'a> Stretch<'a> {
         let of_process =
             |(time, _): &&(Seconds, String)| Some(*time) >= since && restart.is_none_or(|end| *time <= end);
         let (kind, mut lines) = parse(log.stats.iter().filter(of_process), start)?;
+        let crash = lines.iter().rfind(|line| matches!(line.content, Stats::Crash)).map(|line| line.time);
+        lines.retain(|line| !matches!(line.content, Stats::Crash));
         let engines = lines.iter().map(|line| (line.rank + 1).max(line.summed)).max()?;
 
         let first = lines.first()?.time;
@@ -49,7 +54,12 @@ impl<'a> Stretch<'a> {
         let follows_idle = lines[0].time > first && end - lines[0].time < length
             || since.is_some_and(|since| end - since < length);
         lines.retain(|line| end - line.time < length);
-        let mut stretch = Self { kind, start, windows: windows::of(lines, interval), follows_idle, engines };
+        // An empty server that is stopped may log the same error.
+        let was_busy =
+            lines.iter().rfind(|line| line.content.gauges().is_some()).is_some_and(|it| it.content.is_busy());
+        let ends_in_crash = was_busy && crash.is_some_and(|time| (end..=end + pause).contains(&time));
+        let windows = windows::of(lines, interval);
+        let mut stretch = Self { kind, start, windows, follows_idle, engines, ends_in_crash };
         stretch.trim();
         Some(stretch).filter(|stretch| !stretch.windows.is_empty())
     }
@@ -93,11 +103,11 @@ fn parse<'a>(
 ) -> Option<(usize, Vec<Line>)> {
     let (kind, _) = texts.clone().rev().find_map(|(_, text)| engine::stats_line(text, Release::Unread))?;
     let raw = RawSetup { log: start.map(String::from), ..RawSetup::default() };
-    let release = KINDS[kind].setup(raw, &Scrape::default(), 1).release;
+    let setup = KINDS[kind].setup(raw, &Scrape::default(), 1);
     let (mut lines, mut latest) = (Vec::new(), BTreeMap::new());
     let (mut rank, mut summed, mut is_repeat) = (0, 1, false);
     for (time, text) in texts {
-        let Some(StatsLine { engines, content }) = KINDS[kind].parse_stats_line(text, release) else {
+        let Some(StatsLine { engines, content }) = KINDS[kind].parse_stats_line(text, setup.release) else {
             continue;
         };
         (rank, summed) = match engines {
@@ -109,10 +119,11 @@ fn parse<'a>(
         if let Stats::Report(Report { cadence: Cadence::Every(_), .. }) = content {
             is_repeat = latest.insert(rank, *time) == Some(*time);
         }
-        if !is_repeat || matches!(content, Stats::Preemptions(_)) {
+        if !is_repeat || matches!(content, Stats::Preemptions(_) | Stats::Crash) {
             lines.push(Line { time: *time, rank, summed, content });
         }
     }
+    prefills::mend(&mut lines, &setup);
     Some((kind, lines))
 }
 

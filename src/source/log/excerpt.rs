@@ -228,9 +228,10 @@ impl Kept {
         for Start { time, server, essentials } in self.starts {
             servers.entry(server).and_modify(|server| server.starts.push((time, essentials)));
         }
-        servers.retain(|_, server| {
-            server.stats.iter().any(|(_, text)| engine::stats_line(text, Release::Unread).is_some())
-        });
+        let has_gauges = |(_, text): &(_, String)| {
+            engine::stats_line(text, Release::Unread).is_some_and(|(_, line)| line.content.gauges().is_some())
+        };
+        servers.retain(|_, server| server.stats.iter().any(has_gauges));
         let has_stats = !servers.is_empty() || self.wanted.end.is_some() && self.span.is_some();
         Excerpt {
             servers,

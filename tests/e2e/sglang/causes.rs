@@ -80,6 +80,30 @@ fn a_queue_at_a_half_empty_cache_is_admissions_reserve() {
 }
 
 #[test]
+fn the_reserve_is_not_taken_for_a_cap_that_was_not_read() {
+    let reserved = Sglang { version: OLD, clients: 96.0, admitted: 23.0, pool_tokens: 30_000.0, ..HEALTHY };
+    found(&reserved.recording().only(&["metrics"]), "kv-backlog");
+}
+
+#[test]
+fn a_larger_pool_gets_the_graphs_for_its_batch() {
+    let full = Sglang { version: OLD, clients: 96.0, admitted: 24.0, pool_tokens: 30_000.0, ..HEALTHY };
+    let recording = full
+        .started_with("--max-total-tokens 30000 --cuda-graph-max-bs 32", json!({ "cuda_graph_max_bs": 32 }));
+    assert_eq!(flags(&found(&recording, "kv-backlog")), ["--max-total-tokens", "--cuda-graph-max-bs"]);
+}
+
+#[test]
+fn graphs_that_a_config_sizes_are_raised_in_it() {
+    let config = r#"--cuda-graph-config '{"decode":{"max_bs":16}}'"#;
+    let report = found(&CAPPED.started_with(&format!("{SEATS} 16 {config}"), json!({})), "concurrency-limit");
+    assert_says(
+        report["fix"]["command"].as_str().unwrap(),
+        r#"--cuda-graph-config '{"decode":{"max_bs":120}}'"#,
+    );
+}
+
+#[test]
 fn retractions_are_called_so() {
     let full = Sglang { clients: 96.0, admitted: 47.0, pool_tokens: 30_000.0, step_seconds: 0.02, ..HEALTHY };
     let retracting = Sglang { retractions_per_second: 2.0, ..full };

@@ -17,22 +17,33 @@ const STALLED: Seconds = Seconds(0.1);
 /// The chunk size to propose. It is over twice the size at which a step turns compute-bound, so little is lost.
 const PIECE: Tokens = Tokens(1024.0);
 
+/// A pool that is worked out from a log's few lines may be off by this factor.
+const POOL_ERROR: f64 = 10.0;
+
 /// A stretch in which no prompt ended, and the tokens that prompts added to the cache in it.
 struct LongPrefill<'a> {
     windows: &'a [Activity],
     computed: Tokens,
+    generated: Tokens,
 }
 
 pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
-    let pool = evidence.setup.kv_pool.ok_or("the size of the KV cache is not known")?.value;
-    let budget = evidence.setup.token_budget_or_smallest();
+    let (read, budget) = (evidence.setup.kv_pool, evidence.setup.token_budget_or_smallest());
+    let by_load = || evidence.load.and_then(|load| Some(load.requests.context * load.capacity?));
+    let pool =
+        (read.map(|pool| pool.value).or_else(|| by_load().filter(|_| evidence.observation.basis.is_log())))
+            .ok_or("the size of the KV cache is not known")?;
+    let is_long = |prefill: &LongPrefill| match read {
+        Some(_) => prefill.computed > budget * 2.0,
+        None => prefill.computed > prefill.generated * POOL_ERROR,
+    };
     let no_prompt_ends = |window: &Activity| {
         window.counts[Counter::Prefills].or(window.counts[Counter::PromptTokens]) == Some(0.0)
     };
     let prefills: Vec<_> =
         (evidence.windows.chunk_by(|one, next| no_prompt_ends(one) && no_prompt_ends(next)))
             .filter_map(|windows| LongPrefill::of(windows, pool))
-            .filter(|prefill| prefill.computed > budget * 2.0 && holds_others_up(evidence, prefill.windows))
+            .filter(|prefill| is_long(prefill) && holds_others_up(evidence, prefill.windows))
             .collect();
     let during = Activity::total(prefills.iter().flat_map(|prefill| prefill.windows));
     let share = during.duration / evidence.total.duration;
@@ -52,9 +63,10 @@ pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let reading = format!("long prompts hold others up {} of the time", percent(share));
     Ok(Finding {
         evidence: format!(
-            "A long prompt fills the steps for {}, at about {} tok/s: {harm}.",
+            "A long prompt fills the steps for {}{}: {harm}.",
             round_duration(during.duration),
-            count(rounded((computed / during.duration).0, 2)),
+            read.map(|_| format!(", at about {} tok/s", count(rounded((computed / during.duration).0, 2))))
+                .unwrap_or_default(),
         ),
         threshold: fires_at(reading, PERSISTENT),
         windows: Windows { held, of: evidence.windows.len() },
@@ -72,8 +84,11 @@ impl<'a> LongPrefill<'a> {
         let growth = pool * (windows.last()?.kv_usage.mean()? - windows.first()?.kv_usage.mean()?);
         let generated = Tokens(total.counts[Counter::OutputTokens]?);
         // Decoding grows the cache too, by whole blocks, which can be up to twice its tokens.
-        (total.duration >= LONG && growth > generated * 2.0)
-            .then(|| Self { windows, computed: growth - generated })
+        (total.duration >= LONG && growth > generated * 2.0).then(|| Self {
+            windows,
+            computed: growth - generated,
+            generated,
+        })
     }
 }
 

@@ -3,11 +3,12 @@
 use crate::calibrate::Load;
 use crate::catalog::{LinkKind, is_float32};
 use crate::diagnose::candidate::{Candidate, Price};
-use crate::diagnose::rules::Evidence;
 use crate::diagnose::rules::host_overhead::GAP_WITH_A_REASON;
-use crate::model::efficiency::StepTimes;
-use crate::serving::Change;
-use crate::words::{count, counted};
+use crate::diagnose::rules::{Evidence, speculation_waste};
+use crate::model::efficiency::{Factors, StepTimes};
+use crate::serving::{Change, Counter, Release};
+use crate::stats::NOISE_FLOOR;
+use crate::words::{count, counted, percent};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Suspect {
@@ -20,14 +21,20 @@ pub enum Suspect {
     Float32,
     Eager,
     Gguf,
+    Bitsandbytes,
+    /// A flag names a kernel that older releases then use in place of a faster one.
+    NamedKernel,
     AcrossNodes,
     Lora,
+    /// So few drafts are accepted that even a fast drafter would not pay.
+    RejectedDrafts,
 }
 
 /// The suspects that are in evidence. Those that a flag removes come first, as a restart tests them.
 pub fn of(evidence: &Evidence) -> Vec<Suspect> {
     use Suspect::*;
     let (setup, is_eager) = (evidence.setup, !evidence.setup.has_cuda_graphs);
+    let method = setup.quantization.as_ref().map(|method| method.value.as_str());
     // Eager mode is often set beside the real cause, and costs little where steps are long.
     let eager_leads = Eager.is_likely(evidence);
     let suspects = [
@@ -36,8 +43,11 @@ pub fn of(evidence: &Evidence) -> Vec<Suspect> {
         setup.dtype.as_deref().is_some_and(is_float32).then_some(Float32),
         (is_eager && eager_leads).then_some(Eager),
         setup.is_gguf.then_some(Gguf),
-        (setup.spans_nodes || has_one_gpu_a_node(evidence)).then_some(AcrossNodes),
+        (method == Some("bitsandbytes")).then_some(Bitsandbytes),
+        (matches!(method, Some("awq" | "gptq")) && setup.release == Release::Unread).then_some(NamedKernel),
+        (setup.spans_nodes || outnumbers_a_node(evidence)).then_some(AcrossNodes),
         (setup.has_lora || evidence.server.lora_slots > Some(0.0)).then_some(Lora),
+        wastes_drafts(evidence).then_some(RejectedDrafts),
         (is_eager && !eager_leads).then_some(Eager),
     ];
     suspects.into_iter().flatten().collect()
@@ -55,10 +65,15 @@ pub fn past_graphs(evidence: &Evidence) -> Option<Suspect> {
     (is_read && lacks_graph).then_some(Suspect::PastGraphs { batch, wanted: (peak * SPARE).min(seats) })
 }
 
-/// Whether several GPUs work together that are each built into a host.
-fn has_one_gpu_a_node(evidence: &Evidence) -> bool {
-    evidence.setup.tensor_parallel.is_some_and(|size| size.value > 1)
-        && evidence.server.gpu.is_some_and(|gpu| gpu.link.kind == LinkKind::None)
+/// Whether more GPUs work together than a host has: one that is built in, or else eight.
+fn outnumbers_a_node(evidence: &Evidence) -> bool {
+    let is_built_in = evidence.server.gpu.is_some_and(|gpu| gpu.link.kind == LinkKind::None);
+    evidence.setup.tensor_parallel.is_some_and(|size| size.value > if is_built_in { 1 } else { 8 })
+}
+
+fn wastes_drafts(evidence: &Evidence) -> bool {
+    evidence.server.drafts > 0.0
+        && speculation_waste::slowdown(evidence, &Factors::default()) > Some(1.0 + NOISE_FLOOR)
 }
 
 /// The first suspect in full, and the others by name.
@@ -78,14 +93,16 @@ impl Suspect {
         match self {
             Self::PastGraphs { .. } | Self::Eager => launches_may_fill_steps(evidence),
             // Such GPUs have no faster way to work together.
-            Self::AcrossNodes => !has_one_gpu_a_node(evidence),
-            Self::Offloading | Self::Float32 | Self::Gguf | Self::Lora => true,
+            Self::AcrossNodes => !outnumbers_a_node(evidence),
+            // Other rules judge these, where the steps are only a little slow.
+            Self::NamedKernel | Self::RejectedDrafts => false,
+            Self::Offloading | Self::Float32 | Self::Gguf | Self::Bitsandbytes | Self::Lora => true,
         }
     }
 
     /// A step with a prompt is seldom in a CUDA graph on any server.
     pub fn slows_prompts(self) -> bool {
-        !matches!(self, Self::PastGraphs { .. } | Self::Eager)
+        !matches!(self, Self::PastGraphs { .. } | Self::Eager | Self::RejectedDrafts)
     }
 
     fn name(self) -> &'static str {
@@ -95,6 +112,9 @@ impl Suspect {
             Self::Float32 => "float32",
             Self::Eager => "eager mode",
             Self::Gguf => "GGUF",
+            Self::Bitsandbytes => "bitsandbytes",
+            Self::NamedKernel => "the kernel that a flag names",
+            Self::RejectedDrafts => "rejected drafts",
             Self::AcrossNodes => "tensor parallelism across nodes",
             Self::Lora => "LoRA",
         }
@@ -113,6 +133,12 @@ impl Suspect {
                      from Python."
                 );
             }
+            Self::RejectedDrafts => {
+                let accepted = evidence.total.per(Counter::AcceptedTokens, Counter::DraftTokens).unwrap_or(0.0);
+                return format!("{} of drafts are accepted, too few to pay for them.", percent(accepted));
+            }
+            Self::Bitsandbytes => "The weights are in bitsandbytes, whose kernels unpack them at every step.",
+            Self::NamedKernel => "{quantization} may rule out the Marlin kernel: it does with {slow_quantizations}.",
             Self::Offloading => "Weights are offloaded to CPU memory, and cross the bus at every step.",
             Self::Float32 => "It computes in float32, with twice the bytes and without the 16-bit tensor cores.",
             Self::Eager => "It runs in eager mode, so each kernel is launched from Python.",
@@ -130,7 +156,9 @@ impl Suspect {
             Self::PastGraphs { wanted, .. } => (Change::LargestGraph(Some(wanted)), Price::SlowerStart),
             Self::Float32 => (Change::NoFloat32, Price::Precision),
             Self::Eager => (Change::CudaGraphs(true), Price::SlowerStart),
-            Self::Gguf | Self::AcrossNodes | Self::Lora => return None,
+            Self::NamedKernel => (Change::Quantization(None), Price::Nothing),
+            Self::RejectedDrafts => (Change::NoSpeculation, Price::LoneStreams),
+            Self::Gguf | Self::Bitsandbytes | Self::AcrossNodes | Self::Lora => return None,
         };
         Some(Candidate::new(change, price).unmodelled("how much of the delay it causes does not show"))
     }
@@ -146,6 +174,9 @@ impl Suspect {
                 "Turn CUDA graphs on: remove {eager}[[, or take `{graph_mode}` out of {compilation}]]."
             }
             Self::Gguf => "Serve an AWQ, GPTQ or FP8 checkpoint of this model in place of the GGUF file.",
+            Self::Bitsandbytes => "Serve an AWQ, GPTQ or FP8 checkpoint of this model.",
+            Self::NamedKernel => "Remove {quantization}. The weights stay as they are.",
+            Self::RejectedDrafts => "Turn speculative decoding off.",
             Self::AcrossNodes => {
                 "Check that NCCL uses RDMA: with NCCL_DEBUG=INFO it logs NET/IB, not NET/Socket. Or keep \
                  {tensor_parallel} within a node, with separate servers or {pipeline_parallel} across nodes."

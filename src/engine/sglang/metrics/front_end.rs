@@ -5,7 +5,7 @@ use super::names::Meaning;
 use super::scheduler::Scheduler;
 use crate::engine::series::add_bucket;
 use crate::serving::Counter::*;
-use crate::serving::{Counter, Counters, FrontEnd, Scrape};
+use crate::serving::{Counter, Counters, FrontEnd, Latency, Quantity, Scrape};
 
 /// The counters that have no series until their first event.
 const FROM_ZERO: [Counter; 6] =
@@ -43,6 +43,19 @@ pub fn add(scrape: &mut Scrape, readings: &[&Reading], schedulers: &[Scheduler])
             Meaning::OpenRequests if is_of_inference(reading) => open += value,
             _ => {}
         }
+    }
+    // It sees an unstreamed answer only every 50 tokens, and gives each of them the mean gap.
+    let requests = |is_streaming| -> f64 {
+        let is_count = |it: &&&Reading| it.series.meaning == Meaning::OfRequests(Finished);
+        readings
+            .iter()
+            .filter(is_count)
+            .filter(|it| it.has("is_streaming", is_streaming))
+            .map(|it| it.value)
+            .sum()
+    };
+    if requests("false") > requests("true") + 1.0 {
+        first.histograms.remove(&Quantity::Latency(Latency::BetweenTokens));
     }
     let has_histograms = counters[FirstTokens].is_some() || counters[Finished].is_none();
     let from_zero = FROM_ZERO.into_iter().chain(OF_HISTOGRAMS.into_iter().filter(|_| has_histograms));

@@ -94,7 +94,8 @@ fn fp8_has_a_kernel(server: ServerFacts, flags: Flags) -> Option<Obstacle> {
         return Some(Refused.because(format!("fp8 needs a 16-bit {}", Dtype.name())));
     }
     let (name, capability) = (&server.gpu?.name, server.gpu?.compute_capability?);
-    let by_triton = cache && is(AttentionBackend, "triton");
+    // Of the backends for such a GPU, only Triton has attention sinks.
+    let by_triton = is(AttentionBackend, "triton") || server.model.is_some_and(|model| model.attention_sinks);
     (Refused.unless(!weights || capability >= 8.0, || {
         format!("there is no kernel for fp8 weights on the {name}")
     }))

@@ -11,7 +11,8 @@ const DRAFTS: &str = "SpecDecoding metrics:";
 const V0_SPECULATION: &str = "Speculative metrics:";
 const V0_HITS: &str = "Prefix cache hit rate: GPU:";
 const V0_PREEMPTIONS: &str = "total_num_cumulative_preemption=";
-pub const MARKERS: &[&str] = &[REPORT, DRAFTS, V0_SPECULATION, V0_HITS, V0_PREEMPTIONS];
+const CRASH: &str = "EngineCore encountered a fatal error";
+pub const MARKERS: &[&str] = &[REPORT, DRAFTS, V0_SPECULATION, V0_HITS, V0_PREEMPTIONS, CRASH];
 
 const INTERVAL: Seconds = Seconds(10.0);
 const V0_INTERVAL: Seconds = Seconds(5.0);
@@ -37,6 +38,8 @@ pub fn parse(line: &str, release: Release) -> Option<StatsLine> {
         Stats::Speculation(Speculation { drafted, accepted: (tokens - 1.0).clamp(0.0, drafted) })
     } else if fields.has(V0_HITS) {
         Stats::PrefixHits(fields.share(V0_HITS)?)
+    } else if fields.has(CRASH) {
+        Stats::Crash
     } else {
         Stats::Preemptions(fields.number(V0_PREEMPTIONS, "")?.min(V0_PREEMPTIONS_PER_WARNING))
     };
