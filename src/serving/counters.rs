@@ -32,6 +32,8 @@ pub enum Counter {
     PrefillSeconds,
     /// Engine steps that produced a token. With several API servers, each counts the same step.
     Steps,
+    /// Those of them that ran without a CUDA graph.
+    EagerSteps,
     /// The next five are for a server with a [`FrontEnd`](super::FrontEnd), whose gaps between tokens follow from them.
     /// Requests whose prompt has been computed. A first token may be counted long after that.
     Prefills,

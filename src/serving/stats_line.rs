@@ -58,6 +58,8 @@ pub struct Report {
     pub prefix_hits: Option<f64>,
     pub offloaded_hits: Option<f64>,
     pub speculation: Option<Speculation>,
+    /// Its last step ran without a CUDA graph.
+    pub is_eager: bool,
     pub finished: Option<f64>,
     pub preemptions: Option<f64>,
 }

@@ -49,7 +49,8 @@ fn with_entry_point(word: String) -> Vec<String> {
 /// The command that was pasted into `text` on rows of its own, if there is exactly one. `text` may be cut off.
 pub fn pasted_in(text: &str) -> Option<TypedCommand> {
     let rows: Vec<_> = text
-        .lines()
+        .split(['\r', '\n'])
+        .filter(|row| !row.is_empty())
         .map(|row| row.trim_start_matches(['>', '$', '`', ' ', '\t']).trim_end_matches(['`', ' ']))
         .collect();
     let is_runner = |program: &str| ["docker", "podman", "uv"].contains(&program);
@@ -132,7 +133,7 @@ mod tests {
         for text in [
             "I run:\n```\n$ A=1 vllm serve m \\\n  --max-num-seqs 8\n```\n",
             "> `vllm serve m --max-num-seqs 8`\n> It is slow.",
-            "vllm serve m\n--max-num-seqs 8\nINFO a line",
+            "vllm serve m\r--max-num-seqs 8\r\nINFO a line",
             "sudo docker run --gpus all \\\n  vllm/vllm-openai:v0.11.0 m \\\n  --max-num-seqs 8\nINFO a line",
         ] {
             assert_eq!(words(text).as_deref(), Some("vllm serve m --max-num-seqs 8"), "{text}");

@@ -61,7 +61,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     };
 
     let eager = !evidence.setup.has_cuda_graphs;
-    let past_graphs = suspects::past_graphs(evidence);
+    let past_graphs = suspects::missing_graphs(evidence);
     let has_reason = eager || past_graphs.is_some() || starved.is_some();
     let least = if has_reason { GAP_WITH_A_REASON } else { HOST_GAP };
     require!(gap >= least, "the GPU is idle for {} of a step", percent(gap));
@@ -94,7 +94,10 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
         confidence: if is_sure { Confidence::of(windows) } else { Confidence::Medium },
         harm: gap,
         candidates: vec![past_graphs.and_then(Suspect::candidate).unwrap_or(graphs_on)],
-        advice: quota_advice.unwrap_or_else(|| evidence.spell(advice(evidence.setup))),
+        advice: match past_graphs.filter(|suspect| *suspect == Suspect::WithoutGraphs) {
+            Some(suspect) => suspect.advice(evidence),
+            None => quota_advice.unwrap_or_else(|| evidence.spell(advice(evidence.setup))),
+        },
         symptoms: &[],
     })
 }

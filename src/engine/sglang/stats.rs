@@ -57,6 +57,7 @@ fn report(line: &str, fields: &Fields) -> Option<Report> {
         prefix_hits: None,
         offloaded_hits: None,
         speculation,
+        is_eager: fields.has("graph: False"),
         finished: None,
         preemptions: None,
     })

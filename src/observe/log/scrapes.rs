@@ -142,7 +142,9 @@ fn counts(
         let seconds = duration.0 * weight / weights;
         output += report.output.0 * seconds;
         if let Cadence::Steps(steps) = report.cadence {
-            add(Steps, Some(steps * seconds / report.usual_period().0));
+            let steps = steps * seconds / report.usual_period().0;
+            add(Steps, Some(steps));
+            add(EagerSteps, Some(if report.is_eager { steps } else { 0.0 }));
         }
         prompt_tokens(report, seconds, recent).into_iter().for_each(|(counter, tokens)| add(counter, tokens));
     }

@@ -208,6 +208,14 @@ fn slow_steps_name_the_eager_flag_of_the_version() {
 }
 
 #[test]
+fn metrics_alone_show_steps_without_graphs() {
+    let slow = Sglang { step_seconds: 0.06, ..HEALTHY }.recording().only(&["metrics"]);
+    let eager = slow.map_scrapes(|_, body| body.replace("decode_cuda_graph", "decode_none"));
+    let report = found(&eager.with("hints", json!({ "gpu": "H100 SXM" })), "slow-steps");
+    assert_says(&report["cause"], "Most steps ran without a CUDA graph");
+}
+
+#[test]
 fn failures_are_sglangs_own() {
     let replies = r#"sglang:http_responses_total{endpoint="/generate",method="POST",status_code="#;
     let failing =

@@ -18,6 +18,8 @@ pub enum Suspect {
         batch: f64,
         wanted: f64,
     },
+    /// The engine counts steps that had no graph, and no setting that was read says why.
+    WithoutGraphs,
     Float32,
     Eager,
     Gguf,
@@ -39,7 +41,7 @@ pub fn of(evidence: &Evidence) -> Vec<Suspect> {
     let eager_leads = Eager.is_likely(evidence);
     let suspects = [
         setup.offloaded_weights.map(|_| Offloading),
-        past_graphs(evidence),
+        missing_graphs(evidence),
         setup.dtype.as_deref().is_some_and(is_float32).then_some(Float32),
         (is_eager && eager_leads).then_some(Eager),
         setup.is_gguf.then_some(Gguf),
@@ -53,7 +55,14 @@ pub fn of(evidence: &Evidence) -> Vec<Suspect> {
     suspects.into_iter().flatten().collect()
 }
 
-pub fn past_graphs(evidence: &Evidence) -> Option<Suspect> {
+/// Why steps have no CUDA graph, if graphs are not known to be off.
+pub fn missing_graphs(evidence: &Evidence) -> Option<Suspect> {
+    let are_counted = evidence.total.per(Counter::EagerSteps, Counter::Steps) > Some(0.5);
+    past_graphs(evidence)
+        .or((are_counted && evidence.setup.has_cuda_graphs).then_some(Suspect::WithoutGraphs))
+}
+
+fn past_graphs(evidence: &Evidence) -> Option<Suspect> {
     /// Room for the load to grow.
     const SPARE: f64 = 2.0;
     let setup = evidence.setup;
@@ -91,7 +100,7 @@ impl Suspect {
     /// Whether it is likely enough to be blamed for steps that some well-run servers have too.
     pub fn is_likely(self, evidence: &Evidence) -> bool {
         match self {
-            Self::PastGraphs { .. } | Self::Eager => launches_may_fill_steps(evidence),
+            Self::PastGraphs { .. } | Self::WithoutGraphs | Self::Eager => launches_may_fill_steps(evidence),
             // Such GPUs have no faster way to work together.
             Self::AcrossNodes => !outnumbers_a_node(evidence),
             // Other rules judge these, where the steps are only a little slow.
@@ -102,13 +111,14 @@ impl Suspect {
 
     /// A step with a prompt is seldom in a CUDA graph on any server.
     pub fn slows_prompts(self) -> bool {
-        !matches!(self, Self::PastGraphs { .. } | Self::Eager | Self::RejectedDrafts)
+        !matches!(self, Self::PastGraphs { .. } | Self::WithoutGraphs | Self::Eager | Self::RejectedDrafts)
     }
 
     fn name(self) -> &'static str {
         match self {
             Self::Offloading => "offloaded weights",
             Self::PastGraphs { .. } => "the capture size of the CUDA graphs",
+            Self::WithoutGraphs => "steps without a CUDA graph",
             Self::Float32 => "float32",
             Self::Eager => "eager mode",
             Self::Gguf => "GGUF",
@@ -141,6 +151,7 @@ impl Suspect {
             Self::NamedKernel => "{quantization} may rule out the Marlin kernel: it does with {slow_quantizations}.",
             Self::Offloading => "Weights are offloaded to CPU memory, and cross the bus at every step.",
             Self::Float32 => "It computes in float32, with twice the bytes and without the 16-bit tensor cores.",
+            Self::WithoutGraphs => "Most steps ran without a CUDA graph, so each kernel is launched from Python.",
             Self::Eager => "It runs in eager mode, so each kernel is launched from Python.",
             Self::Gguf => "The weights are GGUF, for which {engine} has only slow kernels.",
             Self::AcrossNodes => {
@@ -158,7 +169,9 @@ impl Suspect {
             Self::Eager => (Change::CudaGraphs(true), Price::SlowerStart),
             Self::NamedKernel => (Change::Quantization(None), Price::Nothing),
             Self::RejectedDrafts => (Change::NoSpeculation, Price::LoneStreams),
-            Self::Gguf | Self::Bitsandbytes | Self::AcrossNodes | Self::Lora => return None,
+            Self::WithoutGraphs | Self::Gguf | Self::Bitsandbytes | Self::AcrossNodes | Self::Lora => {
+                return None;
+            }
         };
         Some(Candidate::new(change, price).unmodelled("how much of the delay it causes does not show"))
     }
@@ -169,6 +182,7 @@ impl Suspect {
                 "Remove {weight_offload}. If the weights do not fit, serve a 4-bit checkpoint or use more GPUs."
             }
             Self::PastGraphs { .. } => "Raise {largest_graph}, or lower {seats} or the number of drafts.",
+            Self::WithoutGraphs => "Remove {eager} if it is set, and otherwise raise {largest_graph} past the batch.",
             Self::Float32 => "Set {dtype} to a 16-bit type.",
             Self::Eager => {
                 "Turn CUDA graphs on: remove {eager}[[, or take `{graph_mode}` out of {compilation}]]."

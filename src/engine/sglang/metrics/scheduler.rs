@@ -63,6 +63,7 @@ impl Scheduler {
             Meaning::Count(counter) => self.counters.add(counter, value, true),
             Meaning::Passes => {
                 self.counters.add(Counter::Steps, value, mode().starts_with("decode"));
+                self.counters.add(Counter::EagerSteps, value, mode() == "decode_none");
                 self.counters.add(Counter::PrefillSteps, value, mode().starts_with("prefill"));
             }
             Meaning::Tokens => {

@@ -75,6 +75,7 @@ fn report(fields: &Fields, release: Release) -> Option<Report> {
         prefix_hits: fields.share("Prefix cache hit rate:"),
         offloaded_hits: fields.share("External prefix cache hit rate:"),
         speculation: None,
+        is_eager: false,
         finished,
         // Releases before the count of finished requests reset this one before they log it, so there none is no 0.
         preemptions: fields.number("Preemptions:", ",").or(finished.map(|_| 0.0)),
