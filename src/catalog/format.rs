@@ -63,6 +63,7 @@ impl WeightFormat {
         let words: Vec<_> = name.split(['-', '_', '.']).collect();
         let has = |any: &[&str]| any.iter().any(|word| words.contains(word));
         match () {
+            () if has(&["unquantized", "dequantized", "bf16"]) => None,
             () if has(&["w8a8"]) && !has(&["fp8"]) => Some(Self::Int8),
             () if has(&["int8", "8bit", "w8a16"]) => {
                 Some(Self::IntWeightOnly { bits: 8, group: Some(128), zero_points: false })

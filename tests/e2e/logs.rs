@@ -272,6 +272,7 @@ fn a_builds_name_gives_the_format_of_the_model_that_was_typed() {
         diagnose(lines(LONE, 0..40), &flags)["ceiling"]["itl_floor_s"].as_f64().unwrap()
     };
     let [plain, fp8, awq] = ["Org/M", "Org/M-FP8-dynamic", "Org/M-Instruct-AWQ"].map(floor);
+    assert_eq!(floor("Org/M-qat-int4-unquantized"), plain);
     assert!(awq < 0.7 * fp8 && fp8 < 0.6 * plain, "{plain} {fp8} {awq}");
 }
 
