@@ -20,6 +20,9 @@ const SHARED: [(Counter, Counter); 7] = [
 /// The two sides count up to a token a request differently, and an answer has some hundred.
 const MISCOUNT: f64 = 1.01;
 
+/// The front end also counts the requests of engines on other hosts. One host of several has half of them, or fewer.
+const ONE_HOST_OF_SEVERAL: f64 = 0.6;
+
 /// What one engine counted in a window.
 pub struct Counted<'a> {
     pub counts: Counters,
@@ -38,13 +41,15 @@ pub fn complete(engines: &mut [Counted], duration: Seconds) {
         engines.iter_mut().for_each(add_mixed_steps);
     }
     let total = sum_of(engines, |it| it.counts);
+    let seen = lifetime[Prefills].zip(lifetime[FirstTokens]).and_then(|(own, all)| ratio(own, all));
+    let seen = seen.filter(|share| *share < ONE_HOST_OF_SEVERAL).unwrap_or(1.0);
     for engine in &mut *engines {
         for (counter, by) in SHARED {
             let share = engine.counts[by]
                 .zip(total[by])
                 .and_then(|(own, all)| ratio(own, all))
                 .unwrap_or(count.recip());
-            engine.counts.set(counter, total[counter].map(|all| all * share));
+            engine.counts.set(counter, total[counter].map(|all| all * share * seen));
         }
         if holds_only_probes(&engine.counts, engine.now) {
             engine.counts = without_work(engine.counts);

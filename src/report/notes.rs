@@ -24,6 +24,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
         };
         let others = [
             other_log(&observation.setup.log_mismatches),
+            other_hosts(observation),
             traffic(observation),
             ceiling,
             version(observation),
@@ -36,6 +37,7 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
         failed_scrapes(observation),
         histograms(observation),
         late_first_tokens(observation),
+        other_hosts(observation),
         sleep(observation),
         traffic(observation),
         diagnosis.suspects_eviction.then(|| eviction(observation)),
@@ -45,6 +47,16 @@ pub fn all(observation: &Observation, diagnosis: &Diagnosis) -> Vec<String> {
         version(observation),
     ];
     conflicts.chain(others.into_iter().flatten()).collect()
+}
+
+fn other_hosts(observation: &Observation) -> Option<String> {
+    let (seen, unseen) = (observation.setup.data_parallel(), observation.setup.unseen_engines as usize);
+    (unseen > 0).then(|| {
+        format!(
+            "These figures are of {seen} of the server's {} engines. The others run on other hosts.",
+            seen + unseen
+        )
+    })
 }
 
 fn other_log(mismatches: &[Mismatch]) -> Option<String> {

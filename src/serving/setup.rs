@@ -74,6 +74,8 @@ pub struct Setup {
     pub context_parallel: u32,
     /// The engines that were started as one whole. Behind an external balancer, a server shows only its own.
     pub data_parallel_ranks: u32,
+    /// The engines of one replica whose metrics are on other hosts.
+    pub unseen_engines: u32,
     /// False also where it was not read.
     pub expert_parallel: bool,
     /// False only where CUDA graphs are known to be off.
@@ -259,6 +261,7 @@ impl Setup {
             is_model_certain: false,
             served_name: None,
             engines,
+            unseen_engines: 0,
             replicas: 1,
             seats: None,
             token_budget: None,

@@ -55,6 +55,20 @@ fn ranks_and_groups_are_counted_once_in_both_versions() {
 }
 
 #[test]
+fn one_host_of_several_is_measured_by_its_own_engines() {
+    let server = Sglang { groups: 4, ..HEALTHY };
+    let is_here = |line: &&str| !line.contains(r#"dp_rank="2""#) && !line.contains(r#"dp_rank="3""#);
+    let recording = (server.started_with("--tp 4 --attn-dp-size 4 --nnodes 2", json!({ "nnodes": 2 })))
+        .map_scrapes(|_, body| body.lines().filter(is_here).flat_map(|line| [line, "\n"]).collect());
+    let report = diagnose(&recording);
+    assert_near(&report["measured"]["output_tokens_per_s"], server.throughput() / 2.0, 1e-6);
+    assert_says(&report["notes"], "2 of the server's 4 engines");
+    let forecast =
+        Sandbox::with(&recording).run("forecast --from run.jsonl --traffic 1 --format json").json();
+    assert_near(&forecast["output_tokens_per_s"]["mid"], server.throughput() / 2.0, 0.05);
+}
+
+#[test]
 fn a_live_server_is_recognized_and_gives_up_no_secret() {
     let (server, sandbox) = (serve(Sglang { version: OLD, ..CAPPED }), Sandbox::new());
     let run = sandbox

@@ -115,6 +115,11 @@ fn with_derived(setup: Setup, launch: &SglangLaunch) -> Setup {
         tensor_parallel,
         data_parallel_ranks: groups as u32,
         spans_nodes: nodes > f64::from(setup.pipeline_parallel) * flags.engines(),
+        unseen_engines: if nodes > 1.0 {
+            (flags.engines() as u32).saturating_sub(setup.engines as u32)
+        } else {
+            0
+        },
         seats: seats.map(|seats| chosen(launch, MaxRunningRequests, seats)),
         token_budget: budget.map(|budget| chosen(launch, ChunkedPrefillSize, budget)),
         has_cuda_graphs: flags.has_graphs(),
