@@ -64,11 +64,11 @@ fn own_edits(flags: Flags, change: Change) -> Vec<Edit> {
         }
         Change::KvOffload(None) => flags.remove(EnableHierarchicalCache),
         // The server turns the cache off by itself for some models, and no flag turns it on then.
-        // The metrics may show that it is off where no flag was read.
-        Change::PrefixCaching(true) if flags.setup.prefix_caching.is_some_and(|on| !on.value) => {
-            flags.remove(DisableRadixCache)
+        Change::PrefixCaching(true) => {
+            let is_off = flags.setup.prefix_caching.is_some_and(|on| !on.value);
+            let by_flag = is_off && flags.launch.was_given(DisableRadixCache) != Some(false);
+            return Vec::from_iter(by_flag.then(|| flags.remove(DisableRadixCache)));
         }
-        Change::PrefixCaching(true) => return remove_all(&[DisableRadixCache]),
         Change::PrefixCaching(false) => flags.set(DisableRadixCache, FlagValue::On),
         Change::Quantization(format) => set_or_remove(Quantization, format.map(|format| format.to_string())),
         Change::NoWeightOffload => flags.remove(CpuOffloadGb),

@@ -121,6 +121,13 @@ fn a_cache_that_is_off_is_turned_on() {
 }
 
 #[test]
+fn a_cache_that_the_server_turned_off_itself_gets_no_flag() {
+    let long = Sglang { prompt_tokens: 4000.0, output_tokens: 50.0, step_seconds: 0.07, ..HEALTHY };
+    let report = diagnose(&long.started_with("", json!({ "disable_radix_cache": true })));
+    assert!(!flags(&report).contains(&"--disable-radix-cache"), "{report:#}");
+}
+
+#[test]
 fn metrics_alone_show_a_cache_that_keeps_nothing() {
     let long = Sglang { prompt_tokens: 4000.0, output_tokens: 50.0, step_seconds: 0.07, ..HEALTHY };
     let keeping = |tokens| {
