@@ -20,13 +20,13 @@ pub fn model_error(figure: Figure, change: f64, settings: usize) -> f64 {
 /// A further error where GPUs share a model's experts, and the batch changes by the factor `change`. The kernels for experts
 /// and for the links are chosen batch by batch, and all GPUs wait for the busiest. On one GPU, the other errors suffice.
 pub fn experts_error(change: f64) -> f64 {
-    /// Nine in ten of 133 published runs of two such models are within 0.12, of which the other errors cover 0.05.
+    /// Nine in ten of 155 published runs of two such models are within 0.12, of which the other errors cover 0.05.
     const PER_DISTANCE: f64 = 0.11;
     PER_DISTANCE * change.ln().abs()
 }
 
-/// The same as `model_error` for a capacity at which an engine delivers `change` times what it was measured to. Near saturation, costs of
-/// the host show that a lighter load hides.
+/// The same as `model_error` for a capacity at which an engine delivers `change` times what it was measured to. Near
+/// saturation, costs of the host show that a lighter load hides.
 pub fn capacity_error(workload: &Workload, change: f64) -> f64 {
     /// A third of a throughput's, as the draws of a capacity already carry the error of each latency.
     const PER_DISTANCE: f64 = 0.02;
