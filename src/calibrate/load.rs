@@ -106,6 +106,11 @@ impl Load {
             .map(|working| 1.0 - working.min(1.0))
     }
 
+    /// The KV pool's size, by the requests that it would hold.
+    pub fn pool(&self) -> Option<Tokens> {
+        Some(self.requests.context * self.capacity?)
+    }
+
     /// Output tokens per second, excluding first tokens.
     pub fn decoded(&self) -> f64 {
         self.steps_per_second * self.batch * self.requests.tokens_per_step

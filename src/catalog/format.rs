@@ -59,7 +59,7 @@ impl WeightFormat {
 
     /// The format that a checkpoint's name gives, as `Qwen3-14B-AWQ` does.
     pub fn in_name(model: &str) -> Option<Self> {
-        let name = model.trim_end_matches('/').rsplit('/').next()?.to_lowercase();
+        let name = super::model_lookup::last_part(model.trim_end_matches('/')).to_lowercase();
         let words: Vec<_> = name.split(['-', '_', '.']).collect();
         let has = |any: &[&str]| any.iter().any(|word| words.contains(word));
         match () {

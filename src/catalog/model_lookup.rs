@@ -44,7 +44,7 @@ fn id_in_folder_name(path: &str) -> Option<String> {
     Some(format!("{owner}/{name}"))
 }
 
-fn last_part(id: &str) -> &str {
+pub(super) fn last_part(id: &str) -> &str {
     id.rsplit('/').next().unwrap_or(id)
 }
 

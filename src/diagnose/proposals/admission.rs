@@ -107,8 +107,8 @@ pub fn filling(evidence: &Evidence, base: Candidate) -> Vec<Candidate> {
     let seated = more.map(|(base, seats)| with_seats(&base, seats));
     let outgrows_graphs =
         seated.is_none() && evidence.setup.largest_graph.is_some_and(|largest| largest < batch);
-    let graphs = outgrows_graphs
-        .then(|| Change::LargestGraph(Some(seats.min((batch * SEAT_MARGIN / 8.0).ceil() * 8.0))));
+    let graphs =
+        outgrows_graphs.then(|| Change::LargestGraph(Some(seats.min(in_eights(batch * SEAT_MARGIN)))));
     let base = graphs.into_iter().fold(base, Candidate::and);
     let budgeted = with_budget(evidence, seated.as_ref().unwrap_or(&base), batch);
     [Some(base), seated, budgeted].into_iter().flatten().collect()
@@ -128,8 +128,7 @@ fn fitting(evidence: &Evidence, candidate: &Candidate) -> f64 {
 
 /// The most seats up to `wanted` that fit and start with `base`, and `base` with what else they need to start.
 fn most_seats(evidence: &Evidence, base: Candidate, wanted: f64) -> Option<(Candidate, f64)> {
-    let (present, most) =
-        (evidence.setup.seats?.value, ((wanted / 8.0).ceil() * 8.0).min(fitting(evidence, &base)));
+    let (present, most) = (evidence.setup.seats?.value, in_eights(wanted).min(fitting(evidence, &base)));
     // A step needs a token for each seat, so its capacity may have to rise with the cap.
     let bases =
         with_step_capacities(evidence, base.clone()).take(if sets_budget(&base) { 1 } else { usize::MAX });
@@ -138,6 +137,11 @@ fn most_seats(evidence: &Evidence, base: Candidate, wanted: f64) -> Option<(Cand
         (base, seats)
     };
     bases.map(seated).find(|(_, seats)| is_worth_a_restart(evidence, *seats))
+}
+
+/// Rounds up to a batch for which engines capture a CUDA graph.
+fn in_eights(batch: f64) -> f64 {
+    (batch / 8.0).ceil() * 8.0
 }
 
 fn is_worth_a_restart(evidence: &Evidence, seats: f64) -> bool {

@@ -61,8 +61,8 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     };
 
     let eager = !evidence.setup.has_cuda_graphs;
-    let past_graphs = suspects::missing_graphs(evidence);
-    let has_reason = eager || past_graphs.is_some() || starved.is_some();
+    let missing_graphs = suspects::missing_graphs(evidence);
+    let has_reason = eager || missing_graphs.is_some() || starved.is_some();
     let least = if has_reason { GAP_WITH_A_REASON } else { HOST_GAP };
     require!(gap >= least, "the GPU is idle for {} of a step", percent(gap));
     require!(
@@ -78,7 +78,7 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
     let step = evidence.total.step_time().map(|step| format!(" of {}", duration(step))).unwrap_or_default();
     let reasons = [
         eager.then(|| "CUDA graphs are off, so each kernel is launched from Python.".to_owned()),
-        past_graphs.map(|suspect| suspect.evidence(evidence)),
+        missing_graphs.map(|suspect| suspect.evidence(evidence)),
         quota,
         host.engine_cores.map(|cores| format!("The engine uses {} of a core.", percent(cores))),
     ];
@@ -93,8 +93,8 @@ fn in_the_step(evidence: &Evidence) -> Result<Finding, NotFired> {
         windows,
         confidence: if is_sure { Confidence::of(windows) } else { Confidence::Medium },
         harm: gap,
-        candidates: vec![past_graphs.and_then(Suspect::candidate).unwrap_or(graphs_on)],
-        advice: match past_graphs.filter(|suspect| *suspect == Suspect::WithoutGraphs) {
+        candidates: vec![missing_graphs.and_then(Suspect::candidate).unwrap_or(graphs_on)],
+        advice: match missing_graphs.filter(|suspect| *suspect == Suspect::WithoutGraphs) {
             Some(suspect) => suspect.advice(evidence),
             None => quota_advice.unwrap_or_else(|| evidence.spell(advice(evidence.setup))),
         },

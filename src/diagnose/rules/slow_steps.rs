@@ -131,10 +131,7 @@ fn least_standing(evidence: &Evidence, pace: Pace, suspects: &[Suspect]) -> Stan
 fn has_unfinished_prefill(evidence: &Evidence) -> bool {
     let unexplained = || {
         let (load, counts) = (evidence.load?, &evidence.total.counts);
-        let by_load = load
-            .capacity
-            .filter(|_| !evidence.observation.basis.is_log())
-            .map(|count| load.requests.context * count);
+        let by_load = load.pool().filter(|_| !evidence.observation.basis.is_log());
         let pool = evidence.setup.kv_pool.map(|pool| pool.value).or(by_load)?;
         let usage = |window: Option<&Activity>| window?.kv_usage.mean();
         let growth = pool * (usage(evidence.windows.last())? - usage(evidence.windows.first())?);

@@ -29,10 +29,8 @@ struct LongPrefill<'a> {
 
 pub fn check(evidence: &Evidence) -> Result<Finding, NotFired> {
     let (read, budget) = (evidence.setup.kv_pool, evidence.setup.token_budget_or_smallest());
-    let by_load = || evidence.load.and_then(|load| Some(load.requests.context * load.capacity?));
-    let pool =
-        (read.map(|pool| pool.value).or_else(|| by_load().filter(|_| evidence.observation.basis.is_log())))
-            .ok_or("the size of the KV cache is not known")?;
+    let by_load = evidence.load.filter(|_| evidence.observation.basis.is_log()).and_then(|load| load.pool());
+    let pool = read.map(|pool| pool.value).or(by_load).ok_or("the size of the KV cache is not known")?;
     let is_long = |prefill: &LongPrefill| match read {
         Some(_) => prefill.computed > budget * 2.0,
         None => prefill.computed > prefill.generated * POOL_ERROR,
